@@ -1,0 +1,138 @@
+//! [`Engine`] on a Docker or Podman socket.
+
+use super::{
+    Container, Engine, Image, Kind, Settings,
+    connection::{Connection, found},
+    lockdown::{Surroundings, USER, lockdown, map, strings},
+};
+use crate::{
+    error::{Error, ErrorKind, Result},
+    runner::{Pipe, wire::HELPER},
+};
+use async_trait::async_trait;
+use bollard::{
+    container::LogOutput,
+    exec::{StartExecOptions, StartExecResults},
+    models::ExecConfig,
+    query_parameters::{CreateContainerOptions, RemoveContainerOptions},
+};
+use futures::StreamExt;
+use std::{collections::HashMap, io, time::Duration};
+
+/// The label whose value is the host id, on all that a daemon creates.
+pub(super) const HOST_LABEL: &str = "sandbox-executor.host";
+
+pub struct Client {
+    pub(super) connection: Connection,
+    pub(super) settings: Settings,
+    pub(super) host_id: String,
+    /// Held while the network is created, since Docker 20.10 would make two of one name.
+    pub(super) creating_network: tokio::sync::Mutex<()>,
+}
+
+impl Client {
+    pub async fn connect(settings: Settings, host_id: String) -> Result<Self> {
+        let connection = Connection::open(&settings.sockets).await?;
+        let facts = &connection.facts;
+        tracing::info!(engine = ?facts.kind, version = facts.version, rootless = facts.rootless, "connected to the engine");
+        if facts.kind == Kind::Podman && settings.network.is_some() {
+            tracing::warn!(
+                "on Podman, sandboxes on a network can reach each other and the host, even on an internal one"
+            );
+        }
+        Ok(Self { connection, settings, host_id, creating_network: Default::default() })
+    }
+
+    pub(super) fn labels(&self) -> HashMap<String, String> {
+        map([(HOST_LABEL, self.host_id.as_str())])
+    }
+}
+
+#[async_trait]
+impl Engine for Client {
+    async fn image(&self, name: &str) -> Result<Option<Image>> {
+        let image = found(self.connection.call("inspect the image", self.connection.api.inspect_image(name)).await)?;
+        Ok(image.and_then(|image| Some(Image { id: image.id? })))
+    }
+
+    async fn start(&self, container: &Container) -> Result<()> {
+        let Connection { api, facts } = &self.connection;
+        let network = match self.settings.network.as_ref().filter(|_| container.networked) {
+            Some(network) => Some((self.network_id(network).await?, network.internal)),
+            None => None,
+        };
+        let around =
+            Surroundings { engine: facts, labels: self.labels(), runtime: self.settings.runtime.clone(), network };
+        let options = CreateContainerOptions { name: Some(container.name.clone()), ..Default::default() };
+        let start = async {
+            let created = api.create_container(Some(options), lockdown(container, around)).await?;
+            api.start_container(&created.id, None).await
+        };
+        self.connection.call("start the container", start).await.map_err(engine_fault)
+    }
+
+    async fn attach(&self, container: &str) -> Result<Pipe> {
+        let api = &self.connection.api;
+        let config = ExecConfig {
+            cmd: Some(strings([HELPER, "runner"])),
+            user: Some(USER.into()),
+            attach_stdin: Some(true),
+            attach_stdout: Some(true),
+            attach_stderr: Some(true),
+            ..ExecConfig::default()
+        };
+        let options = StartExecOptions { output_capacity: Some(64 << 10), ..StartExecOptions::default() };
+        let start = async { api.start_exec(&api.create_exec(container, config).await?.id, Some(options)).await };
+        match self.connection.call("start a runner", start).await {
+            Ok(StartExecResults::Attached { output, input }) => {
+                let output = output.map(|frame| match frame.map_err(io::Error::other)? {
+                    LogOutput::StdOut { message } => Ok(message),
+                    // The engine's or the helper's complaint.
+                    other => {
+                        Err(io::Error::other(format!("{:.300}", other.to_string().trim().escape_debug().to_string())))
+                    }
+                });
+                Ok(Pipe { input, output: output.boxed() })
+            }
+            Ok(StartExecResults::Detached) => Err(ErrorKind::Failed.error("the engine did not attach the runner")),
+            Err(error) if error.kind() == ErrorKind::Unavailable => Err(error),
+            // Engines and their versions disagree on the status for a container that is down.
+            Err(error) => Err(ErrorKind::Conflict.error(error)),
+        }
+    }
+
+    async fn remove(&self, container: &str) -> Result<()> {
+        let options = RemoveContainerOptions { force: true, v: true, ..Default::default() };
+        let mut attempts = 1..20;
+        loop {
+            let remove = self.connection.api.remove_container(container, Some(options.clone()));
+            match found(self.connection.call("remove the container", remove).await) {
+                // A removal under way elsewhere, or Podman's race with a runner that is just exiting.
+                Err(error) if error.kind() != ErrorKind::Unavailable && attempts.next().is_some() => {
+                    tokio::time::sleep(Duration::from_millis(100)).await;
+                }
+                result => return result.map(drop).map_err(engine_fault),
+            }
+        }
+    }
+
+    async fn purge(&self) -> Result<()> {
+        self.purge_all().await.map_err(engine_fault)
+    }
+
+    async fn prepare(&self) -> Result<()> {
+        match &self.settings.network {
+            Some(network) => self.network_id(network).await.map(drop),
+            None => Ok(()),
+        }
+    }
+}
+
+/// The engine's "not found" and "conflict" are about its own objects, and not the caller's fault.
+fn engine_fault(error: Error) -> Error {
+    if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Conflict) {
+        ErrorKind::Failed.error(error)
+    } else {
+        error
+    }
+}

@@ -1,0 +1,112 @@
+//! All of a container's hardening, as one pure function.
+
+use super::{Container, Kind, Overlay, connection::Facts};
+use crate::{
+    runner::wire::{HELPER, WORKSPACE},
+    workspace::MODULES,
+};
+use bollard::models::{
+    ContainerCreateBody, HealthConfig, HostConfig, HostConfigLogConfig, Mount, MountType, MountVolumeOptions,
+    MountVolumeOptionsDriverConfig, ResourcesUlimits,
+};
+use std::collections::HashMap;
+
+/// `node` in the runtime image. By number, so that an image can't make the name mean root.
+pub const USER: &str = "1000:1000";
+
+/// What is the same for all of a daemon's containers.
+pub struct Surroundings<'a> {
+    pub engine: &'a Facts,
+    pub labels: HashMap<String, String>,
+    pub runtime: Option<String>,
+    /// The id of the network to join, and whether it is internal.
+    pub network: Option<(String, bool)>,
+}
+
+pub fn lockdown(container: &Container, around: Surroundings<'_>) -> ContainerCreateBody {
+    let (limits, podman) = (&container.limits, around.engine.kind == Kind::Podman);
+    let mut tmpfs = vec![("/tmp", "rw,exec,nosuid,nodev,size=256m,mode=1777")];
+    if podman {
+        // Podman would add these to a read-only root, writable and with no size.
+        tmpfs.extend(["/run", "/var/tmp"].map(|folder| (folder, "rw,noexec,nosuid,nodev,size=1m,mode=755")));
+    }
+    // Binds rather than mounts: only they carry an SELinux label on Podman.
+    let binds = container.mounts.iter().map(|mount| {
+        format!("{}:{}:{},z", mount.source.display(), mount.target, if mount.writable { "rw" } else { "ro" })
+    });
+    let overlay = container.overlay.as_ref();
+
+    let host_config = HostConfig {
+        readonly_rootfs: Some(true),
+        cap_drop: Some(strings(["ALL"])),
+        security_opt: Some(strings(["no-new-privileges"])),
+        ipc_mode: Some("private".into()),
+        // Makes the sandbox's user the engine's own, so that a rootless daemon can share files with it.
+        userns_mode: (podman && around.engine.rootless).then(|| "keep-id:uid=1000,gid=1000".into()),
+        runtime: around.runtime,
+
+        // Docker before 26 forwards DNS out of an internal network (CVE-2024-29018).
+        dns: matches!(around.network, Some((_, true))).then(|| strings(["127.0.0.1"])),
+        network_mode: Some(around.network.map_or("none".into(), |(id, _)| id)),
+
+        memory: Some(limits.memory.0 as i64),
+        // Memory and swap together, so none of the latter.
+        memory_swap: Some(limits.memory.0 as i64),
+        // Docker refuses more CPUs than the machine has.
+        nano_cpus: Some((limits.cpus.min(around.engine.cpus) * 1e9) as i64),
+        pids_limit: Some(limits.pids.into()),
+        shm_size: Some(limits.shm.0 as i64),
+        // A core dump would go to the host's handler, or fill the workspace.
+        ulimits: Some(vec![ResourcesUlimits { name: Some("core".into()), soft: Some(0), hard: Some(0) }]),
+        log_config: Some(HostConfigLogConfig { typ: Some("none".into()), config: None }),
+
+        tmpfs: Some(map(tmpfs)),
+        binds: Some(binds.chain(overlay.filter(|_| podman).map(overlay_bind)).collect()),
+        mounts: overlay.filter(|_| !podman).map(|overlay| vec![overlay_volume(overlay, &around.labels)]),
+        ..HostConfig::default()
+    };
+    ContainerCreateBody {
+        image: Some(container.image_id.clone()),
+        user: Some(USER.into()),
+        // Nothing of the image runs unless a command asks for it.
+        entrypoint: Some(strings([HELPER])),
+        cmd: Some(strings(["init"])),
+        healthcheck: Some(HealthConfig { test: Some(strings(["NONE"])), ..HealthConfig::default() }),
+        working_dir: Some("/".into()),
+        env: Some(container.env.clone()),
+        // Podman waits this long even when told to force a removal.
+        stop_timeout: Some(0),
+        labels: Some(around.labels),
+        host_config: Some(host_config),
+        ..ContainerCreateBody::default()
+    }
+}
+
+fn overlay_bind(Overlay { lower, upper, work }: &Overlay) -> String {
+    format!("{}:{WORKSPACE}/{MODULES}:O,upperdir={},workdir={}", lower.display(), upper.display(), work.display())
+}
+
+/// Anonymous, so that it goes with its container.
+fn overlay_volume(Overlay { lower, upper, work }: &Overlay, labels: &HashMap<String, String>) -> Mount {
+    let layers = format!("lowerdir={},upperdir={},workdir={}", lower.display(), upper.display(), work.display());
+    let options = map([("type", "overlay"), ("device", "overlay"), ("o", &layers)]);
+    Mount {
+        typ: Some(MountType::VOLUME),
+        target: Some(format!("{WORKSPACE}/{MODULES}")),
+        volume_options: Some(MountVolumeOptions {
+            no_copy: Some(true),
+            labels: Some(labels.clone()),
+            driver_config: Some(MountVolumeOptionsDriverConfig { name: Some("local".into()), options: Some(options) }),
+            subpath: None,
+        }),
+        ..Mount::default()
+    }
+}
+
+pub fn strings<const N: usize>(words: [&str; N]) -> Vec<String> {
+    words.map(str::to_owned).into()
+}
+
+pub fn map<'a>(pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> HashMap<String, String> {
+    pairs.into_iter().map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
+}

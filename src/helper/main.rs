@@ -1,0 +1,39 @@
+//! The static program inside every container. It holds no secret and no engine client.
+//!
+//! It shares a user with the code that it runs, so it is non-dumpable (no tracing, no access to its
+//! descriptors), and it has one thread, so that a full process table can't stop it.
+//! `build.rs` compiles it with the standard library alone.
+#![expect(clippy::disallowed_types, reason = "starting commands is this program's job")]
+
+#[path = "../workspace/copy.rs"]
+mod copy;
+mod init;
+mod jobs;
+mod runner;
+mod sys;
+mod tree;
+#[path = "../runner/wire.rs"]
+#[expect(dead_code, reason = "the other half is the daemon's")]
+mod wire;
+
+use std::{io, process::ExitCode};
+
+fn main() -> ExitCode {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    let arguments: Vec<&str> = arguments.iter().map(String::as_str).collect();
+    let result = sys::become_non_dumpable().and_then(|()| match arguments[..] {
+        ["init"] => init::run(),
+        ["runner"] => runner::run(),
+        ["probe", file] => jobs::probe(file),
+        ["unpack", from, to] => jobs::unpack(from, to),
+        ["wipe", folder] => jobs::wipe(folder),
+        _ => Err(io::Error::other("this program is for sandbox-executor's own use")),
+    });
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("{error}");
+            ExitCode::FAILURE
+        }
+    }
+}

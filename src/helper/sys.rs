@@ -1,0 +1,162 @@
+//! The few system calls that the standard library lacks. The numbers hold on amd64 and arm64.
+
+use std::{
+    ffi::{c_int, c_short, c_ulong, c_void},
+    io::{self, PipeReader},
+    os::fd::{AsRawFd, IntoRawFd, RawFd},
+    sync::atomic::{AtomicI32, Ordering},
+    time::Duration,
+};
+
+unsafe extern "C" {
+    fn prctl(option: c_int, ...) -> c_int;
+    fn fcntl(fd: c_int, command: c_int, ...) -> c_int;
+    fn poll(watches: *mut Watch, count: c_ulong, timeout_ms: c_int) -> c_int;
+    fn waitpid(pid: c_int, status: *mut c_int, options: c_int) -> c_int;
+    fn signal(signal: c_int, handler: extern "C" fn(c_int)) -> usize;
+    fn write(fd: c_int, bytes: *const c_void, count: usize) -> isize;
+    fn sendmsg(fd: c_int, message: *const Message, flags: c_int) -> isize;
+    fn __errno_location() -> *mut c_int;
+    safe fn kill(pid: c_int, signal: c_int) -> c_int;
+}
+
+fn checked(result: c_int) -> io::Result<c_int> {
+    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
+}
+
+fn set_process_option(option: c_int, value: c_ulong) -> io::Result<()> {
+    // SAFETY: both options that are used take one integer and touch no memory.
+    checked(unsafe { prctl(option, value, 0 as c_ulong, 0 as c_ulong, 0 as c_ulong) }).map(drop)
+}
+
+pub fn become_non_dumpable() -> io::Result<()> {
+    const PR_SET_DUMPABLE: c_int = 4;
+    set_process_option(PR_SET_DUMPABLE, 0)
+}
+
+/// Orphans among this process's descendants become its children, so none can leave its tree.
+pub fn become_subreaper() -> io::Result<()> {
+    const PR_SET_CHILD_SUBREAPER: c_int = 36;
+    set_process_option(PR_SET_CHILD_SUBREAPER, 1)
+}
+
+pub fn set_nonblocking(fd: &impl AsRawFd) -> io::Result<()> {
+    const F_SETFL: c_int = 4;
+    const O_NONBLOCK: c_int = 0o4000;
+    // SAFETY: the command takes one integer and touches no memory.
+    checked(unsafe { fcntl(fd.as_raw_fd(), F_SETFL, O_NONBLOCK) }).map(drop)
+}
+
+/// A negative `pid` is a process group.
+pub fn kill_now(pid: i32) {
+    const SIGKILL: c_int = 9;
+    kill(pid, SIGKILL);
+}
+
+pub enum Reaped {
+    Child { pid: i32, code: u8 },
+    StillRunning,
+    NoChildren,
+}
+
+pub fn reap() -> Reaped {
+    const WNOHANG: c_int = 1;
+    const ALL_KINDS_OF_CHILD: c_int = 0x4000_0000;
+    let mut status = 0;
+    // SAFETY: `status` outlives the call.
+    match unsafe { waitpid(-1, &mut status, WNOHANG | ALL_KINDS_OF_CHILD) } {
+        0 => Reaped::StillRunning,
+        ..0 => Reaped::NoChildren,
+        pid if status & 0x7f == 0 => Reaped::Child { pid, code: (status >> 8) as u8 },
+        pid => Reaped::Child { pid, code: 128 + (status & 0x7f) as u8 },
+    }
+}
+
+/// A pipe that becomes readable when a child ends. A handler, unlike a blocked signal, is not
+/// inherited by commands.
+pub fn child_signals() -> io::Result<PipeReader> {
+    const SIGCHLD: c_int = 17;
+    static PIPE: AtomicI32 = AtomicI32::new(-1);
+    extern "C" fn notify(_: c_int) {
+        // SAFETY: `write` may be called in a handler, the byte outlives it, and errno is put back.
+        unsafe {
+            let errno = *__errno_location();
+            write(PIPE.load(Ordering::Relaxed), [0u8].as_ptr().cast(), 1);
+            *__errno_location() = errno;
+        }
+    }
+    let (reader, writer) = io::pipe()?;
+    set_nonblocking(&writer)?;
+    PIPE.store(writer.into_raw_fd(), Ordering::Relaxed);
+    // SAFETY: the handler does only what a handler may.
+    unsafe { signal(SIGCHLD, notify) };
+    Ok(reader)
+}
+
+/// `struct pollfd`.
+#[repr(C)]
+pub struct Watch {
+    fd: c_int,
+    wanted: c_short,
+    happened: c_short,
+}
+
+impl Watch {
+    pub fn read(fd: Option<&impl AsRawFd>) -> Self {
+        Self { fd: fd.map_or(-1, AsRawFd::as_raw_fd), wanted: 1, happened: 0 }
+    }
+
+    pub fn write(fd: Option<&impl AsRawFd>) -> Self {
+        Self { wanted: 4, ..Self::read(fd) }
+    }
+
+    pub fn ready(&self) -> bool {
+        self.happened != 0
+    }
+}
+
+/// Waits until a watch is ready, a signal arrives or the time is up.
+pub fn wait(watches: &mut [Watch], limit: Duration) {
+    let limit_ms = c_int::try_from(limit.as_micros().div_ceil(1000)).unwrap_or(c_int::MAX);
+    // SAFETY: the pointer and count describe a slice of `struct pollfd`.
+    unsafe { poll(watches.as_mut_ptr(), watches.len() as c_ulong, limit_ms) };
+}
+
+/// `struct msghdr`.
+#[repr(C)]
+struct Message {
+    name: usize,
+    name_length: u32,
+    parts: *const io::IoSlice<'static>,
+    part_count: usize,
+    control: *const Rights,
+    control_length: usize,
+    flags: c_int,
+}
+
+/// `struct cmsghdr` with two descriptors.
+#[repr(C)]
+struct Rights {
+    length: usize,
+    level: c_int,
+    kind: c_int,
+    fds: [RawFd; 2],
+}
+
+pub fn send_descriptors(socket: &impl AsRawFd, fds: [RawFd; 2]) -> io::Result<()> {
+    const SOL_SOCKET: c_int = 1;
+    const SCM_RIGHTS: c_int = 1;
+    let rights = Rights { length: size_of::<Rights>(), level: SOL_SOCKET, kind: SCM_RIGHTS, fds };
+    let part = io::IoSlice::new(b"!");
+    let message = Message {
+        name: 0,
+        name_length: 0,
+        parts: &part,
+        part_count: 1,
+        control: &rights,
+        control_length: rights.length,
+        flags: 0,
+    };
+    // SAFETY: the structs have the kernel's layout, and all that they point to outlives the call.
+    checked(unsafe { sendmsg(socket.as_raw_fd(), &message, 0) } as c_int).map(drop)
+}

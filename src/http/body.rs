@@ -1,0 +1,88 @@
+//! Request bodies, within limits on their size, their pauses and the memory that all of them take.
+
+use super::lenient;
+use crate::{ErrorKind, Result};
+use axum::body::{Body, HttpBody};
+use bytes::Bytes;
+use http_body_util::BodyExt;
+use serde::{Deserialize, de::DeserializeOwned};
+use std::{sync::Arc, time::Duration};
+use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore},
+    time::timeout,
+};
+
+const MAX_JSON: usize = 96 << 20;
+/// Memory for all JSON bodies together.
+const BUDGET: usize = 4 * MAX_JSON;
+/// This much of a body is free, so that floods of large ones never hold up small ones.
+const FREE: usize = 64 << 10;
+const BUDGET_PATIENCE: Duration = Duration::from_secs(10);
+const MAX_PAUSE: Duration = Duration::from_secs(60);
+
+pub struct Budget(Arc<Semaphore>);
+
+/// A whole JSON body, which counts against the budget until it is dropped.
+pub struct JsonBody {
+    text: String,
+    _share: Option<OwnedSemaphorePermit>,
+}
+
+impl Budget {
+    pub fn new() -> Self {
+        Self(Arc::new(Semaphore::new(BUDGET)))
+    }
+
+    pub async fn parse<T: DeserializeOwned>(&self, body: Body) -> Result<T> {
+        self.read(body).await?.parse()
+    }
+
+    pub async fn read(&self, mut body: Body) -> Result<JsonBody> {
+        let too_large = || ErrorKind::TooLarge.error("request body too large: JSON may have up to 96 MiB");
+        let announced = body.size_hint().exact().map(|size| size as usize);
+        if announced.is_some_and(|size| size > MAX_JSON) {
+            return Err(too_large());
+        }
+        let (mut bytes, mut share) = (Vec::new(), None);
+        while let Some(chunk) = next_chunk(&mut body).await? {
+            let size = bytes.len() + chunk.len();
+            if size > MAX_JSON {
+                return Err(too_large());
+            }
+            if size > FREE && share.is_none() {
+                // All at once, since bodies that each held a part could block one another for good.
+                let most = announced.unwrap_or(MAX_JSON);
+                share = Some(self.share(most).await?);
+                bytes.reserve_exact(most - bytes.len());
+            }
+            bytes.extend_from_slice(&chunk);
+        }
+        let text = String::from_utf8(bytes).unwrap_or_else(|bad| String::from_utf8_lossy(bad.as_bytes()).into_owned());
+        Ok(JsonBody { text, _share: share })
+    }
+
+    async fn share(&self, bytes: usize) -> Result<OwnedSemaphorePermit> {
+        let share = timeout(BUDGET_PATIENCE, self.0.clone().acquire_many_owned(bytes as u32)).await;
+        share.ok().and_then(Result::ok).ok_or_else(|| ErrorKind::Busy.error("too many large requests at once"))
+    }
+}
+
+impl JsonBody {
+    pub fn parse<'a, T: Deserialize<'a>>(&'a self) -> Result<T> {
+        lenient::from_str(&self.text).map_err(|cause| ErrorKind::Invalid.error(format!("invalid json body: {cause}")))
+    }
+}
+
+pub async fn next_chunk(body: &mut Body) -> Result<Option<Bytes>> {
+    let broken =
+        |cause: &dyn std::fmt::Display| ErrorKind::Invalid.error(format!("the request's body broke off: {cause}"));
+    loop {
+        match timeout(MAX_PAUSE, body.frame()).await.map_err(|_| broken(&"nothing came for a minute"))? {
+            Some(frame) => match frame.map_err(|error| broken(&error))?.into_data() {
+                Ok(chunk) => return Ok(Some(chunk)),
+                Err(_trailers) => {}
+            },
+            None => return Ok(None),
+        }
+    }
+}

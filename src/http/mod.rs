@@ -1,0 +1,68 @@
+//! The HTTP API. This is the only module that uses axum.
+
+mod auth;
+mod base64_file;
+mod body;
+mod exec;
+mod failure;
+mod files;
+mod lenient;
+mod request;
+mod sandboxes;
+mod server;
+
+pub use server::serve;
+
+use crate::Sandboxes;
+use axum::{
+    Json, Router,
+    http::StatusCode,
+    middleware,
+    routing::{get, post},
+};
+use serde_json::{Value, json};
+use std::{net::SocketAddr, sync::Arc, time::SystemTime};
+
+pub struct Settings {
+    pub address: SocketAddr,
+    pub token: String,
+}
+
+/// What handlers share.
+struct Api {
+    sandboxes: Sandboxes,
+    token: String,
+    bodies: body::Budget,
+}
+
+type State = axum::extract::State<Arc<Api>>;
+
+pub fn router(sandboxes: Sandboxes, token: String) -> Router {
+    let api = Arc::new(Api { sandboxes, token, bodies: body::Budget::new() });
+    let all = get(sandboxes::list).post(sandboxes::create);
+    let one = |rest: &str| format!("/api/v1/sandboxes/{{id}}{rest}");
+    Router::new()
+        .route("/health", get(async || Json(json!({"status": "ok"}))))
+        .route("/api/v1/sandboxes", all.clone())
+        .route("/api/v1/sandboxes/", all)
+        .route(&one(""), get(sandboxes::get).delete(sandboxes::destroy))
+        .route(&one("/complete"), post(sandboxes::destroy))
+        .route(&one("/status"), get(sandboxes::status))
+        .route(&one("/exec"), post(exec::exec))
+        .route(&one("/packages"), post(exec::packages))
+        .route(&one("/files"), get(files::list).delete(files::remove))
+        .route(&one("/files/content"), get(base64_file::read).put(base64_file::write))
+        .route(&one("/files/raw"), get(files::download))
+        .fallback(async || failure::plain(StatusCode::NOT_FOUND, "route not found"))
+        .method_not_allowed_fallback(async || failure::plain(StatusCode::METHOD_NOT_ALLOWED, "method not allowed"))
+        .layer(middleware::from_fn_with_state(api.clone(), auth::guard))
+        .with_state(api)
+}
+
+fn ok() -> Json<Value> {
+    Json(json!({"ok": true}))
+}
+
+fn timestamp(time: SystemTime) -> String {
+    humantime::format_rfc3339_nanos(time).to_string()
+}

@@ -1,0 +1,55 @@
+//! What handlers take from a request's path and query.
+
+use super::{Api, failure::Failure};
+use crate::{ErrorKind, ExecutionId, Result, Sandbox};
+use axum::{
+    extract::{FromRequestParts, RawPathParams},
+    http::request::Parts,
+};
+use std::{convert::Infallible, sync::Arc};
+
+/// The `{id}` of the route.
+pub struct Id(pub ExecutionId);
+
+/// The live sandbox that `{id}` names.
+pub struct Live(pub Sandbox);
+
+/// The query string, read as Go reads it: the first value of a name counts.
+pub struct Query(String);
+
+impl FromRequestParts<Arc<Api>> for Id {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, api: &Arc<Api>) -> Result<Self, Failure> {
+        let params = RawPathParams::from_request_parts(parts, api).await;
+        let id = params.iter().flatten().find_map(|(name, value)| (name == "id").then_some(value));
+        Ok(Self(id.unwrap_or_default().parse()?))
+    }
+}
+
+impl FromRequestParts<Arc<Api>> for Live {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, api: &Arc<Api>) -> Result<Self, Failure> {
+        Ok(Self(api.sandboxes.get(Id::from_request_parts(parts, api).await?.0)?))
+    }
+}
+
+impl<S: Sync> FromRequestParts<S> for Query {
+    type Rejection = Infallible;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Infallible> {
+        Ok(Self(parts.uri.query().unwrap_or_default().to_owned()))
+    }
+}
+
+impl Query {
+    pub fn get(&self, wanted: &str) -> Option<String> {
+        let (_, value) = form_urlencoded::parse(self.0.as_bytes()).find(|(name, _)| name == wanted)?;
+        Some(value.into_owned()).filter(|value| !value.is_empty())
+    }
+
+    pub fn path(&self) -> Result<String> {
+        self.get("path").ok_or_else(|| ErrorKind::Invalid.error("path is required"))
+    }
+}

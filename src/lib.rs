@@ -1,0 +1,40 @@
+//! A fresh, locked-down container and a workspace for every run, on Docker or Podman.
+//!
+//! [`serve`] is the whole daemon. To embed sandboxes without HTTP, start from [`Sandboxes`]:
+//!
+//! ```no_run
+//! use sandbox_executor::{Command, ExecutionId, Sandboxes, Settings};
+//!
+//! # #[tokio::main]
+//! # async fn main() -> sandbox_executor::Result<()> {
+//! let sandboxes = Sandboxes::start(Settings::from_env()?).await?;
+//! let sandbox = sandboxes.create(ExecutionId::random()).await?.sandbox;
+//!
+//! sandbox.write("src/answer.ts", "export const answer: number = 42;").await?;
+//! let output = sandbox.exec(Command::new("npm", ["run", "typecheck"])).await?;
+//! assert!(output.exit.success(), "{}", output.text);
+//!
+//! sandboxes.shutdown().await
+//! # }
+//! ```
+//!
+//! Imports point one way: `http` → `sandbox` → `engine`, `workspace`, `runner` → `model`, `error`.
+//! `docs/architecture.md` has the map.
+
+mod config;
+mod daemon;
+mod engine;
+mod error;
+mod http;
+mod model;
+mod remotion;
+mod runner;
+mod sandbox;
+mod task;
+mod workspace;
+
+pub use daemon::{check_health, serve};
+pub use error::{Error, ErrorKind, Result};
+pub use model::{Command, ExecutionId, Exit, Outcome};
+pub use sandbox::{Created, Download, Event, Execution, Output, Sandbox, Sandboxes, Settings, Upload};
+pub use workspace::Entry;

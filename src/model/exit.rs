@@ -1,0 +1,55 @@
+use super::Size;
+use std::time::Duration;
+
+/// How a command ended. None of its processes is left.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Exit {
+    /// Why it ended.
+    pub outcome: Outcome,
+    /// The exit status, or 128 plus the signal that killed it.
+    pub exit_code: i32,
+    /// How long it ran.
+    pub duration: Duration,
+}
+
+/// Why a command ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Outcome {
+    /// By itself, with any status.
+    Exited,
+    /// At its deadline, which was this long.
+    TimedOut(Duration),
+    /// It failed after the memory limit, of this many bytes, had killed a process.
+    OutOfMemory(u64),
+    /// Its caller cancelled it, or its sandbox was ended.
+    Cancelled,
+    /// Its container or runner died under it. The container was restarted; the command was not.
+    Interrupted,
+}
+
+impl Exit {
+    /// Whether it ended by itself with status 0.
+    pub fn success(&self) -> bool {
+        self.outcome == Outcome::Exited && self.exit_code == 0
+    }
+
+    /// A failure's stable code and its message. Clients choose their retries from these very words.
+    pub(crate) fn failure(&self) -> Option<(&'static str, String)> {
+        let status = self.exit_code;
+        let (code, cause) = match self.outcome {
+            Outcome::Exited if status == 0 => return None,
+            Outcome::Exited => ("EXIT_STATUS", format!("exit status {status}")),
+            Outcome::TimedOut(after) => {
+                ("TIMEOUT", format!("signal: killed (timed out after {}s)", after.as_secs_f64()))
+            }
+            Outcome::OutOfMemory(limit) => {
+                ("OUT_OF_MEMORY", format!("exit status {status} (killed: out of memory, limit {})", Size(limit)))
+            }
+            Outcome::Cancelled => ("CANCELLED", "signal: killed (cancelled)".into()),
+            Outcome::Interrupted => ("INTERRUPTED", "signal: killed (the container was restarted)".into()),
+        };
+        Some((code, format!("execution failed: {cause}")))
+    }
+}

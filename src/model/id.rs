@@ -1,0 +1,29 @@
+use crate::error::{Error, ErrorKind};
+use std::{fmt, str::FromStr};
+use uuid::{Uuid, fmt::Hyphenated};
+
+/// The caller's name for a run: a UUID of any version and letter case.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct ExecutionId(Uuid);
+
+impl ExecutionId {
+    /// A new id, for callers that have none of their own.
+    pub fn random() -> Self {
+        Self(Uuid::new_v4())
+    }
+}
+
+impl FromStr for ExecutionId {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let id = Hyphenated::from_str(text).map_err(|_| ErrorKind::Invalid.error("invalid workflowExecutionId"))?;
+        Ok(Self(id.into_uuid()))
+    }
+}
+
+impl fmt::Display for ExecutionId {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(formatter)
+    }
+}

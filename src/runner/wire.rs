@@ -1,0 +1,146 @@
+//! What the daemon and a runner say to each other. The helper compiles this file too, so it uses
+//! only the standard library.
+//!
+//! A frame is one byte for its kind, the payload's length as a big-endian `u32`, and the payload.
+//! The daemon sends `Ping` and waits for `Pong` before each `Run`. A runner that fails that is
+//! known not to have started the command, and nothing is retried after it, so none runs twice.
+
+/// Where the helper is mounted in every container.
+pub const HELPER: &str = "/.sandbox/helper";
+/// The folder in which PID 1 offers the workspace's handles, and the socket's name there.
+pub const HANDOFF: (&str, &str) = ("/.sandbox/handoff", "socket");
+/// Where the workspace is mounted.
+pub const WORKSPACE: &str = "/workspace";
+
+pub const HEADER_LEN: usize = 5;
+/// The largest payload that a runner may send.
+pub const MAX_REPLY: usize = 256 << 10;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Ping,
+    Run,
+    Cancel,
+    Pong,
+    Stdout,
+    Stderr,
+    Exit,
+}
+
+const KINDS: [Kind; 7] = [Kind::Ping, Kind::Run, Kind::Cancel, Kind::Pong, Kind::Stdout, Kind::Stderr, Kind::Exit];
+
+pub fn header(kind: Kind, length: usize) -> [u8; HEADER_LEN] {
+    let [a, b, c, d] = (length as u32).to_be_bytes();
+    [kind as u8, a, b, c, d]
+}
+
+pub fn parse_header([kind, length @ ..]: [u8; HEADER_LEN]) -> Option<(Kind, usize)> {
+    Some((*KINDS.get(usize::from(kind))?, u32::from_be_bytes(length) as usize))
+}
+
+pub fn frame(kind: Kind, payload: &[u8]) -> Vec<u8> {
+    [&header(kind, payload.len()), payload].concat()
+}
+
+/// One command for a runner.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Request {
+    pub argv: Vec<String>,
+    /// Run instead of `argv` if its program exists, with that program's folder first in `PATH`.
+    pub shortcut: Vec<String>,
+    /// Programs without which the command fails at once. Only the container can resolve their links.
+    pub needs: Vec<String>,
+    /// `NAME=value` pairs, added to the container's.
+    pub env: Vec<String>,
+    pub cwd: String,
+    pub stdin: Vec<u8>,
+    pub timeout_ms: u64,
+    /// Gives stdout and stderr one pipe, which keeps their order exact.
+    pub merge_output: bool,
+}
+
+impl Request {
+    pub fn encode(&self) -> Vec<u8> {
+        fn put(out: &mut Vec<u8>, bytes: &[u8]) {
+            out.extend((bytes.len() as u64).to_be_bytes());
+            out.extend(bytes);
+        }
+        let mut out = vec![0; HEADER_LEN];
+        for list in [&self.argv, &self.shortcut, &self.needs, &self.env] {
+            out.extend((list.len() as u64).to_be_bytes());
+            list.iter().for_each(|text| put(&mut out, text.as_bytes()));
+        }
+        put(&mut out, self.cwd.as_bytes());
+        put(&mut out, &self.stdin);
+        out.extend(self.timeout_ms.to_be_bytes());
+        // Last on purpose: Podman holds back a final byte that looks like the start of its detach keys.
+        out.extend(u64::from(self.merge_output).to_be_bytes());
+        let header = header(Kind::Run, out.len() - HEADER_LEN);
+        out[..HEADER_LEN].copy_from_slice(&header);
+        out
+    }
+
+    pub fn decode(payload: &[u8]) -> Option<Self> {
+        let mut fields = Fields(payload);
+        let request = Self {
+            argv: fields.list()?,
+            shortcut: fields.list()?,
+            needs: fields.list()?,
+            env: fields.list()?,
+            cwd: fields.text()?,
+            stdin: fields.bytes()?.to_vec(),
+            timeout_ms: fields.number()?,
+            merge_output: fields.number()? != 0,
+        };
+        fields.0.is_empty().then_some(request)
+    }
+}
+
+struct Fields<'a>(&'a [u8]);
+
+impl<'a> Fields<'a> {
+    fn number(&mut self) -> Option<u64> {
+        Some(u64::from_be_bytes(self.0.split_off(..8)?.try_into().ok()?))
+    }
+
+    fn bytes(&mut self) -> Option<&'a [u8]> {
+        let length = usize::try_from(self.number()?).ok()?;
+        self.0.split_off(..length)
+    }
+
+    fn text(&mut self) -> Option<String> {
+        String::from_utf8(self.bytes()?.to_vec()).ok()
+    }
+
+    fn list(&mut self) -> Option<Vec<String>> {
+        (0..self.number()?).map(|_| self.text()).collect()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    Exited,
+    OutOfMemory,
+    TimedOut,
+    Cancelled,
+}
+
+/// How a command ended. It is sent once none of the command's processes is left.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Status {
+    pub cause: Cause,
+    /// The exit status, or 128 plus the signal.
+    pub code: u8,
+}
+
+impl Status {
+    pub fn encode(self) -> Vec<u8> {
+        frame(Kind::Exit, &[self.cause as u8, self.code])
+    }
+
+    pub fn decode(payload: &[u8]) -> Option<Self> {
+        let &[cause, code] = payload else { return None };
+        let causes = [Cause::Exited, Cause::OutOfMemory, Cause::TimedOut, Cause::Cancelled];
+        Some(Self { cause: *causes.get(usize::from(cause))?, code })
+    }
+}

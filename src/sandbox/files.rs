@@ -1,0 +1,143 @@
+//! Files, straight from the workspace, each operation under a lease.
+
+use super::{Sandbox, lease::Lease};
+use crate::{
+    error::{Doing, Error, ErrorKind, Result},
+    model::{Size, WorkspacePath},
+    task::blocking,
+    workspace::{Entry, Staged, Workspace},
+};
+use bytes::Bytes;
+use rustix::io::{ReadWriteFlags, preadv2};
+use std::{
+    fs::File,
+    io::{IoSliceMut, Write},
+    ops::Range,
+    os::unix::fs::FileExt,
+    sync::Arc,
+};
+
+/// Large enough for few system calls, small enough to stay in the processor's cache, and a multiple
+/// of 3, so that each chunk can be made base64 by itself.
+const CHUNK: u64 = 3 * (84 << 10);
+
+impl Sandbox {
+    /// The entries of a folder, by name.
+    pub async fn list(&self, path: &str) -> Result<Vec<Entry>> {
+        let path: WorkspacePath = path.parse()?;
+        Ok(self.leased(move |workspace| workspace.list(&path)).await?.1)
+    }
+
+    /// Removes a file, link or tree. It is no error if there is none.
+    pub async fn remove(&self, path: &str) -> Result<()> {
+        let path: WorkspacePath = path.parse()?;
+        self.leased(move |workspace| workspace.remove(&path)).await.map(drop)
+    }
+
+    /// Opens a file of up to `SANDBOX_MAX_RENDER_BYTES` for reading.
+    pub async fn download(&self, path: &str) -> Result<Download> {
+        self.download_up_to(path, self.host().ground.settings.max_file_bytes).await
+    }
+
+    pub(crate) async fn download_up_to(&self, path: &str, limit: u64) -> Result<Download> {
+        let path: WorkspacePath = path.parse()?;
+        let open = move |workspace: &Arc<Workspace>| {
+            let (file, metadata) = workspace.read(&path)?;
+            if metadata.len() > limit { Err(too_large(limit)) } else { Ok((file, metadata)) }
+        };
+        let (lease, (file, metadata)) = self.leased(open).await?;
+        Ok(Download { lease, file: Arc::new(file), left: 0..metadata.len() })
+    }
+
+    /// Begins to write a file, and the folders above it. Nothing changes before [`Upload::commit`].
+    pub async fn upload(&self, path: &str) -> Result<Upload> {
+        let (path, lease): (WorkspacePath, _) = (path.parse()?, self.lease()?);
+        let staged = self.0.cell.files(move |workspace| workspace.stage(&path)).await?;
+        Ok(Upload { lease, staged })
+    }
+
+    /// Writes a whole file, all or nothing.
+    pub async fn write(&self, path: &str, content: impl Into<Bytes>) -> Result<()> {
+        self.upload(path).await?.write(content.into()).await?.commit().await
+    }
+
+    /// Whether `package.json` and `node_modules` are there. Asking is no activity.
+    pub(crate) async fn project_state(&self) -> Result<(bool, bool)> {
+        self.0.cell.files(|workspace| Ok((workspace.has_file("package.json"), workspace.has_modules()))).await
+    }
+
+    async fn leased<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Arc<Workspace>) -> Result<T> + Send + 'static,
+    ) -> Result<(Lease, T)> {
+        let mut lease = self.lease()?;
+        let value = self.0.cell.files(work).await?;
+        lease.carry_out();
+        Ok((lease, value))
+    }
+}
+
+fn too_large(limit: u64) -> Error {
+    ErrorKind::TooLarge.error(format!("the file is larger than the limit of {}", Size(limit)))
+}
+
+/// A file being read. The sandbox does not expire meanwhile.
+pub struct Download {
+    lease: Lease,
+    file: Arc<File>,
+    left: Range<u64>,
+}
+
+impl Download {
+    /// The bytes still to come.
+    pub fn remaining(&self) -> u64 {
+        self.left.end - self.left.start
+    }
+
+    /// The next chunk, or `None` at the end. A file that has shrunk gives an error, not a short read.
+    pub async fn next(&mut self) -> Result<Option<Bytes>> {
+        if self.left.is_empty() {
+            return Ok(None);
+        }
+        if self.lease.sandbox.0.ended.is_cancelled() {
+            return Err(Error::no_sandbox());
+        }
+        let (mut chunk, at) = (vec![0; self.remaining().min(CHUNK) as usize], self.left.start);
+        // What is in the page cache is read here and now, which saves two thread switches.
+        let cached = preadv2(&self.file, &mut [IoSliceMut::new(&mut chunk)], at, ReadWriteFlags::NOWAIT).unwrap_or(0);
+        if cached < chunk.len() {
+            let file = self.file.clone();
+            let read = move || {
+                file.read_exact_at(&mut chunk[cached..], at + cached as u64).doing("read the file").map(|()| chunk)
+            };
+            chunk = blocking(read).await?;
+        }
+        self.left.start += chunk.len() as u64;
+        Ok(Some(chunk.into()))
+    }
+}
+
+/// A file being written. Dropping it leaves the workspace as it was.
+pub struct Upload {
+    lease: Lease,
+    staged: Staged,
+}
+
+impl Upload {
+    /// Appends to it.
+    pub async fn write(self, bytes: Bytes) -> Result<Self> {
+        self.fill(move |file| file.write_all(&bytes).doing("write the file")).await
+    }
+
+    pub(crate) async fn fill(mut self, fill: impl FnOnce(&mut File) -> Result<()> + Send + 'static) -> Result<Self> {
+        blocking(move || fill(&mut self.staged.file).map(|()| self)).await
+    }
+
+    /// Puts it in place.
+    pub async fn commit(self) -> Result<()> {
+        let Self { mut lease, staged } = self;
+        lease.sandbox.0.cell.files(move |workspace| workspace.commit(staged)).await?;
+        lease.carry_out();
+        Ok(())
+    }
+}

@@ -1,0 +1,81 @@
+//! Short-lived containers that do a chore for the daemon, locked down like any other.
+
+use super::{
+    host::Ground,
+    root::{Folders, make_folder},
+};
+use crate::{
+    engine::{Container, Image},
+    error::{ErrorKind, Result},
+    model::Transcript,
+    runner::{Outlet, wire::Request},
+    task::blocking,
+};
+use std::{collections::VecDeque, time::Duration};
+use tokio::sync::mpsc;
+use uuid::Uuid;
+
+const TIME_LIMIT: Duration = Duration::from_secs(1800);
+
+pub struct Job<'a> {
+    ground: &'a Ground,
+    pub container: Container,
+    pub folders: Folders,
+}
+
+impl<'a> Job<'a> {
+    /// Makes `folders.private`. Whatever happens next, call [`Job::finish`].
+    pub fn new(ground: &'a Ground, image: &Image) -> Result<Self> {
+        let id = Uuid::new_v4().to_string();
+        let folders = ground.root.folders(&id);
+        make_folder(&folders.private, 0o755, None)?;
+        Ok(Self { ground, container: ground.container(format!("rf-job-{id}"), image), folders })
+    }
+
+    pub async fn start(&self) -> Result<()> {
+        self.ground.engine.start(&self.container).await
+    }
+
+    /// Runs a command that must succeed, and gives its output.
+    pub async fn run(&self, argv: &[&str]) -> Result<String> {
+        let request = Request {
+            argv: argv.iter().map(|&word| word.into()).collect(),
+            cwd: "/".into(),
+            timeout_ms: TIME_LIMIT.as_millis() as u64,
+            merge_output: true,
+            ..Request::default()
+        };
+        let mut runner =
+            self.ground.runner(&self.container.name).await.map_err(|error| ErrorKind::Failed.error(error))?;
+        let (live, mut chunks) = mpsc::channel(4);
+        let run = async {
+            let mut outlet = Outlet { live, backlog: VecDeque::new() };
+            runner.run(request, &mut outlet, &self.ground.stopping).await
+        };
+        let collect = async {
+            let mut transcript = Transcript::with_limit(64 << 10);
+            while let Some((_, bytes)) = chunks.recv().await {
+                transcript.push(&bytes);
+            }
+            transcript.into_text()
+        };
+        match tokio::join!(run, collect) {
+            (Ok(status), output) if status.code == 0 => Ok(output),
+            (Ok(status), output) => {
+                let last = output.lines().next_back().unwrap_or_default().escape_debug().to_string();
+                Err(ErrorKind::Failed.error(format!("exit status {}: {last:.300}", status.code)).with_output(output))
+            }
+            (Err(lost), output) => Err(ErrorKind::Failed.error(lost).with_output(output)),
+        }
+    }
+
+    /// Removes the container and its folders, and passes the job's result on.
+    pub async fn finish<T>(self, result: Result<T>) -> Result<T> {
+        let removal = async {
+            self.ground.engine.remove(&self.container.name).await?;
+            blocking(move || self.folders.remove()).await
+        };
+        let removed = removal.await;
+        result.and_then(|value| removed.map(|()| value))
+    }
+}

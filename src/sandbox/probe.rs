@@ -1,0 +1,106 @@
+//! Learns at start-up, from inside a real container, what no engine reports reliably.
+
+use super::{cell::receive_workspace, host::Ground, job::Job, root::make_folder};
+use crate::{
+    engine::{Image, Mount, Overlay},
+    error::{Doing, ErrorKind, Result},
+    model::Limits,
+    runner::wire::{HANDOFF, HELPER, WORKSPACE},
+    workspace::{MODULES, Owner},
+};
+use std::{fs, os::unix::fs::MetadataExt};
+
+pub struct Findings {
+    pub owner: Owner,
+    pub overlays: bool,
+}
+
+pub async fn run(ground: &Ground, image: &Image) -> Result<Findings> {
+    let mut overlay_failure = "SANDBOX_COPY_MODULES is set".to_owned();
+    if !ground.settings.copy_modules {
+        match attempt(ground, image, true).await {
+            Err(error) if error.kind() == ErrorKind::Failed => overlay_failure = error.to_string(),
+            owner => return Ok(Findings { owner: owner?, overlays: true }),
+        }
+    }
+    let owner = attempt(ground, image, false).await.map_err(|error| match error.kind() {
+        ErrorKind::Failed => ErrorKind::Setup.error(format!(
+            "a trial container failed: {error}. If the daemon runs in a container, mount SANDBOX_ROOT ({}) at the \
+             same path that it has on the engine's host",
+            ground.root.path.display()
+        )),
+        _ => error,
+    })?;
+    tracing::warn!(
+        reason = overlay_failure,
+        "no overlay: each sandbox gets a full copy of node_modules, which is slow"
+    );
+    Ok(Findings { owner, overlays: false })
+}
+
+async fn attempt(ground: &Ground, image: &Image, overlay: bool) -> Result<Owner> {
+    let mut job = Job::new(ground, image)?;
+    let result = examine(ground, &mut job, overlay).await;
+    job.finish(result).await
+}
+
+async fn examine(ground: &Ground, job: &mut Job<'_>, overlay: bool) -> Result<Owner> {
+    // Open to all, since the sandbox's user is not known yet. The root above them is closed.
+    let [workspace, handoff, lower, upper, work] =
+        ["workspace", "handoff", "lower", "upper", "work"].map(|name| job.folders.private.join(name));
+    for folder in [&workspace, &workspace.join(MODULES), &handoff, &lower, &upper, &work] {
+        make_folder(folder, 0o777, None)?;
+    }
+    job.container.mounts.push(Mount { source: workspace.clone(), target: WORKSPACE, writable: true });
+    let mut mark = workspace.join(MODULES).join("mark");
+    if overlay {
+        mark = upper.join("mark");
+        job.container.mounts.push(Mount { source: handoff.clone(), target: HANDOFF.0, writable: true });
+        job.container.overlay = Some(Overlay { lower, upper, work });
+    }
+    job.start().await?;
+    let limits = job.run(&[HELPER, "probe", &format!("{WORKSPACE}/{MODULES}/mark")]).await?;
+    let metadata = fs::metadata(mark).doing("see a file that the container made")?;
+    let owner = (metadata.uid(), metadata.gid());
+    check_owner(owner)?;
+    check_limits(&limits, ground.settings.limits, ground.settings.allow_unenforced_limits)?;
+    if overlay && !receive_workspace(handoff, workspace, owner).await?.has_modules() {
+        return Err(ErrorKind::Failed.error("the container's handle does not show the overlay"));
+    }
+    Ok(owner)
+}
+
+fn check_owner((user, _): Owner) -> Result<()> {
+    let own = rustix::process::geteuid();
+    if own.is_root() || own.as_raw() == user {
+        return Ok(());
+    }
+    Err(ErrorKind::Setup.error(format!(
+        "sandboxes write files as uid {user}, which this daemon (uid {}) could not change or delete: run it as root, as \
+         uid {user}, or as the user of a rootless Podman",
+        own.as_raw()
+    )))
+}
+
+/// `seen` is the memory limit and the process limit, a line each.
+fn check_limits(seen: &str, asked: Limits, allow_unenforced: bool) -> Result<()> {
+    let mut seen = seen.lines().map(|line| line.parse().unwrap_or(u64::MAX));
+    let asked = [("memory", asked.memory.0), ("pids", asked.pids.into())];
+    let missing: Vec<&str> = asked
+        .into_iter()
+        .filter(|(_, asked)| seen.next().is_none_or(|seen| seen > *asked))
+        .map(|(name, _)| name)
+        .collect();
+    let problem = format!("the engine does not enforce the {} limit", missing.join(" and the "));
+    if missing.is_empty() {
+        Ok(())
+    } else if allow_unenforced {
+        tracing::warn!("{problem}: one sandbox can exhaust this machine");
+        Ok(())
+    } else {
+        Err(ErrorKind::Setup.error(format!(
+            "{problem}. A rootless engine needs cgroup v2 with those controllers delegated. To run without, set \
+             SANDBOX_ALLOW_UNENFORCED_LIMITS=true"
+        )))
+    }
+}

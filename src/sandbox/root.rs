@@ -1,0 +1,131 @@
+//! The layout of `SANDBOX_ROOT`.
+//!
+//! ```text
+//! <id>/                          a workspace
+//! .executor/lock, host-id
+//! .executor/helper               mounted into every container
+//! .executor/templates/<image>/   an image's template, unpacked
+//! .executor/cells/<host>/<id>/   a container's other folders, and the record that <id>/ is ours
+//! ```
+
+use crate::{
+    error::{Doing, ErrorKind, Result},
+    runner::HELPER_PROGRAM,
+    workspace::remove_tree,
+};
+use std::{
+    fs::{self, File, Permissions, TryLockError},
+    os::unix::fs::{MetadataExt, PermissionsExt},
+    path::{Path, PathBuf},
+};
+use uuid::Uuid;
+
+pub struct Root {
+    pub path: PathBuf,
+    pub host_id: String,
+    state: PathBuf,
+    _lock: File,
+}
+
+/// All that one container has on disk.
+#[derive(Clone)]
+pub struct Folders {
+    pub workspace: PathBuf,
+    pub private: PathBuf,
+}
+
+impl Root {
+    /// Takes the root for this process, and closes it to other users: sandboxes can leave setuid files.
+    pub fn open(path: &Path, host_id: Option<String>) -> Result<Self> {
+        let refuse = |why: &str| ErrorKind::Setup.error(format!("SANDBOX_ROOT {} {why}", path.display()));
+        let unusable = |error: std::io::Error| refuse(&format!("can't be used: {error}"));
+        fs::create_dir_all(path).map_err(unusable)?;
+        let metadata = fs::metadata(path).map_err(unusable)?;
+        if metadata.uid() != rustix::process::geteuid().as_raw() {
+            return Err(refuse("belongs to another user: give it to the daemon's user, or name another folder"));
+        }
+        if metadata.mode() & 0o1000 != 0 || path.parent().is_none() {
+            return Err(refuse("is shared with other programs: name a folder of its own"));
+        }
+        fs::set_permissions(path, Permissions::from_mode(0o700)).map_err(unusable)?;
+
+        let state = path.join(".executor");
+        fs::create_dir_all(state.join("templates")).map_err(unusable)?;
+        let lock = File::create(state.join("lock")).map_err(unusable)?;
+        lock.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => refuse("is in use by another daemon: stop that one, or name another folder"),
+            TryLockError::Error(error) => unusable(error),
+        })?;
+        let host_id = host_id.map_or_else(|| kept_host_id(&state.join("host-id")), Ok)?;
+        let root = Self { path: path.to_owned(), host_id, state, _lock: lock };
+        fs::create_dir_all(root.cells()).map_err(unusable)?;
+        replace(&root.helper(), HELPER_PROGRAM, 0o555)?;
+        Ok(root)
+    }
+
+    pub fn helper(&self) -> PathBuf {
+        self.state.join("helper")
+    }
+
+    pub fn templates(&self) -> PathBuf {
+        self.state.join("templates")
+    }
+
+    fn cells(&self) -> PathBuf {
+        self.state.join("cells").join(&self.host_id)
+    }
+
+    pub fn folders(&self, id: &str) -> Folders {
+        Folders { workspace: self.path.join(id), private: self.cells().join(id) }
+    }
+
+    /// The ids of all that has folders under this host id.
+    pub fn recorded(&self) -> Result<Vec<String>> {
+        names_in(&self.cells())
+    }
+}
+
+impl Folders {
+    /// The record goes last, so that an interrupted removal is finished at the next start.
+    pub fn remove(&self) -> Result<()> {
+        remove_tree(&self.workspace)?;
+        remove_tree(&self.private)
+    }
+}
+
+pub fn names_in(folder: &Path) -> Result<Vec<String>> {
+    let names = fs::read_dir(folder).and_then(|entries| {
+        entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect::<std::io::Result<_>>()
+    });
+    names.doing(format_args!("list {}", folder.display()))
+}
+
+/// Makes a folder with exactly this mode, whatever the umask.
+pub fn make_folder(path: &Path, mode: u32, owner: Option<(u32, u32)>) -> Result<()> {
+    let made = fs::create_dir(path)
+        .and_then(|()| fs::set_permissions(path, Permissions::from_mode(mode)))
+        .and_then(|()| std::os::unix::fs::lchown(path, owner.map(|ids| ids.0), owner.map(|ids| ids.1)));
+    made.doing(format_args!("make {}", path.display()))
+}
+
+/// Writes a file so that it is never seen in part, even after a power cut.
+pub fn replace(path: &Path, content: &[u8], mode: u32) -> Result<()> {
+    let staged = path.with_extension("new");
+    remove_tree(&staged)?;
+    let written = File::create(&staged).and_then(|mut file| {
+        std::io::Write::write_all(&mut file, content)?;
+        file.set_permissions(Permissions::from_mode(mode))?;
+        file.sync_all()
+    });
+    written.and_then(|()| fs::rename(&staged, path)).doing(format_args!("write {}", path.display()))
+}
+
+fn kept_host_id(file: &Path) -> Result<String> {
+    if !file.exists() {
+        replace(file, format!("{}\n", Uuid::new_v4()).as_bytes(), 0o600)?;
+    }
+    let id = fs::read_to_string(file).doing(format_args!("read {}", file.display()))?.trim().to_owned();
+    let damaged =
+        || ErrorKind::Setup.error(format!("{} holds no host id: delete it or set SANDBOX_HOST_ID", file.display()));
+    Some(id).filter(|id| crate::config::is_name(id)).ok_or_else(damaged)
+}

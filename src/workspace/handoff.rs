@@ -1,0 +1,46 @@
+//! Receives the workspace as a container sees it. An overlay on `node_modules` exists only in the
+//! container's mount namespace, so the host folder would show an empty one.
+
+use super::{Modules, Owner, Workspace, by_descriptor, open_folder, same_entry};
+use crate::error::{Doing, ErrorKind, Result};
+use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
+use std::{
+    io::{self, IoSliceMut},
+    mem::MaybeUninit,
+    os::{fd::OwnedFd, unix::net::UnixStream},
+    path::Path,
+    thread,
+    time::{Duration, Instant},
+};
+
+/// Call it after the container's start and before its first command: until then the socket's folder
+/// has been touched by the helper alone. It blocks for up to `patience`.
+pub fn receive(socket: (&Path, &str), folder: &Path, owner: Owner, patience: Duration) -> Result<Workspace> {
+    let [root, namespace] = descriptors(socket, patience).doing("receive the workspace from the container")?;
+    let stats = rustix::fs::fstat(&root).and_then(|theirs| Ok((theirs, rustix::fs::stat(folder)?)));
+    if !stats.is_ok_and(|(theirs, ours)| same_entry(&theirs, &ours)) {
+        return Err(ErrorKind::Failed.error("the container's /workspace is not the daemon's folder"));
+    }
+    Ok(Workspace { root, owner, modules: Modules::Mounted(namespace) })
+}
+
+fn descriptors((folder, name): (&Path, &str), patience: Duration) -> io::Result<[OwnedFd; 2]> {
+    // Through a descriptor, because a socket's own path may have only 107 bytes.
+    let folder = open_folder(folder)?;
+    let started = Instant::now();
+    let stream = loop {
+        match UnixStream::connect(format!("{}/{name}", by_descriptor(&folder))) {
+            Err(_) if started.elapsed() < patience => thread::sleep(Duration::from_millis(1)),
+            stream => break stream?,
+        }
+    };
+    stream.set_read_timeout(Some(patience))?;
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
+    let mut control = RecvAncillaryBuffer::new(&mut space);
+    rustix::net::recvmsg(&stream, &mut [IoSliceMut::new(&mut [0])], &mut control, RecvFlags::CMSG_CLOEXEC)?;
+    let received = match control.drain().next() {
+        Some(RecvAncillaryMessage::ScmRights(descriptors)) => descriptors.collect(),
+        _ => Vec::new(),
+    };
+    received.try_into().map_err(|_| io::Error::other("no handles came"))
+}

@@ -1,0 +1,160 @@
+//! Confined access to one workspace.
+//!
+//! Hostile code can change the tree at any moment: plant links and FIFOs, or swap a folder for a
+//! link between two calls. So the kernel resolves every path beneath a handle to the root, and
+//! whatever is changed is named by a confined parent and a single name. The worst that a race can
+//! do is to make an operation hit another entry of the same workspace.
+
+pub mod copy;
+pub mod handoff;
+mod list;
+mod remove;
+#[cfg(test)]
+mod tests;
+mod write;
+
+pub use list::Entry;
+pub use remove::remove_tree;
+pub use write::Staged;
+
+use crate::{
+    error::{Doing, Error, ErrorKind, Result},
+    model::WorkspacePath,
+};
+use openat2::{OpenHow, ResolveFlags};
+use rustix::{
+    fs::{FileType, Mode, OFlags, Stat},
+    io::Errno,
+};
+use std::{
+    ffi::OsStr,
+    fs::{File, Metadata},
+    os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd},
+    path::Path,
+};
+
+/// The folder that may be an overlay.
+pub const MODULES: &str = "node_modules";
+
+/// The sandbox's user and group, as the daemon sees them.
+pub type Owner = (u32, u32);
+
+/// What `node_modules` is.
+pub enum Modules {
+    /// A folder like any other.
+    Plain,
+    /// A mount point in the container's mount namespace, which this handle keeps alive.
+    Mounted(#[expect(dead_code, reason = "it only has to stay open")] OwnedFd),
+    /// An overlay that is not mounted at present.
+    Absent,
+}
+
+pub struct Workspace {
+    root: OwnedFd,
+    owner: Owner,
+    modules: Modules,
+}
+
+impl Workspace {
+    /// `folder` is the daemon's own path, no part of which a sandbox can change.
+    pub fn open(folder: &Path, owner: Owner, modules: Modules) -> Result<Self> {
+        Ok(Self { root: open_folder(folder).doing("open the workspace")?, owner, modules })
+    }
+
+    /// Opens a regular file for reading.
+    pub fn read(&self, path: &WorkspacePath) -> Result<(File, Metadata)> {
+        // Without NONBLOCK, opening a FIFO would wait for a writer.
+        let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY;
+        let file = File::from(self.resolve(self.reachable(path)?, flags).map_err(refusal)?);
+        let metadata = file.metadata().doing("inspect the file")?;
+        if metadata.is_file() { Ok((file, metadata)) } else { Err(Error::invalid_path()) }
+    }
+
+    pub fn has_file(&self, name: &str) -> bool {
+        self.stat(name.as_ref()).is_ok_and(|stat| kind(&stat).is_file())
+    }
+
+    /// A mounted `node_modules` can't be removed, so being empty stands for that.
+    pub fn has_modules(&self) -> bool {
+        let Ok(folder) = self.resolve(MODULES.as_ref(), OFlags::RDONLY | OFlags::DIRECTORY) else { return false };
+        matches!(self.modules, Modules::Plain) || list::names(folder).is_ok_and(|mut names| names.next().is_some())
+    }
+
+    fn reachable<'a>(&self, path: &'a WorkspacePath) -> Result<&'a Path> {
+        let path = Path::new(path.as_str());
+        if matches!(self.modules, Modules::Absent) && path.starts_with(MODULES) {
+            return Err(Error::not_running("node_modules is back once a command has restarted it"));
+        }
+        Ok(path)
+    }
+
+    /// Follows links, as long as they stay inside.
+    fn stat(&self, path: &Path) -> Result<Stat, Errno> {
+        rustix::fs::fstat(self.resolve(path, OFlags::PATH)?)
+    }
+
+    fn resolve_folder(&self, path: &Path) -> Result<OwnedFd, Errno> {
+        self.resolve(path, OFlags::PATH | OFlags::DIRECTORY)
+    }
+
+    fn resolve(&self, path: &Path, flags: OFlags) -> Result<OwnedFd, Errno> {
+        open_beneath(&self.root, path, flags, ResolveFlags::NO_MAGICLINKS)
+    }
+}
+
+/// Whether the kernel, and any filter that the daemon runs under, offers `openat2`.
+pub fn can_confine() -> bool {
+    openat2::has_openat2()
+}
+
+fn open_folder(path: &Path) -> Result<OwnedFd, Errno> {
+    rustix::fs::open(path, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())
+}
+
+fn open_beneath(folder: impl AsFd, path: &Path, flags: OFlags, resolve: ResolveFlags) -> Result<OwnedFd, Errno> {
+    // The kernel gives up when anything on the machine is renamed while it resolves a `..`.
+    const ATTEMPTS: usize = 64;
+    let mut how = OpenHow::new((flags | OFlags::CLOEXEC).bits() as i32, 0);
+    how.resolve = ResolveFlags::BENEATH | resolve;
+    let path = if path.as_os_str().is_empty() { Path::new(".") } else { path };
+    for _ in 0..ATTEMPTS {
+        match openat2::openat2(Some(folder.as_fd().as_raw_fd()), path, &how) {
+            // SAFETY: the call has just made this descriptor, and nothing else owns it.
+            Ok(fd) => return Ok(unsafe { OwnedFd::from_raw_fd(fd) }),
+            Err(error) if error.kind() == std::io::ErrorKind::WouldBlock => {}
+            Err(error) => return Err(Errno::from_io_error(&error).unwrap_or(Errno::INVAL)),
+        }
+    }
+    Err(Errno::AGAIN)
+}
+
+/// A path to exactly what a descriptor refers to, for calls that take no descriptor.
+fn by_descriptor(fd: impl AsFd) -> String {
+    format!("/proc/self/fd/{}", fd.as_fd().as_raw_fd())
+}
+
+/// The parent and the single last name. The root, and a path that ends in `..`, have none.
+fn split(path: &Path) -> Result<(&Path, &OsStr)> {
+    path.parent().zip(path.file_name()).ok_or_else(Error::invalid_path)
+}
+
+fn kind(stat: &Stat) -> FileType {
+    FileType::from_raw_mode(stat.st_mode)
+}
+
+fn same_entry(a: &Stat, b: &Stat) -> bool {
+    (a.st_dev, a.st_ino) == (b.st_dev, b.st_ino)
+}
+
+fn refusal(errno: Errno) -> Error {
+    match errno {
+        Errno::NOENT | Errno::NOTDIR => ErrorKind::NotFound.error("path not found"),
+        Errno::XDEV | Errno::LOOP | Errno::NXIO | Errno::NODEV | Errno::ISDIR | Errno::NAMETOOLONG => {
+            Error::invalid_path()
+        }
+        Errno::ACCESS => ErrorKind::Forbidden.error("permission denied by the mode of the file or a folder above it"),
+        Errno::AGAIN | Errno::NOTEMPTY => ErrorKind::Conflict.error("the sandbox keeps changing this path: try again"),
+        Errno::NOSPC | Errno::DQUOT => ErrorKind::NoSpace.error("the disk is full"),
+        _ => ErrorKind::Failed.error(format!("the file operation failed: {errno}")),
+    }
+}
