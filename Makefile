@@ -1,0 +1,19 @@
+.PHONY: demo test lint unit integration image
+
+demo: ## Render video.mp4 through a daemon that is started for it
+	@integration/scripts/demo.sh
+
+test: lint unit integration ## Everything that CI runs
+
+lint:
+	@integration/scripts/lint.sh
+
+unit:
+	cargo test --locked --lib
+	cargo test --locked --doc
+
+integration: ## ENGINES="docker podman rootless" and ONLY=part_of_a_name narrow it
+	@integration/scripts/test.sh $(ONLY)
+
+image: ## Build the images, and save them in target/images/
+	@integration/scripts/image.sh

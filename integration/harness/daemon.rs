@@ -1,0 +1,164 @@
+use super::{Api, SMALL_IMAGE, TOKEN, engine, new_id, output_of, wait_for};
+use rustix::process::{Pid, Signal, kill_process};
+use std::{
+    fs::{self, File},
+    ops::Deref,
+    os::unix::{fs::MetadataExt, process::CommandExt},
+    path::PathBuf,
+    process::{Child, Command, ExitStatus},
+    sync::{Arc, LazyLock},
+};
+
+/// A copy that the rootless user can reach.
+static BINARY: LazyLock<PathBuf> = LazyLock::new(|| {
+    let copy = engine::state().join(format!("bin/{}/sandbox-executor", engine::name()));
+    output_of(Command::new("install").args(["-D", env!("CARGO_BIN_EXE_sandbox-executor")]).arg(&copy));
+    copy
+});
+
+/// A folder for a daemon's root and logs, which outlives restarts of the daemon.
+pub struct Home {
+    pub path: PathBuf,
+    /// The user that the daemon runs as.
+    pub user: (u32, u32),
+}
+
+impl Home {
+    pub fn new() -> Arc<Self> {
+        let path = engine::state().join("tests").join(new_id());
+        fs::create_dir_all(&path).unwrap();
+        if engine::is_rootless() {
+            output_of(Command::new("chown").arg(format!("{}:", engine::ROOTLESS_USER)).arg(&path));
+        }
+        let metadata = path.metadata().unwrap();
+        Arc::new(Self { path, user: (metadata.uid(), metadata.gid()) })
+    }
+
+    pub fn root(&self) -> PathBuf {
+        self.path.join("root")
+    }
+
+    /// The binary with the suite's settings, and then `settings`. An empty value means the default.
+    pub fn command(&self, settings: &[(&str, &str)]) -> Command {
+        let mut command = Command::new(&*BINARY);
+        command.env_clear().current_dir(&self.path).uid(self.user.0).gid(self.user.1);
+        command.env("SANDBOX_ROOT", self.root()).env("DOCKER_HOST", engine::socket()).envs([
+            ("SANDBOX_API_TOKEN", TOKEN),
+            ("SANDBOX_BIND", "127.0.0.1"),
+            ("PORT", "0"),
+            ("SANDBOX_IMAGE", SMALL_IMAGE),
+            ("SANDBOX_EXEC_ALLOW", "*"),
+            ("SANDBOX_POOL_SIZE", "0"),
+            ("SANDBOX_ALLOW_UNENFORCED_LIMITS", if engine::enforces_limits() { "" } else { "true" }),
+        ]);
+        command.envs(settings.iter().copied());
+        command
+    }
+
+    /// The daemon, or its log if it refused to start.
+    pub fn try_start(self: &Arc<Self>, settings: &[(&str, &str)]) -> Result<Daemon, String> {
+        let log = self.path.join(format!("{}.log", new_id()));
+        let mut child = self.command(settings).stderr(File::create(&log).unwrap()).spawn().unwrap();
+        let address = wait_for("the daemon to start", || {
+            let (exit, text) = (child.try_wait().unwrap(), fs::read_to_string(&log).unwrap());
+            if let Some(status) = exit {
+                assert_eq!(status.code(), Some(1), "{text}");
+                return Some(Err(text));
+            }
+            Some(Ok(text.split_once("listening address=")?.1.split_once('\n')?.0.to_owned()))
+        })?;
+        Ok(Daemon { api: Api::new(&address), home: self.clone(), child, log })
+    }
+
+    #[track_caller]
+    pub fn start(self: &Arc<Self>, settings: &[(&str, &str)]) -> Daemon {
+        self.try_start(settings).unwrap_or_else(|log| panic!("the daemon did not start:\n{log}"))
+    }
+
+    /// The last words of a daemon that must not start.
+    #[track_caller]
+    pub fn refusal(self: &Arc<Self>, settings: &[(&str, &str)]) -> String {
+        self.try_start(settings).err().expect("the daemon started").lines().last().unwrap().to_owned()
+    }
+
+    pub fn host_id(&self) -> String {
+        fs::read_to_string(self.root().join(".executor/host-id")).unwrap().trim().to_owned()
+    }
+
+    /// Every container, volume, network, mount, folder and process that mentions this sandbox id.
+    pub fn traces_of(&self, id: &str) -> Vec<String> {
+        let mut traces = engine::everything(&self.host_id());
+        if engine::is_docker() {
+            let volumes = traces.iter().filter(|name| name.len() == 64);
+            let described = volumes.map(|name| engine::command(&["volume", "inspect", name]).output().unwrap().stdout);
+            traces.extend(described.map(|text| String::from_utf8(text).unwrap()).collect::<Vec<_>>());
+        }
+        traces.extend(fs::read_to_string("/proc/1/mountinfo").unwrap().lines().map(str::to_owned));
+        let found = Command::new("find").arg(self.root()).args(["-maxdepth", "4"]).output().unwrap().stdout;
+        traces.extend(String::from_utf8_lossy(&found).lines().map(str::to_owned));
+        traces.retain(|trace| trace.contains(id));
+        traces
+    }
+}
+
+impl Drop for Home {
+    fn drop(&mut self) {
+        let _ = Command::new("rm").args(["-rf", "--one-file-system"]).arg(&self.path).status();
+    }
+}
+
+pub struct Daemon {
+    pub api: Api,
+    pub home: Arc<Home>,
+    child: Child,
+    log: PathBuf,
+}
+
+impl Daemon {
+    #[track_caller]
+    pub fn start(settings: &[(&str, &str)]) -> Self {
+        Home::new().start(settings)
+    }
+
+    pub fn log(&self) -> String {
+        fs::read_to_string(&self.log).unwrap()
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// A line of `/proc/<pid>/status`, such as `VmHWM` for the peak of memory, in MiB.
+    pub fn memory_mib(&self, line: &str) -> f64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
+        status.split_once(&format!("{line}:")).unwrap().1.split_whitespace().next().unwrap().parse::<f64>().unwrap()
+            / 1024.0
+    }
+
+    pub fn stop(&mut self, signal: Signal) -> ExitStatus {
+        if self.child.try_wait().unwrap().is_none() {
+            kill_process(Pid::from_child(&self.child), signal).unwrap();
+        }
+        self.child.wait().unwrap()
+    }
+}
+
+impl Deref for Daemon {
+    type Target = Api;
+
+    fn deref(&self) -> &Api {
+        &self.api
+    }
+}
+
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        self.stop(Signal::TERM);
+        let log = self.log();
+        if std::thread::panicking() {
+            eprintln!("--- the daemon's log ---\n{log}");
+        } else {
+            assert!(!log.contains("panicked") && !log.contains(TOKEN), "{log}");
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! The engine under test, seen through its own command line.
+
+use super::output_of;
+use std::{
+    env,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+pub const ROOTLESS_USER: &str = "sandbox-executor-dev";
+
+fn variable(name: &str) -> String {
+    env::var(name).unwrap_or_else(|_| panic!("{name} is not set: these tests need real engines, so run `make test`"))
+}
+
+pub fn name() -> String {
+    variable("TEST_ENGINE")
+}
+
+pub fn state() -> PathBuf {
+    variable("TEST_STATE").into()
+}
+
+pub fn socket() -> String {
+    format!("unix://{}/{}/run/engine.sock", state().display(), name())
+}
+
+pub fn is_docker() -> bool {
+    name() == "docker"
+}
+
+pub fn is_rootless() -> bool {
+    name() == "rootless"
+}
+
+/// The rootless engine has no delegated control groups.
+pub fn enforces_limits() -> bool {
+    !is_rootless()
+}
+
+pub fn script() -> Command {
+    let mut script = Command::new(Path::new(env!("CARGO_MANIFEST_DIR")).join("integration/scripts/engines.sh"));
+    script.env("SANDBOX_DEV_STATE", state());
+    script
+}
+
+pub fn command(arguments: &[&str]) -> Command {
+    let mut command = script();
+    command.args(["cli", &name()]).args(arguments);
+    command
+}
+
+#[track_caller]
+pub fn cli(arguments: &[&str]) -> String {
+    output_of(&mut command(arguments))
+}
+
+pub fn inspect(container: &str) -> serde_json::Value {
+    serde_json::from_str::<serde_json::Value>(&cli(&["inspect", container])).unwrap()[0].take()
+}
+
+fn labelled(list: &[&str], field: &str, host_id: &str) -> Vec<String> {
+    let filter = format!("label=sandbox-executor.host={host_id}");
+    cli(&[list, &["--filter", &filter, "--format", field]].concat()).lines().map(str::to_owned).collect()
+}
+
+pub fn containers(host_id: &str) -> Vec<String> {
+    labelled(&["ps", "--all"], "{{.Names}}", host_id)
+}
+
+/// The containers, volumes and networks of a host.
+pub fn everything(host_id: &str) -> Vec<String> {
+    [
+        containers(host_id),
+        labelled(&["volume", "ls"], "{{.Name}}", host_id),
+        labelled(&["network", "ls"], "{{.Name}}", host_id),
+    ]
+    .concat()
+}
+
+/// Makes an image from the small one by running a script as root.
+pub fn derive_image(tag: &str, script: &str) {
+    let container = format!("derive-{}", super::new_id());
+    cli(&["run", "--name", &container, "--network", "none", "--entrypoint", "sh", super::SMALL_IMAGE, "-ec", script]);
+    cli(&["commit", &container, tag]);
+    cli(&["rm", &container]);
+}

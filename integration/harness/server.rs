@@ -1,0 +1,28 @@
+use super::eventually;
+use rustix::process::{Pid, Signal, kill_process};
+use std::{
+    net::{TcpListener, TcpStream},
+    process::{Child, Command},
+};
+
+pub fn free_port() -> u16 {
+    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}
+
+/// A program that listens on a loopback port until this is dropped.
+pub struct Server(Child);
+
+impl Server {
+    pub fn start(command: &mut Command, port: u16) -> Self {
+        let server = Self(command.spawn().unwrap());
+        eventually("a server to listen", || TcpStream::connect(("127.0.0.1", port)).is_ok());
+        server
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        let _ = kill_process(Pid::from_child(&self.0), Signal::TERM);
+        let _ = self.0.wait();
+    }
+}

@@ -1,0 +1,81 @@
+//! The real runtime image, with no network.
+
+use crate::harness::*;
+
+const CLIENT_BROWSER: &str = "--chromium-executable=/workspace/node_modules/.remotion/headless-shell";
+
+fn video_facts(sandbox: &Sandbox, file: &str) -> String {
+    sandbox.sh(&format!("ffprobe -v error -select_streams v -count_packets -show_entries stream=codec_name,width,height,r_frame_rate,nb_read_packets -of default=nw=1:nk=1 {file} | xargs"))
+}
+
+/// The darkest and the brightest of an image's pixels.
+fn brightness(sandbox: &Sandbox, file: &str) -> (u8, u8) {
+    sandbox.sh(&format!("ffmpeg -v error -y -i {file} -pix_fmt gray -f rawvideo gray"));
+    let pixels = sandbox.read("gray");
+    (*pixels.iter().min().unwrap(), *pixels.iter().max().unwrap())
+}
+
+#[test]
+fn the_clients_own_calls_render_a_video_and_every_script_works() {
+    let daemon = Daemon::start(&[("SANDBOX_IMAGE", ""), ("SANDBOX_EXEC_ALLOW", "sh")]);
+    let sandbox = daemon.create();
+    let remotion =
+        |arguments: &[&str]| sandbox.exec(&[&["npx", "remotion"], arguments, &[CLIENT_BROWSER]].concat()).output(200);
+    let script = |name: &str| sandbox.exec(&["npm", "run", name]);
+    assert_eq!(sandbox.sh("node -v | cut -d. -f1; id -un; for p in curl wget gpg docker podman sandbox-executor; do command -v $p || true; done"), "v22\nnode");
+    assert_eq!(
+        sandbox.sh("fc-list | grep -oE 'LiberationSans-Bold.ttf|NotoColorEmoji' | sort -u | xargs"),
+        "LiberationSans-Bold.ttf NotoColorEmoji"
+    );
+
+    let listed = remotion(&["compositions"]);
+    assert!(
+        listed.lines().any(|line| line.split_whitespace().take(4).eq(["Main", "30", "1920x1080", "180"])),
+        "{listed}"
+    );
+    remotion(&["still", "Main", "out/preview/a.png", "--frame=36", "--scale=0.25"]);
+    assert!(brightness(&sandbox, "out/preview/a.png").1 > 240, "the word is white");
+
+    // An edit must show, whatever the image's caches hold.
+    let root = sandbox.text("src/root.tsx");
+    sandbox.write("src/root.tsx", root.replace("color: 'white'", "color: 'black'"));
+    remotion(&["still", "Main", "out/preview/b.png", "--frame=36", "--scale=0.25"]);
+    assert!(matches!(brightness(&sandbox, "out/preview/b.png"), (0..10, 0..150)), "the word is black");
+
+    remotion(&["render", "Main", "out/video.mp4", "--concurrency=2", r#"--props={"title":"a b"}"#]);
+    assert_eq!(video_facts(&sandbox, "out/video.mp4"), "h264 1920 1080 30/1 180");
+    let video = sandbox.get("/files/raw?path=out/video.mp4").bytes;
+    assert_eq!((&video[4..8], video.len().to_string()), (&b"ftyp"[..], sandbox.sh("stat -c %s out/video.mp4")));
+
+    sandbox.exec(&["npm", "run", "render", "--", "--frames=0-5"]).output(200);
+    assert_eq!(video_facts(&sandbox, "out/video.mp4"), "h264 1920 1080 30/1 6");
+    assert!(script("compositions").output(200).contains("1920x1080"));
+    script("build").output(200);
+    assert!(sandbox.has("build/index.html"));
+    script("lint").output(200);
+    sandbox.write("src/demo.tsx", include_str!("demo.tsx"));
+    let libraries = [
+        "@react-spring/web",
+        "framer-motion",
+        "three",
+        "@react-three/fiber",
+        "@react-three/drei",
+        "d3",
+        "@remotion/google-fonts/Inter",
+        "@remotion/renderer",
+    ];
+    sandbox.write(
+        "src/all.ts",
+        libraries
+            .iter()
+            .enumerate()
+            .map(|(at, name)| format!("export * as a{at} from '{name}';\n"))
+            .collect::<String>(),
+    );
+    script("typecheck").output(200);
+
+    sandbox.write("src/all.ts", "const unused: number = 'text';\n");
+    assert!(script("typecheck").output(500).contains("TS2322"));
+    assert!(script("lint").output(500).contains("no-unused-vars"));
+    assert_eq!(sandbox.sh("cat /proc/[0-9]*/comm | grep -c -i chrom || true"), "0");
+}

@@ -1,0 +1,117 @@
+#!/usr/bin/env bash
+# Runs private engines in a network namespace of their own, so that the machine's firewall and
+# containers stay untouched and nothing in them can reach the outside.
+#
+#   engines.sh up|down docker|podman|rootless...
+#   engines.sh cli ENGINE ARGUMENTS...     that engine's own command line
+set -euo pipefail
+# shellcheck source=integration/scripts/common.sh
+. "$(dirname "$0")/common.sh"
+[ "$(id -u)" = 0 ] || { as_root "$0" "$@"; exit; }
+
+answers() { curl -fsS --max-time 5 --unix-socket "$(socket_of "$1")" http://engine/_ping >/dev/null 2>&1; }
+
+# Sets CLI to the command line of an engine.
+select_cli() {
+  local home=$STATE/$1
+  local podman=(env "CONTAINERS_CONF=$home/containers.conf" "CONTAINERS_STORAGE_CONF=$home/storage.conf")
+  case $1 in
+    docker) CLI=(/usr/bin/docker --host "unix://$(socket_of docker)") ;;
+    podman) CLI=("${podman[@]}" podman) ;;
+    rootless)
+      CLI=(setpriv --reuid "$ROOTLESS_USER" --regid "$ROOTLESS_USER" --init-groups
+        env --ignore-environment --chdir "$home" "PATH=/usr/sbin:/usr/bin:/sbin:/bin" "HOME=$home"
+        "XDG_RUNTIME_DIR=$home/run" "${podman[@]}" podman)
+      ;;
+    *) die "unknown engine $1: use docker, podman or rootless" ;;
+  esac
+}
+
+configure_podman() {
+  local home=$1
+  # runc, because crun refuses hybrid cgroups. The default ulimits may be above the hard ones.
+  cat >"$home/containers.conf" <<CONF
+[containers]
+default_ulimits = ["nofile=$(ulimit -Hn):$(ulimit -Hn)", "nproc=32768:32768"]
+[engine]
+runtime = "runc"
+cgroup_manager = "cgroupfs"
+events_logger = "file"
+tmp_dir = "$home/run/libpod"
+lock_type = "file"
+[network]
+network_backend = "netavark"
+network_config_dir = "$home/networks"
+CONF
+  cat >"$home/storage.conf" <<CONF
+[storage]
+driver = "overlay"
+graphroot = "$home/data"
+rootless_storage_path = "$home/data"
+runroot = "$home/run/storage"
+CONF
+}
+
+# Run-time state of an earlier boot makes Podman refuse to start.
+forget_earlier_boot() {
+  local home=$1
+  cmp -s /proc/sys/kernel/random/boot_id "$home/boot" || rm -rf "$home/run"
+  mkdir -p "$home/run"
+  cat /proc/sys/kernel/random/boot_id >"$home/boot"
+}
+
+up() {
+  local engine=$1 home=$STATE/$1 serve
+  if answers "$engine"; then return; fi
+  need_packages curl iproute2 iptables runc
+  if ! in_namespace true 2>/dev/null; then
+    ip netns delete "$NETNS" 2>/dev/null || true
+    ip netns add "$NETNS"
+    in_namespace ip link set lo up
+  fi
+  forget_earlier_boot "$home"
+  rm -f "$(socket_of "$engine")" "$home/run/dockerd.pid" "$home/run/exec/containerd/containerd.pid"
+  select_cli "$engine"
+  if [ "$engine" = docker ]; then
+    need_packages docker.io
+    echo '{}' >"$home/daemon.json"
+    serve=(dockerd --config-file "$home/daemon.json" --data-root "$home/data" --exec-root "$home/run/exec"
+      --pidfile "$home/run/dockerd.pid" --host "unix://$(socket_of docker)" --shutdown-timeout 2
+      --containerd-namespace "$NETNS" --containerd-plugins-namespace "$NETNS-plugins")
+  else
+    need_packages podman catatonit netavark aardvark-dns uidmap slirp4netns
+    configure_podman "$home"
+    serve=("${CLI[@]}" system service --time=0 "unix://$(socket_of "$engine")")
+  fi
+  if [ "$engine" = rootless ]; then
+    id "$ROOTLESS_USER" >/dev/null 2>&1 || useradd --no-create-home --home-dir "$home" --shell /usr/sbin/nologin "$ROOTLESS_USER"
+    chown "$ROOTLESS_USER:" "$home" "$home/run"
+  fi
+  say "starting a private $engine engine in $home"
+  setsid nsenter "--net=/run/netns/$NETNS" "${serve[@]}" </dev/null >"$home/engine.log" 2>&1 &
+  echo $! >"$home/run/engine.pid"
+  wait_for "$engine (see $home/engine.log)" answers "$engine"
+}
+
+gone() { ! grep -qsF "$2" "/proc/$1/cmdline"; }
+
+down() {
+  local file=$STATE/$1/run/engine.pid pid
+  [ -f "$file" ] || return 0
+  pid=$(cat "$file")
+  # The id may be stale, so it counts only while its process names this engine's socket.
+  if ! gone "$pid" "$(socket_of "$1")"; then
+    kill "$pid"
+    wait_for "$1 to stop" gone "$pid" "$(socket_of "$1")"
+  fi
+  rm -f "$file"
+}
+
+case ${1:-} in
+  up | down) for engine in "${@:2}"; do "$1" "$engine"; done ;;
+  cli)
+    select_cli "$2"
+    exec "${CLI[@]}" "${@:3}"
+    ;;
+  *) die "usage: engines.sh up|down ENGINE... | cli ENGINE ARGUMENTS..." ;;
+esac

@@ -1,0 +1,12 @@
+#!/usr/bin/env bash
+# Formatting and lints. The template's own run with the integration suite, inside its image.
+set -euo pipefail
+# shellcheck source=integration/scripts/common.sh
+. "$(dirname "$0")/common.sh"
+cd "$REPO"
+
+need_packages shellcheck
+cargo fmt --check
+rustfmt --check --edition 2024 src/helper/main.rs
+cargo clippy --locked --all-targets -- -D warnings
+shellcheck --external-sources .ci/run integration/scripts/*.sh runtime-image/*.sh

@@ -1,0 +1,52 @@
+# shellcheck shell=bash
+# Starts the private engines and gives each the images. The tests and the benchmarks begin with it.
+
+# shellcheck source=integration/scripts/common.sh
+. "$(dirname "${BASH_SOURCE[0]}")/common.sh"
+# shellcheck source=integration/scripts/images.sh
+. "$SCRIPTS/images.sh"
+
+SMALL_IMAGE=sandbox-executor-small:local
+ENGINE_CLI=("$SCRIPTS/engines.sh" cli podman)
+
+image_id() { "$SCRIPTS/engines.sh" cli "$1" image inspect --format '{{.Id}}' "$2" 2>/dev/null | sed 's/^sha256://'; }
+
+# share_image ENGINE IMAGE: copies an image from the engine that built it.
+share_image() {
+  [ "$(image_id podman "$2")" != "$(image_id "$1" "$2")" ] || return 0
+  say "loading $2 into $1"
+  "${ENGINE_CLI[@]}" save --quiet "$2" | "$SCRIPTS/engines.sh" cli "$1" load --quiet >/dev/null
+  "$SCRIPTS/engines.sh" cli "$1" image prune --force >/dev/null
+  # Rootless Podman copies an image the first time that it runs under a new mapping of users.
+  if [ "$1" = rootless ] && [ "$2" != "$DAEMON_IMAGE" ]; then
+    "$SCRIPTS/engines.sh" cli rootless run --rm --network none --userns keep-id:uid=1000,gid=1000 --entrypoint true "$2"
+  fi
+}
+
+# prepare dev|release ENGINE...: engines that were not running are stopped again at the end.
+prepare() {
+  local engine image pid loading=()
+  STARTED=()
+  for engine in podman "${@:2}"; do
+    [ -f "$STATE/$engine/run/engine.pid" ] || STARTED+=("$engine")
+  done
+  trap '"$SCRIPTS/engines.sh" down "${STARTED[@]}"' EXIT
+  "$SCRIPTS/engines.sh" up podman "${@:2}"
+
+  build_runtime_image
+  build_image "$SMALL_IMAGE" "$(context_of integration/image)" integration/image/Dockerfile --build-arg "BASE_IMAGE=$BASE_IMAGE"
+  build_daemon_image "$1"
+  for engine in "${@:2}"; do
+    for image in "$RUNTIME_IMAGE" "$SMALL_IMAGE" "$DAEMON_IMAGE"; do share_image "$engine" "$image"; done &
+    loading+=($!)
+  done
+  for pid in "${loading[@]}"; do wait "$pid"; done
+}
+
+# on_engine ENGINE COMMAND...: as root, inside the engines' network namespace.
+on_engine() { in_namespace env "TEST_ENGINE=$1" "TEST_STATE=$STATE" "${@:2}"; }
+
+# Prints the path of the program that `cargo ARGUMENTS...` builds last.
+built_by() {
+  cargo "$@" --locked --no-run --message-format json-render-diagnostics | jq -r 'select(.profile.test and .executable) | .executable' | tail -n 1
+}
