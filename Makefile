@@ -1,4 +1,4 @@
-.PHONY: demo test lint unit integration image
+.PHONY: demo test lint unit integration bench image
 
 demo: ## Render video.mp4 through a daemon that is started for it
 	@integration/scripts/demo.sh
@@ -14,6 +14,9 @@ unit:
 
 integration: ## ENGINES="docker podman rootless" and ONLY=part_of_a_name narrow it
 	@integration/scripts/test.sh $(ONLY)
+
+bench: ## ENGINES and ONLY="groups" narrow it
+	@integration/scripts/bench.sh $(ONLY)
 
 image: ## Build the images, and save them in target/images/
 	@integration/scripts/image.sh

@@ -1,7 +1,7 @@
 //! The daemon in its own container, from `compose.yaml`.
 
 use crate::harness::*;
-use std::{net::TcpListener, process::Command};
+use std::process::Command;
 
 struct Project {
     home: std::sync::Arc<Home>,
@@ -35,7 +35,7 @@ impl Drop for Project {
 
 #[test]
 fn the_daemon_serves_from_compose() {
-    let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let port = free_port();
     let project = Project { home: Home::new(), port };
     output_of(&mut project.compose(&["up", "--detach", "--no-build", "--force-recreate"]));
     let container = output_of(&mut project.compose(&["ps", "--quiet", "sandbox-executor"]));

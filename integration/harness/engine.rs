@@ -5,6 +5,7 @@ use std::{
     env,
     path::{Path, PathBuf},
     process::Command,
+    sync::LazyLock,
 };
 
 pub const ROOTLESS_USER: &str = "sandbox-executor-dev";
@@ -45,8 +46,11 @@ pub fn script() -> Command {
 }
 
 pub fn command(arguments: &[&str]) -> Command {
-    let mut command = script();
-    command.args(["cli", &name()]).args(arguments);
+    // Asked once, so that a benchmark's baseline does not pay for the script.
+    static WORDS: LazyLock<String> = LazyLock::new(|| output_of(script().args(["words", &name()])));
+    let mut words = WORDS.lines();
+    let mut command = Command::new(words.next().unwrap());
+    command.args(words).args(arguments);
     command
 }
 

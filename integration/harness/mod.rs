@@ -2,10 +2,12 @@ mod client;
 mod daemon;
 pub mod engine;
 pub mod registry;
+mod server;
 
 pub use client::{Api, Reply, Sandbox};
 pub use daemon::{Daemon, Home};
 pub use serde_json::{Value, json};
+pub use server::{Server, free_port};
 pub use std::time::Duration;
 
 use std::{fs, process::Command, thread::sleep, time::Instant};

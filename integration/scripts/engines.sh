@@ -4,6 +4,7 @@
 #
 #   engines.sh up|down docker|podman|rootless...
 #   engines.sh cli ENGINE ARGUMENTS...     that engine's own command line
+#   engines.sh words ENGINE                the words that start it, a line each
 set -euo pipefail
 # shellcheck source=integration/scripts/common.sh
 . "$(dirname "$0")/common.sh"
@@ -113,5 +114,9 @@ case ${1:-} in
     select_cli "$2"
     exec "${CLI[@]}" "${@:3}"
     ;;
-  *) die "usage: engines.sh up|down ENGINE... | cli ENGINE ARGUMENTS..." ;;
+  words)
+    select_cli "$2"
+    printf '%s\n' "${CLI[@]}"
+    ;;
+  *) die "usage: engines.sh up|down ENGINE... | cli ENGINE ARGUMENTS... | words ENGINE" ;;
 esac

@@ -1,0 +1,55 @@
+//! The latency of commands and the throughput of their output.
+
+use crate::{
+    cli_design::Container,
+    harness::*,
+    peers::SweRex,
+    report::{Samples, Target, latency, throughput},
+};
+use std::{process::Stdio, thread::scope};
+
+const GIB: u64 = 1 << 30;
+const FLOOD: [&str; 5] = ["dd", "if=/dev/zero", "bs=64K", "count=16K", "status=none"];
+
+pub fn run() {
+    let daemon = Daemon::start(&[]);
+    let (sandbox, container) = (daemon.create(), Container::run(&daemon.home, SMALL_IMAGE));
+    let exec_true = || drop(sandbox.exec(&["true"]).json(200));
+    exec_true();
+    let (ours, theirs) = (Samples::of(2000, exec_true), Samples::of(50, || container.exec(&["true"])));
+    latency("exec of `true`", &ours, ("`exec`", &theirs), Target::SpeedAtLeast(20.0));
+    match SweRex::start() {
+        Some(peer) => {
+            latency("the same", &ours, ("SWE-ReX", &Samples::of(500, || peer.exec_true())), Target::SpeedAtLeast(1.0))
+        }
+        None => println!("| the same | | | SWE-ReX is not installed | | |"),
+    }
+
+    let (mut fresh, mut theirs) = (Samples::default(), Samples::default());
+    let busy = daemon.create();
+    scope(|scope| {
+        for index in 0..25 {
+            // Takes the idle runner, so that the next command needs a new one.
+            let busy = &busy;
+            scope.spawn(move || busy.try_sh(&format!("touch {index}; exec sleep 600"), 0));
+            eventually("a runner to be taken", || busy.has(&index.to_string()));
+            fresh.time(|| busy.exec(&["true"]).json(200));
+            theirs.time(|| container.exec(&["true"]));
+        }
+        busy.complete();
+    });
+    latency("exec that needs a new runner", &fresh, ("`exec`", &theirs), Target::SpeedAtLeast(1.0));
+
+    let engine_stream = || assert!(container.stream(&FLOOD).stdout(Stdio::null()).status().unwrap().success());
+    let drained = || {
+        let reply = daemon.open(
+            "POST",
+            &sandbox.url("/exec"),
+            &[],
+            json!({"command": FLOOD[0], "args": FLOOD[1..]}).to_string(),
+        );
+        assert_eq!(Reply::from(reply).status, 200);
+    };
+    let (ours, theirs) = Samples::in_turn(5, drained, engine_stream);
+    throughput("1 GiB of output, drained", GIB, &ours, ("the engine's stream", &theirs), Target::SpeedAtLeast(0.7));
+}

@@ -1,0 +1,31 @@
+//! The release binary over HTTP, against baselines taken in the same run. `make bench` runs it on
+//! each engine; `docs/performance.md` gives the method. Arguments choose groups by name.
+#![allow(clippy::unwrap_used, clippy::disallowed_types, clippy::disallowed_methods)]
+
+mod cli_design;
+mod commands;
+mod files;
+#[path = "../integration/harness/mod.rs"]
+#[allow(dead_code, unused_imports)]
+mod harness;
+mod lifecycle;
+mod peers;
+mod report;
+
+const GROUPS: [(&str, fn()); 5] = [
+    ("create", lifecycle::create),
+    ("render", lifecycle::render),
+    ("exec", commands::run),
+    ("files", files::run),
+    ("crowd", lifecycle::crowd),
+];
+
+fn main() {
+    let wanted: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    report::heading();
+    for (name, group) in GROUPS {
+        if wanted.is_empty() || wanted.iter().any(|word| word == name) {
+            group();
+        }
+    }
+}
