@@ -23,6 +23,7 @@ services:
       SANDBOX_API_TOKEN: ${SANDBOX_API_TOKEN:?set SANDBOX_API_TOKEN to a long random secret}
       SANDBOX_ROOT: ${SANDBOX_ROOT:-/var/lib/reelbolt/sandboxes}
       SANDBOX_IMAGE: ${SANDBOX_IMAGE:-}
+      SANDBOX_EXEC_ALLOW: ${SANDBOX_EXEC_ALLOW:-}
       SANDBOX_ALLOW_UNENFORCED_LIMITS: ${SANDBOX_ALLOW_UNENFORCED_LIMITS:-}
     volumes:
       - ${SANDBOX_ENGINE_SOCKET:-/var/run/docker.sock}:/var/run/docker.sock

@@ -6,7 +6,11 @@ use crate::{
     peers::SweRex,
     report::{Samples, Target, latency, throughput},
 };
-use std::{process::Stdio, thread::scope};
+use std::{
+    io::{Read, Write},
+    process::Stdio,
+    thread::scope,
+};
 
 const GIB: u64 = 1 << 30;
 const FLOOD: [&str; 5] = ["dd", "if=/dev/zero", "bs=64K", "count=16K", "status=none"];
@@ -52,4 +56,36 @@ pub fn run() {
     };
     let (ours, theirs) = Samples::in_turn(5, drained, engine_stream);
     throughput("1 GiB of output, drained", GIB, &ours, ("the engine's stream", &theirs), Target::SpeedAtLeast(0.7));
+
+    let (mut ours, mut theirs) = (Samples::default(), Samples::default());
+    for _ in 0..50 {
+        let mut events = ours.time(|| {
+            let mut events = sandbox.stream(json!({"command": "echo"}));
+            events.find(|event| event.name == "stdout").map(|_| events).unwrap()
+        });
+        assert!(events.any(|event| event.name == "exit"));
+        let mut child = theirs.time(|| {
+            let mut child = container.stream(&["echo"]).stdout(Stdio::piped()).spawn().unwrap();
+            child.stdout.as_mut().unwrap().read_exact(&mut [0]).map(|()| child).unwrap()
+        });
+        child.wait().unwrap();
+    }
+    latency("first byte of streamed output", &ours, ("`exec`", &theirs), Target::None);
+
+    sandbox.sh("head -c 48M /dev/urandom | base64 -w 127 | head -c 64M > text");
+    let print = ["sh", "-c", "for i in $(seq 16); do cat /workspace/text; done"];
+    container.exec(&["sh", "-c", "head -c 48M /dev/urandom | base64 -w 127 | head -c 64M > /workspace/text"]);
+    for encoding in ["text", "base64"] {
+        let body = json!({"command": print[0], "args": print[1..], "encoding": encoding}).to_string();
+        let head = format!("Connection: close\r\nAccept: text/event-stream\r\nContent-Length: {}\r\n", body.len());
+        let streamed = || {
+            let mut stream = daemon.begin("POST", &sandbox.url("/exec"), &head);
+            stream.write_all(body.as_bytes()).unwrap();
+            assert!(crate::files::drain(stream) > GIB);
+        };
+        let engine_stream = || assert!(container.stream(&print).stdout(Stdio::null()).status().unwrap().success());
+        let (ours, theirs) = Samples::in_turn(3, streamed, engine_stream);
+        let measure = format!("1 GiB of output, streamed as {encoding}");
+        throughput(&measure, GIB, &ours, ("the engine's stream", &theirs), Target::SpeedAtLeast(0.5));
+    }
 }

@@ -12,18 +12,19 @@ mod lifecycle;
 mod peers;
 mod report;
 
-const GROUPS: [(&str, fn()); 5] = [
+const GROUPS: &[(&str, fn())] = &[
     ("create", lifecycle::create),
     ("render", lifecycle::render),
     ("exec", commands::run),
     ("files", files::run),
+    ("archives", files::archives),
     ("crowd", lifecycle::crowd),
 ];
 
 fn main() {
     let wanted: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
     report::heading();
-    for (name, group) in GROUPS {
+    for (name, group) in GROUPS.iter().copied() {
         if wanted.is_empty() || wanted.iter().any(|word| word == name) {
             group();
         }

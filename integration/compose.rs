@@ -19,6 +19,7 @@ impl Project {
             .env("SANDBOX_API_TOKEN", TOKEN);
         command
             .env("SANDBOX_IMAGE", SMALL_IMAGE)
+            .env("SANDBOX_EXEC_ALLOW", "sh")
             .env("SANDBOX_ALLOW_UNENFORCED_LIMITS", (!engine::enforces_limits()).to_string());
         command
     }

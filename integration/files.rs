@@ -187,9 +187,15 @@ fn planted_links_and_special_files_lead_nowhere() {
 fn a_path_swapped_mid_request_never_leads_outside() {
     let daemon = Daemon::start(&[]);
     let (sandbox, outside) = (daemon.create(), outside(&daemon));
-    sandbox.sh(&format!("mkdir real; ln -s {outside} link"));
-    let swap = r#"const move = (a, b) => { try { fs.renameSync(a, b) } catch { try { fs.rmSync(b, {recursive: true}) } catch {} } };
-        while (!fs.existsSync("stop")) for (const name of ["real", "link"]) { move(name, "swapped"); fs.readdirSync("."); move("swapped", name) }"#;
+    // Each step may fail, since the API's writes make folders too.
+    let swap = format!(
+        r#"const attempt = (step) => {{ try {{ step() }} catch {{}} }};
+        for (let round = 0; !fs.existsSync("stop"); round++) {{
+            attempt(() => fs.renameSync("swapped", `/workspace/tmp/${{round}}`));
+            attempt(() => round % 2 ? fs.symlinkSync("{outside}", "swapped") : fs.mkdirSync("swapped"));
+            attempt(() => fs.rmSync(`/workspace/tmp/${{round}}`, {{recursive: true}}));
+        }}"#
+    );
     scope(|scope| {
         scope.spawn(|| sandbox.post("/exec", json!({"command": "node", "args": ["-e", swap], "timeoutSeconds": 100})));
         let (mut escapes_by_path, mut refused, mut written) = (0, 0, 0);

@@ -3,14 +3,17 @@
 #![allow(clippy::unwrap_used, clippy::disallowed_types, clippy::disallowed_methods)]
 
 mod api;
+mod archives;
 mod compose;
 mod exec;
 mod files;
 mod harness;
 mod isolation;
 mod lifecycle;
+mod live;
 mod modules;
 mod pool;
 mod processes;
 mod render;
 mod startup;
+mod transfers;

@@ -47,7 +47,11 @@ fn the_clients_own_calls_render_a_video_and_every_script_works() {
     let video = sandbox.get("/files/raw?path=out/video.mp4").bytes;
     assert_eq!((&video[4..8], video.len().to_string()), (&b"ftyp"[..], sandbox.sh("stat -c %s out/video.mp4")));
 
-    sandbox.exec(&["npm", "run", "render", "--", "--frames=0-5"]).output(200);
+    let short = sandbox.stream(json!({"command": "npm", "args": ["run", "render", "--", "--frames=0-5"]}));
+    let progress: Vec<Value> = short.filter(|event| event.name == "progress").map(|event| event.data).collect();
+    for (stage, total) in [("bundling", 100), ("rendering", 6), ("encoding", 6)] {
+        assert!(progress.contains(&json!({"stage": stage, "done": total, "total": total})), "{progress:?}");
+    }
     assert_eq!(video_facts(&sandbox, "out/video.mp4"), "h264 1920 1080 30/1 6");
     assert!(script("compositions").output(200).contains("1920x1080"));
     script("build").output(200);
@@ -77,5 +81,12 @@ fn the_clients_own_calls_render_a_video_and_every_script_works() {
     sandbox.write("src/all.ts", "const unused: number = 'text';\n");
     assert!(script("typecheck").output(500).contains("TS2322"));
     assert!(script("lint").output(500).contains("no-unused-vars"));
-    assert_eq!(sandbox.sh("cat /proc/[0-9]*/comm | grep -c -i chrom || true"), "0");
+
+    let browsers = || sandbox.sh("cat /proc/[0-9]*/comm | grep -c -i chrom || true");
+    let id = sandbox.detach(json!({"command": "npx", "args": ["remotion", "render", "Main", "out/cancelled.mp4"]}));
+    sandbox.follow(&id, None).find(|event| event.data["stage"] == "rendering").unwrap();
+    let state = sandbox.get(&format!("/execs/{id}")).json(200);
+    assert!(state["state"] == "running" && state["progress"]["total"] == 180 && browsers() != "0", "{state}");
+    assert_eq!(sandbox.send("DELETE", &format!("/execs/{id}"), ()).json(200)["code"], "CANCELLED");
+    assert_eq!(browsers(), "0");
 }

@@ -7,6 +7,7 @@ use crate::{
     model::{Allowlist, Limits, Size},
     remotion,
     sandbox::Settings,
+    workspace::archive,
 };
 use regex_lite::Regex;
 use std::{
@@ -34,12 +35,7 @@ impl Vars {
     }
 
     fn flag(&self, name: &str) -> Result<bool> {
-        let parse = |value: &str| match value.to_lowercase().as_str() {
-            "true" | "t" | "1" => Some(true),
-            "false" | "f" | "0" => Some(false),
-            _ => None,
-        };
-        Ok(self.get(name, "true or false", parse)?.unwrap_or(false))
+        Ok(self.get(name, "true or false", parse_flag)?.unwrap_or(false))
     }
 
     fn count<T: FromStr + PartialOrd + Display>(&self, name: &str, least: T, default: T) -> Result<T> {
@@ -49,6 +45,10 @@ impl Vars {
 
     fn size(&self, name: &str, default: u64) -> Result<Size> {
         Ok(self.get(name, "a size such as 512m or 2g", |value| value.parse().ok())?.unwrap_or(Size(default)))
+    }
+
+    fn named_size(&self, name: &'static str, default: u64) -> Result<(u64, &'static str)> {
+        Ok((self.size(name, default)?.0, name))
     }
 
     fn duration(&self, name: &str, default_seconds: u64) -> Result<Duration> {
@@ -85,6 +85,14 @@ impl Vars {
 
 fn refuse(message: impl Display) -> crate::Error {
     ErrorKind::Setup.error(message)
+}
+
+pub fn parse_flag(text: &str) -> Option<bool> {
+    match text.to_lowercase().as_str() {
+        "true" | "t" | "1" => Some(true),
+        "false" | "f" | "0" => Some(false),
+        _ => None,
+    }
 }
 
 /// Whether engines, labels and file systems all take it as a name.
@@ -125,6 +133,13 @@ pub fn sandboxes(vars: &Vars) -> Result<Settings> {
         exec_max_timeout: vars.duration("SANDBOX_EXEC_MAX_TIMEOUT", 900)?,
         allowlist: Allowlist::new(vars.list("SANDBOX_EXEC_ALLOW")?.chain(remotion::ALLOWED)),
         max_file_bytes: vars.size("SANDBOX_MAX_RENDER_BYTES", 4 << 30)?.0,
+        exec_buffer_bytes: vars.size("SANDBOX_EXEC_BUFFER_BYTES", 256 << 20)?.0 as usize,
+        archive_limits: archive::Limits {
+            entries: (vars.count("SANDBOX_WORKSPACE_MAX_ENTRIES", 1, 20_000)?, "SANDBOX_WORKSPACE_MAX_ENTRIES"),
+            bytes: vars.named_size("SANDBOX_WORKSPACE_MAX_BYTES", 2 << 30)?,
+            file_bytes: vars.named_size("SANDBOX_WORKSPACE_MAX_FILE_BYTES", 512 << 20)?,
+            packed_bytes: vars.named_size("SANDBOX_MAX_WORKSPACE_ARCHIVE_BYTES", 1 << 30)?,
+        },
     })
 }
 

@@ -35,6 +35,6 @@ mod workspace;
 
 pub use daemon::{check_health, serve};
 pub use error::{Error, ErrorKind, Result};
-pub use model::{Command, ExecutionId, Exit, Outcome};
+pub use model::{Command, ExecutionId, Exit, Outcome, Progress, Stage};
 pub use sandbox::{Created, Download, Event, Execution, Output, Sandbox, Sandboxes, Settings, Upload};
 pub use workspace::Entry;

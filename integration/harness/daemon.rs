@@ -88,11 +88,6 @@ impl Home {
     /// Every container, volume, network, mount, folder and process that mentions this sandbox id.
     pub fn traces_of(&self, id: &str) -> Vec<String> {
         let mut traces = engine::everything(&self.host_id());
-        if engine::is_docker() {
-            let volumes = traces.iter().filter(|name| name.len() == 64);
-            let described = volumes.map(|name| engine::command(&["volume", "inspect", name]).output().unwrap().stdout);
-            traces.extend(described.map(|text| String::from_utf8(text).unwrap()).collect::<Vec<_>>());
-        }
         traces.extend(fs::read_to_string("/proc/1/mountinfo").unwrap().lines().map(str::to_owned));
         let found = Command::new("find").arg(self.root()).args(["-maxdepth", "4"]).output().unwrap().stdout;
         traces.extend(String::from_utf8_lossy(&found).lines().map(str::to_owned));

@@ -1,11 +1,13 @@
 mod client;
 mod daemon;
 pub mod engine;
+mod events;
 pub mod registry;
 mod server;
 
 pub use client::{Api, Reply, Sandbox};
 pub use daemon::{Daemon, Home};
+pub use events::{Event, output_in, script, with};
 pub use serde_json::{Value, json};
 pub use server::{Server, free_port};
 pub use std::time::Duration;

@@ -6,7 +6,7 @@ set -euo pipefail
 cd "$REPO"
 read -ra engines <<<"${ENGINES:-docker podman rootless}"
 
-need_packages jq docker-compose
+need_packages jq docker-compose git
 prepare dev "${engines[@]}"
 
 say "tsc and eslint on the template"

@@ -14,7 +14,7 @@ use bollard::{
     container::LogOutput,
     exec::{StartExecOptions, StartExecResults},
     models::ExecConfig,
-    query_parameters::{CreateContainerOptions, RemoveContainerOptions},
+    query_parameters::{CreateContainerOptions, RemoveContainerOptions, RemoveVolumeOptions},
 };
 use futures::StreamExt;
 use std::{collections::HashMap, io, time::Duration};
@@ -105,13 +105,22 @@ impl Engine for Client {
         let options = RemoveContainerOptions { force: true, v: true, ..Default::default() };
         let mut attempts = 1..20;
         loop {
-            let remove = self.connection.api.remove_container(container, Some(options.clone()));
-            match found(self.connection.call("remove the container", remove).await) {
+            let remove = async {
+                let Connection { api, facts } = &self.connection;
+                let remove = api.remove_container(container, Some(options.clone()));
+                found(self.connection.call("remove the container", remove).await)?;
+                if facts.kind == Kind::Docker {
+                    let remove = api.remove_volume(container, None::<RemoveVolumeOptions>);
+                    found(self.connection.call("remove the container's volume", remove).await)?;
+                }
+                Ok::<_, Error>(())
+            };
+            match remove.await {
                 // A removal under way elsewhere, or Podman's race with a runner that is just exiting.
                 Err(error) if error.kind() != ErrorKind::Unavailable && attempts.next().is_some() => {
                     tokio::time::sleep(Duration::from_millis(100)).await;
                 }
-                result => return result.map(drop).map_err(engine_fault),
+                result => return result.map_err(engine_fault),
             }
         }
     }

@@ -1,4 +1,5 @@
-//! All of a container's hardening, as one pure function.
+//! All of a container's hardening, as one pure function. Only `ulimit`s are the runner's to set:
+//! naming one here would make Podman forget the operator's defaults for the others.
 
 use super::{Container, Kind, Overlay, connection::Facts};
 use crate::{
@@ -7,7 +8,7 @@ use crate::{
 };
 use bollard::models::{
     ContainerCreateBody, HealthConfig, HostConfig, HostConfigLogConfig, Mount, MountType, MountVolumeOptions,
-    MountVolumeOptionsDriverConfig, ResourcesUlimits,
+    MountVolumeOptionsDriverConfig,
 };
 use std::collections::HashMap;
 
@@ -56,13 +57,13 @@ pub fn lockdown(container: &Container, around: Surroundings<'_>) -> ContainerCre
         nano_cpus: Some((limits.cpus.min(around.engine.cpus) * 1e9) as i64),
         pids_limit: Some(limits.pids.into()),
         shm_size: Some(limits.shm.0 as i64),
-        // A core dump would go to the host's handler, or fill the workspace.
-        ulimits: Some(vec![ResourcesUlimits { name: Some("core".into()), soft: Some(0), hard: Some(0) }]),
         log_config: Some(HostConfigLogConfig { typ: Some("none".into()), config: None }),
 
         tmpfs: Some(map(tmpfs)),
         binds: Some(binds.chain(overlay.filter(|_| podman).map(overlay_bind)).collect()),
-        mounts: overlay.filter(|_| !podman).map(|overlay| vec![overlay_volume(overlay, &around.labels)]),
+        mounts: overlay
+            .filter(|_| !podman)
+            .map(|overlay| vec![overlay_volume(&container.name, overlay, &around.labels)]),
         ..HostConfig::default()
     };
     ContainerCreateBody {
@@ -86,12 +87,13 @@ fn overlay_bind(Overlay { lower, upper, work }: &Overlay) -> String {
     format!("{}:{WORKSPACE}/{MODULES}:O,upperdir={},workdir={}", lower.display(), upper.display(), work.display())
 }
 
-/// Anonymous, so that it goes with its container.
-fn overlay_volume(Overlay { lower, upper, work }: &Overlay, labels: &HashMap<String, String>) -> Mount {
+/// Named as its container is, so that it can be found after someone else has removed that.
+fn overlay_volume(name: &str, Overlay { lower, upper, work }: &Overlay, labels: &HashMap<String, String>) -> Mount {
     let layers = format!("lowerdir={},upperdir={},workdir={}", lower.display(), upper.display(), work.display());
     let options = map([("type", "overlay"), ("device", "overlay"), ("o", &layers)]);
     Mount {
         typ: Some(MountType::VOLUME),
+        source: Some(name.into()),
         target: Some(format!("{WORKSPACE}/{MODULES}")),
         volume_options: Some(MountVolumeOptions {
             no_copy: Some(true),

@@ -22,12 +22,3 @@ pub fn probe(file: &str) -> io::Result<()> {
 pub fn unpack(from: &str, to: &str) -> io::Result<()> {
     if fs::exists(from)? { copy::copy_contents(Path::new(from), Path::new(to), None, None) } else { Ok(()) }
 }
-
-/// Empties a folder of what the daemon's user may not delete.
-#[expect(clippy::disallowed_methods, reason = "the daemon has flattened the tree, and root ignores modes")]
-pub fn wipe(folder: &str) -> io::Result<()> {
-    fs::read_dir(folder)?.try_for_each(|entry| {
-        let entry = entry?;
-        if entry.file_type()?.is_dir() { fs::remove_dir_all(entry.path()) } else { fs::remove_file(entry.path()) }
-    })
-}

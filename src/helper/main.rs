@@ -26,7 +26,6 @@ fn main() -> ExitCode {
         ["runner"] => runner::run(),
         ["probe", file] => jobs::probe(file),
         ["unpack", from, to] => jobs::unpack(from, to),
-        ["wipe", folder] => jobs::wipe(folder),
         _ => Err(io::Error::other("this program is for sandbox-executor's own use")),
     });
     match result {

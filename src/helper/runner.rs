@@ -2,7 +2,7 @@
 
 use crate::{
     jobs::cgroup_file,
-    sys::{self, Reaped, Watch},
+    sys::{self, Reaped, Resource, Watch},
     tree,
     wire::{self, Cause, HEADER_LEN, Kind, Request, Status},
 };
@@ -18,6 +18,8 @@ use std::{
 
 pub fn run() -> io::Result<()> {
     sys::become_subreaper()?;
+    // A core dump would go to the host's handler, or fill the workspace.
+    sys::lower_limit(Resource::CoreSize, 0);
     let mut runner = Runner {
         requests: File::from(io::stdin().as_fd().try_clone_to_owned()?),
         replies: Replies::new()?,
@@ -70,6 +72,9 @@ impl Runner {
     }
 
     fn execute(&mut self, request: &Request) -> io::Result<Status> {
+        if request.max_file_bytes > 0 {
+            sys::lower_limit(Resource::FileSize, request.max_file_bytes);
+        }
         let oom_kills_before = oom_kills();
         let mut child = match spawn(request) {
             Ok(child) => child,

@@ -16,6 +16,7 @@ unsafe extern "C" {
     fn signal(signal: c_int, handler: extern "C" fn(c_int)) -> usize;
     fn write(fd: c_int, bytes: *const c_void, count: usize) -> isize;
     fn sendmsg(fd: c_int, message: *const Message, flags: c_int) -> isize;
+    fn setrlimit(resource: c_int, limits: *const [u64; 2]) -> c_int;
     fn __errno_location() -> *mut c_int;
     safe fn kill(pid: c_int, signal: c_int) -> c_int;
 }
@@ -38,6 +39,17 @@ pub fn become_non_dumpable() -> io::Result<()> {
 pub fn become_subreaper() -> io::Result<()> {
     const PR_SET_CHILD_SUBREAPER: c_int = 36;
     set_process_option(PR_SET_CHILD_SUBREAPER, 1)
+}
+
+pub enum Resource {
+    FileSize = 1,
+    CoreSize = 4,
+}
+
+/// Lowers a limit for good, for this process and all that it starts. One that is lower already stays.
+pub fn lower_limit(resource: Resource, limit: u64) {
+    // SAFETY: the array is a `struct rlimit`, and outlives the call.
+    unsafe { setrlimit(resource as c_int, &[limit; 2]) };
 }
 
 pub fn set_nonblocking(fd: &impl AsRawFd) -> io::Result<()> {

@@ -25,7 +25,23 @@ pub struct Budget(Arc<Semaphore>);
 /// A whole JSON body, which counts against the budget until it is dropped.
 pub struct JsonBody {
     text: String,
-    _share: Option<OwnedSemaphorePermit>,
+    share: Share,
+}
+
+/// A part of the budget.
+pub struct Share(Option<OwnedSemaphorePermit>);
+
+impl Share {
+    /// Keeps it while a command's stdin may be on its way to the container, but not for all of a long command.
+    pub async fn hold_while_starting<T>(self, work: impl Future<Output = T>) -> T {
+        let mut work = std::pin::pin!(work);
+        if let Some(_held) = self.0
+            && let Ok(value) = timeout(BUDGET_PATIENCE / 2, &mut work).await
+        {
+            return value;
+        }
+        work.await
+    }
 }
 
 impl Budget {
@@ -58,7 +74,7 @@ impl Budget {
             bytes.extend_from_slice(&chunk);
         }
         let text = String::from_utf8(bytes).unwrap_or_else(|bad| String::from_utf8_lossy(bad.as_bytes()).into_owned());
-        Ok(JsonBody { text, _share: share })
+        Ok(JsonBody { text, share: Share(share) })
     }
 
     async fn share(&self, bytes: usize) -> Result<OwnedSemaphorePermit> {
@@ -68,12 +84,33 @@ impl Budget {
 }
 
 impl JsonBody {
+    pub fn is_large(&self) -> bool {
+        self.share.0.is_some()
+    }
+
+    pub fn into_share(self) -> Share {
+        self.share
+    }
+
     pub fn parse<'a, T: Deserialize<'a>>(&'a self) -> Result<T> {
         lenient::from_str(&self.text).map_err(|cause| ErrorKind::Invalid.error(format!("invalid json body: {cause}")))
     }
 }
 
-pub async fn next_chunk(body: &mut Body) -> Result<Option<Bytes>> {
+/// Hands a body to `write` a chunk at a time, and receives each while the one before is written.
+pub async fn pour<S, W: Future<Output = Result<S>>>(
+    mut body: Body,
+    mut sink: S,
+    write: impl Fn(S, Bytes) -> W,
+) -> Result<S> {
+    let mut next = next_chunk(&mut body).await?;
+    while let Some(chunk) = next {
+        (sink, next) = tokio::try_join!(write(sink, chunk), next_chunk(&mut body))?;
+    }
+    Ok(sink)
+}
+
+async fn next_chunk(body: &mut Body) -> Result<Option<Bytes>> {
     let broken =
         |cause: &dyn std::fmt::Display| ErrorKind::Invalid.error(format!("the request's body broke off: {cause}"));
     loop {

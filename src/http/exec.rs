@@ -1,17 +1,28 @@
-//! Routes that run a command and answer at its end.
+//! Routes that run a command for as long as their caller waits.
 
-use super::{State, failure::Reply, request::Live};
-use crate::{Command, Output};
-use axum::{Json, body::Body, http::StatusCode};
+use super::{Api, State, base64_file, body::Share, events, failure::Reply, lenient::Escaped, request::Live};
+use crate::{Command, ErrorKind, Output, Result, task::blocking};
+use axum::{
+    Json,
+    body::Body,
+    http::{HeaderMap, StatusCode, header},
+    response::{IntoResponse, Response},
+};
 use serde::{Deserialize, Serialize};
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct ExecRequest {
+pub struct ExecRequest<'a> {
     command: String,
     args: Vec<String>,
     timeout_seconds: i64,
+    env: BTreeMap<String, String>,
+    cwd: String,
+    #[serde(borrow)]
+    stdin_base64: Option<Escaped<'a>>,
+    encoding: String,
+    id: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -33,13 +44,40 @@ pub struct Ran {
     truncated: bool,
 }
 
-pub async fn exec(api: State, Live(sandbox): Live, body: Body) -> Reply<(StatusCode, Json<Ran>)> {
-    let request: ExecRequest = api.bodies.parse(body).await?;
-    let mut command = Command::new(request.command, request.args);
-    if request.timeout_seconds > 0 {
-        command = command.timeout(Duration::from_secs(request.timeout_seconds as u64));
+impl ExecRequest<'_> {
+    pub fn into_command(self) -> Result<Command> {
+        let as_text = match self.encoding.trim().to_lowercase().as_str() {
+            "" | "text" | "utf8" | "utf-8" => true,
+            "base64" => false,
+            _ => return Err(ErrorKind::Invalid.error("invalid encoding: use text or base64")),
+        };
+        let mut stdin = Vec::new();
+        base64_file::decode("stdinBase64", self.stdin_base64.unwrap_or(Escaped("")), 64 << 10, &mut stdin)?;
+        let timeout = (self.timeout_seconds > 0).then(|| Duration::from_secs(self.timeout_seconds as u64));
+        Ok(Command { timeout, env: self.env, cwd: self.cwd, stdin, as_text, ..Command::new(self.command, self.args) })
     }
-    Ok(ran(sandbox.exec(command).await?))
+}
+
+/// The command, the id that was asked for, and the memory that a large stdin takes until it is sent.
+pub async fn read_command(api: &Api, body: Body) -> Result<(Command, Option<String>, Share)> {
+    let body = api.bodies.read(body).await?;
+    let is_large = body.is_large();
+    let parse = move || {
+        let request: ExecRequest<'_> = body.parse()?;
+        let id = Some(request.id.trim().to_owned()).filter(|id| !id.is_empty());
+        Ok((request.into_command()?, id, body.into_share()))
+    };
+    if is_large { blocking(parse).await } else { parse() }
+}
+
+pub async fn exec(api: State, Live(sandbox): Live, headers: HeaderMap, body: Body) -> Reply<Response> {
+    let (command, _, share) = read_command(&api, body).await?;
+    let mut accepted = headers.get_all(header::ACCEPT).iter().filter_map(|value| value.to_str().ok());
+    if accepted.any(|types| types.to_ascii_lowercase().contains(events::MEDIA_TYPE)) {
+        let (record, execution) = sandbox.stream(command).await?;
+        return Ok(events::live(record, execution));
+    }
+    Ok(ran(share.hold_while_starting(sandbox.exec(command)).await?).into_response())
 }
 
 pub async fn packages(api: State, Live(sandbox): Live, body: Body) -> Reply<(StatusCode, Json<Ran>)> {

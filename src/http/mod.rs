@@ -1,12 +1,16 @@
 //! The HTTP API. This is the only module that uses axum.
 
+mod archives;
 mod auth;
 mod base64_file;
 mod body;
+mod events;
 mod exec;
+mod execs;
 mod failure;
 mod files;
 mod lenient;
+mod range;
 mod request;
 mod sandboxes;
 mod server;
@@ -49,10 +53,14 @@ pub fn router(sandboxes: Sandboxes, token: String) -> Router {
         .route(&one("/complete"), post(sandboxes::destroy))
         .route(&one("/status"), get(sandboxes::status))
         .route(&one("/exec"), post(exec::exec))
+        .route(&one("/execs"), get(execs::list).post(execs::start))
+        .route(&one("/execs/{execId}"), get(execs::get).delete(execs::cancel))
+        .route(&one("/execs/{execId}/events"), get(execs::events))
         .route(&one("/packages"), post(exec::packages))
         .route(&one("/files"), get(files::list).delete(files::remove))
         .route(&one("/files/content"), get(base64_file::read).put(base64_file::write))
-        .route(&one("/files/raw"), get(files::download))
+        .route(&one("/files/raw"), get(files::download).put(files::upload))
+        .route(&one("/workspace/archive"), get(archives::export).put(archives::import))
         .fallback(async || failure::plain(StatusCode::NOT_FOUND, "route not found"))
         .method_not_allowed_fallback(async || failure::plain(StatusCode::METHOD_NOT_ALLOWED, "method not allowed"))
         .layer(middleware::from_fn_with_state(api.clone(), auth::guard))

@@ -1,7 +1,7 @@
 //! What handlers take from a request's path and query.
 
 use super::{Api, failure::Failure};
-use crate::{ErrorKind, ExecutionId, Result, Sandbox};
+use crate::{ErrorKind, ExecutionId, Result, Sandbox, sandbox::Record};
 use axum::{
     extract::{FromRequestParts, RawPathParams},
     http::request::Parts,
@@ -14,17 +14,33 @@ pub struct Id(pub ExecutionId);
 /// The live sandbox that `{id}` names.
 pub struct Live(pub Sandbox);
 
+/// The command that `{execId}` names.
+pub struct Recorded(pub Arc<Record>);
+
 /// The query string, read as Go reads it: the first value of a name counts.
 pub struct Query(String);
 
 impl FromRequestParts<Arc<Api>> for Id {
     type Rejection = Failure;
 
-    async fn from_request_parts(parts: &mut Parts, api: &Arc<Api>) -> Result<Self, Failure> {
-        let params = RawPathParams::from_request_parts(parts, api).await;
-        let id = params.iter().flatten().find_map(|(name, value)| (name == "id").then_some(value));
-        Ok(Self(id.unwrap_or_default().parse()?))
+    async fn from_request_parts(parts: &mut Parts, _: &Arc<Api>) -> Result<Self, Failure> {
+        Ok(Self(parameter(parts, "id").await.parse()?))
     }
+}
+
+impl FromRequestParts<Arc<Api>> for Recorded {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, api: &Arc<Api>) -> Result<Self, Failure> {
+        let Live(sandbox) = Live::from_request_parts(parts, api).await?;
+        Ok(Self(sandbox.find_record(&parameter(parts, "execId").await)?))
+    }
+}
+
+/// Empty if it is not UTF-8.
+pub async fn parameter(parts: &mut Parts, wanted: &str) -> String {
+    let params = RawPathParams::from_request_parts(parts, &()).await;
+    params.iter().flatten().find_map(|(name, value)| (name == wanted).then_some(value)).unwrap_or_default().into()
 }
 
 impl FromRequestParts<Arc<Api>> for Live {
@@ -47,6 +63,11 @@ impl Query {
     pub fn get(&self, wanted: &str) -> Option<String> {
         let (_, value) = form_urlencoded::parse(self.0.as_bytes()).find(|(name, _)| name == wanted)?;
         Some(value.into_owned()).filter(|value| !value.is_empty())
+    }
+
+    pub fn flag(&self, name: &str) -> Result<Option<bool>> {
+        let invalid = || ErrorKind::Invalid.error(format!("invalid {name}: use true or false"));
+        self.get(name).map(|value| crate::config::parse_flag(value.trim()).ok_or_else(invalid)).transpose()
     }
 
     pub fn path(&self) -> Result<String> {

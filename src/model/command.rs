@@ -1,14 +1,22 @@
 use crate::error::{ErrorKind, Result};
-use std::{fmt, time::Duration};
+use std::{collections::BTreeMap, fmt, time::Duration};
 
 /// What Linux accepts for a whole command line by default.
 const MAX_ARGUMENT_BYTES: usize = 2 << 20;
+const MAX_ENVIRONMENT_BYTES: usize = 1 << 20;
+/// What Linux accepts for one variable.
+const MAX_VARIABLE_BYTES: usize = 128 << 10;
 
 /// A command to run in a sandbox, with no shell in between.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Hash)]
 pub struct Command {
     pub(crate) argv: Vec<String>,
     pub(crate) timeout: Option<Duration>,
+    pub(crate) env: BTreeMap<String, String>,
+    pub(crate) cwd: String,
+    pub(crate) stdin: Vec<u8>,
+    /// Whether its output will be passed on as text, so that no chunk may end inside a character.
+    pub(crate) as_text: bool,
 }
 
 impl Command {
@@ -24,7 +32,27 @@ impl Command {
         Self { timeout: Some(timeout), ..self }
     }
 
+    /// Sets a variable for this command alone.
+    #[must_use]
+    pub fn env(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.env.insert(name.into(), value.into());
+        self
+    }
+
+    /// Runs it in this folder of the workspace.
+    #[must_use]
+    pub fn cwd(self, folder: impl Into<String>) -> Self {
+        Self { cwd: folder.into(), ..self }
+    }
+
+    /// What it reads from stdin, which is otherwise empty.
+    #[must_use]
+    pub fn stdin(self, bytes: impl Into<Vec<u8>>) -> Self {
+        Self { stdin: bytes.into(), ..self }
+    }
+
     pub(crate) fn check(&self) -> Result<()> {
+        check_environment(&self.env)?;
         if self.argv.iter().any(|word| word.contains('\0')) {
             return Err(ErrorKind::Invalid.error("an argument holds a NUL character"));
         }
@@ -33,6 +61,18 @@ impl Command {
         }
         Ok(())
     }
+}
+
+/// Its messages quote nothing, since a name may be a whole `NAME=secret` by mistake.
+pub fn check_environment(env: &BTreeMap<String, String>) -> Result<()> {
+    if env.iter().any(|(name, value)| name.is_empty() || name.contains(['=', '\0']) || value.contains('\0')) {
+        return Err(ErrorKind::Invalid.error("invalid env: a name is empty or holds `=`, or there is a NUL character"));
+    }
+    let mut sizes = env.iter().map(|(name, value)| name.len() + value.len() + 2);
+    if sizes.clone().sum::<usize>() > MAX_ENVIRONMENT_BYTES || sizes.any(|size| size > MAX_VARIABLE_BYTES) {
+        return Err(ErrorKind::TooLarge.error("env is over 1 MiB, or 128 KiB for one variable: use a file"));
+    }
+    Ok(())
 }
 
 /// Shows the program alone, since the rest may hold secrets.

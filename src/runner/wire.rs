@@ -55,6 +55,8 @@ pub struct Request {
     pub cwd: String,
     pub stdin: Vec<u8>,
     pub timeout_ms: u64,
+    /// The size to which the command may grow a file, or 0 for any.
+    pub max_file_bytes: u64,
     /// Gives stdout and stderr one pipe, which keeps their order exact.
     pub merge_output: bool,
 }
@@ -73,6 +75,7 @@ impl Request {
         put(&mut out, self.cwd.as_bytes());
         put(&mut out, &self.stdin);
         out.extend(self.timeout_ms.to_be_bytes());
+        out.extend(self.max_file_bytes.to_be_bytes());
         // Last on purpose: Podman holds back a final byte that looks like the start of its detach keys.
         out.extend(u64::from(self.merge_output).to_be_bytes());
         let header = header(Kind::Run, out.len() - HEADER_LEN);
@@ -90,6 +93,7 @@ impl Request {
             cwd: fields.text()?,
             stdin: fields.bytes()?.to_vec(),
             timeout_ms: fields.number()?,
+            max_file_bytes: fields.number()?,
             merge_output: fields.number()? != 0,
         };
         fields.0.is_empty().then_some(request)

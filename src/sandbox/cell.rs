@@ -42,7 +42,7 @@ pub struct Cell {
     pub host: Arc<Host>,
     pub container: Container,
     pub folders: Folders,
-    template: Arc<Template>,
+    pub template: Arc<Template>,
     /// File operations hold it for reading; restarts and the end for writing. `None` after the end.
     view: Arc<RwLock<Option<Arc<Workspace>>>>,
     generation: AtomicU64,

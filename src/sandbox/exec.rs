@@ -1,19 +1,26 @@
-//! Commands.
+//! Starts commands and sees them through.
 
-use super::{Sandbox, lease::Lease};
+use super::{
+    Sandbox,
+    cell::Generation,
+    execution::{Execution, Output, Supervisor},
+    lease::Lease,
+};
 use crate::{
-    error::{Doing, ErrorKind, Result},
-    model::{Command, Exit, Outcome, Transcript},
+    error::{ErrorKind, Result},
+    model::{Command, Exit, Outcome, WorkspacePath},
     remotion,
     runner::{
-        Chunk, Lost, Outlet, Stream,
+        Lost, Outlet, Runner,
         wire::{Cause, Request, WORKSPACE},
     },
 };
-use bytes::Bytes;
 use std::{collections::VecDeque, time::Duration};
-use tokio::{sync::mpsc, task::JoinHandle, time::Instant};
-use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio::{
+    sync::{mpsc, oneshot},
+    time::Instant,
+};
+use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 /// Commands at once in one sandbox.
@@ -22,86 +29,25 @@ pub const MAX_RUNNING: usize = 32;
 const READ_AHEAD: usize = 8;
 const KILLED: i32 = 137;
 
-/// Something that a command did.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub enum Event {
-    /// It wrote this to stdout. A chunk may end in the middle of a character.
-    Stdout(Bytes),
-    /// It wrote this to stderr.
-    Stderr(Bytes),
-    /// It ended. This is the last event.
-    Exit(Exit),
-}
-
-/// A command that has ended, and what it printed.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Output {
-    /// How it ended. A status other than 0 is no error of the library's.
-    pub exit: Exit,
-    /// Stdout and stderr together, with U+FFFD for bad bytes.
-    pub text: String,
-    /// Whether the middle was dropped, which happens past 8 MiB.
-    pub truncated: bool,
-}
-
-/// A running command. Dropping it cancels the command; not reading it slows the command down.
-pub struct Execution {
-    live: mpsc::Receiver<Chunk>,
-    task: Option<JoinHandle<(VecDeque<Chunk>, Result<Exit>)>>,
-    backlog: VecDeque<Chunk>,
-    result: Option<Result<Exit>>,
-    cancel: DropGuard,
-}
-
-impl Execution {
-    /// The next event, or `None` after the exit or an error. It is cancel-safe.
-    pub async fn next(&mut self) -> Option<Result<Event>> {
-        let mut chunk = self.live.recv().await;
-        if chunk.is_none() {
-            if let Some(task) = &mut self.task {
-                let (backlog, result) =
-                    task.await.doing("run the command").unwrap_or_else(|error| (VecDeque::new(), Err(error)));
-                (self.task, self.backlog, self.result) = (None, backlog, Some(result));
-            }
-            chunk = self.backlog.pop_front();
-        }
-        match chunk {
-            Some((Stream::Stdout, bytes)) => Some(Ok(Event::Stdout(bytes))),
-            Some((Stream::Stderr, bytes)) => Some(Ok(Event::Stderr(bytes))),
-            None => self.result.take().map(|result| result.map(Event::Exit)),
-        }
-    }
-
-    /// Ends the command. Its remaining events still arrive.
-    pub fn cancel(&self) {
-        self.cancel.token().cancel();
-    }
-
-    async fn collect(mut self) -> Result<Output> {
-        let mut transcript = Transcript::default();
-        loop {
-            match self.next().await.unwrap_or_else(|| Err(ErrorKind::Failed.error("the command has no result"))) {
-                Ok(Event::Stdout(bytes) | Event::Stderr(bytes)) => transcript.push(&bytes),
-                Ok(Event::Exit(exit)) => {
-                    return Ok(Output { exit, truncated: transcript.is_truncated(), text: transcript.into_text() });
-                }
-                Err(error) => return Err(error.with_output(transcript.into_text())),
-            }
-        }
-    }
+/// What differs between the ways to run a command.
+#[derive(Default)]
+pub(super) struct Manner {
+    pub merge_output: bool,
+    /// A child of the run's own token.
+    pub cancel: Option<CancellationToken>,
+    /// Told the result as soon as there is one, however far behind the reader is.
+    pub on_end: Option<Box<dyn FnOnce(&Result<Exit>) + Send>>,
 }
 
 impl Sandbox {
     /// Runs a command to its end. Dropping the future cancels it.
     pub async fn exec(&self, command: Command) -> Result<Output> {
-        self.start(self.allowed(command)?, true)?.collect().await
+        self.run_to_end(self.allowed(command)?).await
     }
 
     /// Starts a command whose output is read as it comes.
     pub fn spawn(&self, command: Command) -> Result<Execution> {
-        self.start(self.allowed(command)?, false)
+        self.start(self.allowed(command)?, Manner::default())
     }
 
     /// Adds npm packages to the project.
@@ -112,60 +58,84 @@ impl Sandbox {
                           rebuild the runtime image, or allow egress with SANDBOX_NETWORK_EGRESS=true";
             return Err(ErrorKind::Conflict.error(advice).with_code("NO_EGRESS"));
         }
-        self.start(command, true)?.collect().await
+        self.run_to_end(command).await
     }
 
-    fn allowed(&self, command: Command) -> Result<Command> {
-        if !self.host().ground.settings.allowlist.allows(&command.argv) {
-            return Err(ErrorKind::Invalid.error("command not allowed").with_output(String::new()));
-        }
-        command.check().map(|()| command)
+    async fn run_to_end(&self, command: Command) -> Result<Output> {
+        self.start(command, Manner { merge_output: true, ..Manner::default() })?.collect().await
     }
 
-    fn start(&self, command: Command, merge_output: bool) -> Result<Execution> {
-        let ground = &self.host().ground;
-        let timeout = command.timeout.unwrap_or(ground.settings.exec_timeout).min(ground.settings.exec_max_timeout);
-        let mut request = Request {
-            argv: command.argv,
-            cwd: WORKSPACE.into(),
-            timeout_ms: timeout.as_millis() as u64,
-            merge_output,
-            ..Request::default()
-        };
-        remotion::adapt(&mut request);
+    pub(super) fn allowed(&self, command: Command) -> Result<Command> {
+        self.host().ground.settings.permit(&command).map(|()| command)
+    }
 
-        let lease = self.lease()?;
+    pub(super) fn start(&self, command: Command, manner: Manner) -> Result<Execution> {
+        let (as_text, cwd) = (command.as_text, command.cwd.parse::<WorkspacePath>());
+        let cwd = cwd.map_err(|_| ErrorKind::Invalid.error("invalid cwd: it must lie inside the workspace"))?;
+        let request = self.request(command, &cwd, manner.merge_output);
+
+        let mut lease = self.lease()?;
         let slot = self.0.command_slots.clone().try_acquire_owned().map_err(|_| {
             ErrorKind::Busy
                 .error(format!("this sandbox already runs {MAX_RUNNING} commands"))
                 .with_code("TOO_MANY_COMMANDS")
         })?;
-        let (sender, live) = mpsc::channel(READ_AHEAD);
-        let cancel = self.0.ended.child_token();
+        let ((sender, live), (has_started, started)) = (mpsc::channel(READ_AHEAD), oneshot::channel());
+        let cancel = manner.cancel.unwrap_or_else(|| self.0.ended.child_token());
         let guard = cancel.clone().drop_guard();
         let task = async move {
             let mut outlet = Outlet { live: sender, backlog: VecDeque::new() };
-            let result = supervise(lease, request, &mut outlet, &cancel).await;
-            drop(slot);
+            let runner = lease.sandbox.runner_in(cwd).await;
+            let _ = has_started.send(runner.as_ref().map(drop).map_err(Clone::clone));
+            let supervised = async {
+                let runner = runner?;
+                lease.carry_out();
+                supervise(&lease, runner, request, &mut outlet, &cancel).await
+            };
+            let result = supervised.await;
+            drop((slot, lease));
+            manner.on_end.into_iter().for_each(|on_end| on_end(&result));
             (outlet.backlog, result)
         };
-        let task = Some(ground.tasks.spawn(task.instrument(self.0.span.clone())));
-        Ok(Execution { live, task, backlog: VecDeque::new(), result: None, cancel: guard })
+        let task = self.host().ground.tasks.spawn(task.instrument(self.0.span.clone()));
+        Ok(Execution::new(Supervisor { live, started, task, cancel: guard }, as_text))
+    }
+
+    fn request(&self, command: Command, cwd: &WorkspacePath, merge_output: bool) -> Request {
+        let settings = &self.host().ground.settings;
+        let timeout = command.timeout.unwrap_or(settings.exec_timeout).min(settings.exec_max_timeout);
+        let mut request = Request {
+            argv: command.argv,
+            env: command.env.iter().map(|(name, value)| format!("{name}={value}")).collect(),
+            cwd: if cwd.as_str().is_empty() { WORKSPACE.into() } else { format!("{WORKSPACE}/{cwd}") },
+            stdin: command.stdin,
+            timeout_ms: timeout.as_millis() as u64,
+            merge_output,
+            ..Request::default()
+        };
+        remotion::adapt(&mut request);
+        request
+    }
+
+    async fn runner_in(&self, cwd: WorkspacePath) -> Result<(Runner, Generation)> {
+        let run = &self.0;
+        if !cwd.as_str().is_empty() {
+            run.cell.files(move |workspace| workspace.check_cwd(&cwd)).await?;
+        }
+        run.cell.runner(|| run.command_slots.available_permits() == MAX_RUNNING - 1).await
     }
 }
 
 /// Returns once none of the command's processes is left.
 async fn supervise(
-    mut lease: Lease,
+    lease: &Lease,
+    (mut runner, generation): (Runner, Generation),
     request: Request,
     outlet: &mut Outlet,
     cancel: &CancellationToken,
 ) -> Result<Exit> {
-    let run = lease.sandbox.0.clone();
+    let run = &lease.sandbox.0;
     let (cell, timeout) = (&run.cell, Duration::from_millis(request.timeout_ms));
-    let (mut runner, generation) = cell.runner(|| run.command_slots.available_permits() == MAX_RUNNING - 1).await?;
-    lease.carry_out();
-
     let started = Instant::now();
     let status = runner.run(request, outlet, cancel).await;
     let duration = started.elapsed();

@@ -13,7 +13,7 @@ use std::{
     fs::File,
     io::{IoSliceMut, Write},
     ops::Range,
-    os::unix::fs::FileExt,
+    os::unix::fs::{FileExt, MetadataExt},
     sync::Arc,
 };
 
@@ -26,6 +26,12 @@ impl Sandbox {
     pub async fn list(&self, path: &str) -> Result<Vec<Entry>> {
         let path: WorkspacePath = path.parse()?;
         Ok(self.leased(move |workspace| workspace.list(&path)).await?.1)
+    }
+
+    /// All entries below a folder, by path. It goes into no link and no `node_modules`.
+    pub async fn list_tree(&self, path: &str) -> Result<Vec<Entry>> {
+        let path: WorkspacePath = path.parse()?;
+        Ok(self.leased(move |workspace| workspace.list_tree(&path)).await?.1)
     }
 
     /// Removes a file, link or tree. It is no error if there is none.
@@ -46,14 +52,17 @@ impl Sandbox {
             if metadata.len() > limit { Err(too_large(limit)) } else { Ok((file, metadata)) }
         };
         let (lease, (file, metadata)) = self.leased(open).await?;
-        Ok(Download { lease, file: Arc::new(file), left: 0..metadata.len() })
+        // The change time, which unlike the modification time no command can set.
+        let version =
+            format!("{:x}-{:x}-{:x}.{:x}", metadata.ino(), metadata.len(), metadata.ctime(), metadata.ctime_nsec());
+        Ok(Download { lease, file: Arc::new(file), left: 0..metadata.len(), version })
     }
 
     /// Begins to write a file, and the folders above it. Nothing changes before [`Upload::commit`].
     pub async fn upload(&self, path: &str) -> Result<Upload> {
         let (path, lease): (WorkspacePath, _) = (path.parse()?, self.lease()?);
         let staged = self.0.cell.files(move |workspace| workspace.stage(&path)).await?;
-        Ok(Upload { lease, staged })
+        Ok(Upload { lease, staged, size: 0 })
     }
 
     /// Writes a whole file, all or nothing.
@@ -66,7 +75,7 @@ impl Sandbox {
         self.0.cell.files(|workspace| Ok((workspace.has_file("package.json"), workspace.has_modules()))).await
     }
 
-    async fn leased<T: Send + 'static>(
+    pub(super) async fn leased<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Arc<Workspace>) -> Result<T> + Send + 'static,
     ) -> Result<(Lease, T)> {
@@ -86,9 +95,19 @@ pub struct Download {
     lease: Lease,
     file: Arc<File>,
     left: Range<u64>,
+    version: String,
 }
 
 impl Download {
+    /// Changes whenever the file does.
+    pub(crate) fn version(&self) -> &str {
+        &self.version
+    }
+
+    pub(crate) fn narrow(&mut self, range: Range<u64>) {
+        self.left = range;
+    }
+
     /// The bytes still to come.
     pub fn remaining(&self) -> u64 {
         self.left.end - self.left.start
@@ -99,9 +118,7 @@ impl Download {
         if self.left.is_empty() {
             return Ok(None);
         }
-        if self.lease.sandbox.0.ended.is_cancelled() {
-            return Err(Error::no_sandbox());
-        }
+        self.lease.check()?;
         let (mut chunk, at) = (vec![0; self.remaining().min(CHUNK) as usize], self.left.start);
         // What is in the page cache is read here and now, which saves two thread switches.
         let cached = preadv2(&self.file, &mut [IoSliceMut::new(&mut chunk)], at, ReadWriteFlags::NOWAIT).unwrap_or(0);
@@ -121,12 +138,24 @@ impl Download {
 pub struct Upload {
     lease: Lease,
     staged: Staged,
+    size: u64,
 }
 
 impl Upload {
-    /// Appends to it.
-    pub async fn write(self, bytes: Bytes) -> Result<Self> {
+    /// Appends to it, up to `SANDBOX_MAX_RENDER_BYTES` in all.
+    pub async fn write(mut self, bytes: Bytes) -> Result<Self> {
+        self.expect(bytes.len() as u64)?;
+        self.size += bytes.len() as u64;
         self.fill(move |file| file.write_all(&bytes).doing("write the file")).await
+    }
+
+    /// Refuses now what could not be written later.
+    pub(crate) fn expect(&self, more: u64) -> Result<()> {
+        let limit = self.lease.sandbox.host().ground.settings.max_file_bytes;
+        if self.size.saturating_add(more) > limit {
+            return Err(too_large(limit));
+        }
+        self.lease.check()
     }
 
     pub(crate) async fn fill(mut self, fill: impl FnOnce(&mut File) -> Result<()> + Send + 'static) -> Result<Self> {
@@ -135,7 +164,7 @@ impl Upload {
 
     /// Puts it in place.
     pub async fn commit(self) -> Result<()> {
-        let Self { mut lease, staged } = self;
+        let Self { mut lease, staged, .. } = self;
         lease.sandbox.0.cell.files(move |workspace| workspace.commit(staged)).await?;
         lease.carry_out();
         Ok(())

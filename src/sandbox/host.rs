@@ -1,6 +1,6 @@
 //! What all of a daemon's sandboxes share, and the order in which it is set up.
 
-use super::{Settings, probe, root::Root, templates::Templates};
+use super::{Settings, journal::Journals, probe, root::Root, templates::Templates};
 use crate::{
     engine::{Container, Engine, Image, Mount},
     error::{ErrorKind, Result},
@@ -9,6 +9,7 @@ use crate::{
     workspace::{self, Owner},
 };
 use std::{sync::Arc, time::Duration};
+use tokio::sync::Semaphore;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 /// How long a new runner may take to answer, on a machine with every core busy.
@@ -30,6 +31,9 @@ pub struct Host {
     pub owner: Owner,
     pub overlays: bool,
     pub templates: Templates,
+    pub journals: Arc<Journals>,
+    /// Bounds the threads that archives keep busy.
+    pub unpacking: Semaphore,
 }
 
 impl Host {
@@ -42,7 +46,14 @@ impl Host {
         let image = ground.image(&ground.settings.image).await?;
         ground.engine.prepare().await?;
         let probe::Findings { owner, overlays } = probe::run(&ground, &image).await?;
-        let host = Self { templates: Templates::new(ground.clone(), owner), ground, owner, overlays };
+        let host = Self {
+            templates: Templates::new(ground.clone(), owner),
+            journals: Journals::new(ground.settings.exec_buffer_bytes),
+            unpacking: Semaphore::new(4),
+            ground,
+            owner,
+            overlays,
+        };
         host.templates.get(&image).await?;
         host.templates.collect_garbage().await?;
         Ok(Arc::new(host))

@@ -63,6 +63,11 @@ impl Sandbox {
 }
 
 impl Lease {
+    /// Fails once the sandbox is being ended, which a lease does not hold off.
+    pub fn check(&self) -> Result<()> {
+        if self.sandbox.0.ended.is_cancelled() { Err(Error::no_sandbox()) } else { Ok(()) }
+    }
+
     /// Makes the work count as activity. A refused request never gets here.
     pub fn carry_out(&mut self) {
         self.carried_out = true;

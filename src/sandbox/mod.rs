@@ -1,24 +1,33 @@
 //! Sandboxes and their lives: what embedders use.
 
+mod archives;
 mod cell;
 mod exec;
+mod execution;
 mod files;
 mod host;
 mod job;
+mod journal;
 mod lease;
 mod pool;
 mod probe;
+mod records;
 mod registry;
 mod root;
 mod templates;
 
-pub use exec::{Event, Execution, Output};
+pub use archives::{Export, Import, Imported};
+pub use execution::{Event, Execution, Output};
 pub use files::{Download, Upload};
+pub use journal::Gap;
+pub use records::{Followed, Record};
 pub use registry::{Created, Sandboxes};
 
 use crate::{
     engine,
-    model::{Allowlist, ExecutionId, Limits},
+    error::{ErrorKind, Result},
+    model::{Allowlist, Command, ExecutionId, Limits},
+    workspace::archive,
 };
 use cell::Cell;
 use lease::Activity;
@@ -47,6 +56,17 @@ pub struct Settings {
     pub(crate) exec_max_timeout: Duration,
     pub(crate) allowlist: Allowlist,
     pub(crate) max_file_bytes: u64,
+    pub(crate) exec_buffer_bytes: usize,
+    pub(crate) archive_limits: archive::Limits,
+}
+
+impl Settings {
+    fn permit(&self, command: &Command) -> Result<()> {
+        if !self.allowlist.allows(&command.argv) {
+            return Err(ErrorKind::Invalid.error("command not allowed").with_output(String::new()));
+        }
+        command.check()
+    }
 }
 
 /// One run's container and workspace. Clones refer to the same sandbox, and dropping them does not
@@ -63,6 +83,7 @@ struct Run {
     /// Cancelled when teardown begins, which ends commands and transfers.
     ended: CancellationToken,
     command_slots: Arc<Semaphore>,
+    records: records::Records,
     span: tracing::Span,
 }
 
@@ -75,6 +96,7 @@ impl Sandbox {
             activity: Activity::new(),
             ended: CancellationToken::new(),
             command_slots: Arc::new(Semaphore::new(exec::MAX_RUNNING)),
+            records: records::Records::default(),
             span: span_of(execution_id),
         }))
     }

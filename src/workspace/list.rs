@@ -1,4 +1,7 @@
-use super::{Workspace, kind, refusal};
+use super::{
+    MODULES, Workspace, kind, refusal,
+    walk::{Found, Walk},
+};
 use crate::{
     error::{Error, ErrorKind, Result},
     model::WorkspacePath,
@@ -15,6 +18,7 @@ use std::{
 };
 
 pub const MAX_LISTED: usize = 100_000;
+const MAX_LISTED_PATH_BYTES: usize = 16 << 20;
 /// The last second of the year 9999, past which RFC 3339 has no spelling.
 const LAST_SECOND: i64 = 253_402_300_799;
 
@@ -24,6 +28,8 @@ const LAST_SECOND: i64 = 253_402_300_799;
 pub struct Entry {
     /// Its name, with U+FFFD for bytes that are not UTF-8.
     pub name: String,
+    /// Its path from the workspace's root.
+    pub path: String,
     /// Whether it is a folder.
     pub is_dir: bool,
     /// Its size in bytes.
@@ -37,18 +43,24 @@ impl Workspace {
     pub fn list(&self, path: &WorkspacePath) -> Result<Vec<Entry>> {
         let path = self.reachable(path)?;
         let folder = self.open_to_list(path)?;
-        let mut entries = Vec::new();
+        let mut listing = Listing::default();
         for name in names(rustix::io::fcntl_dupfd_cloexec(&folder, 0).map_err(refusal)?).map_err(refusal)? {
             let name = name.map_err(refusal)?;
-            if entries.len() == MAX_LISTED {
-                return Err(too_many());
-            }
             if let Ok(stat) = rustix::fs::statat(&folder, &name, AtFlags::SYMLINK_NOFOLLOW) {
-                entries.push(self.entry(path, &name, stat));
+                listing.add(self.entry(&path.join(&name), &name, stat))?;
             }
         }
-        entries.sort_unstable_by(|a, b| a.name.cmp(&b.name));
-        Ok(entries)
+        Ok(listing.sorted())
+    }
+
+    /// The entries below a folder, by path, but none below a `node_modules` that is among them.
+    pub fn list_tree(&self, path: &WorkspacePath) -> Result<Vec<Entry>> {
+        let (path, mut listing) = (self.reachable(path)?, Listing::default());
+        let visit = |found: Found<'_>| {
+            listing.add(self.entry(found.path, found.name, *found.stat)).map(|()| found.name != MODULES)
+        };
+        Walk { path: path.into(), unlock: false, visit }.run(self.open_to_list(path)?)?;
+        Ok(listing.sorted())
     }
 
     fn open_to_list(&self, path: &Path) -> Result<OwnedFd> {
@@ -58,11 +70,12 @@ impl Workspace {
         })
     }
 
-    fn entry(&self, folder: &Path, name: &OsStr, own: Stat) -> Entry {
-        let stat = if kind(&own).is_symlink() { self.stat(&folder.join(name)).unwrap_or(own) } else { own };
+    fn entry(&self, path: &Path, name: &OsStr, own: Stat) -> Entry {
+        let stat = if kind(&own).is_symlink() { self.stat(path).unwrap_or(own) } else { own };
         let since_epoch = Duration::new(stat.st_mtime.clamp(0, LAST_SECOND) as u64, stat.st_mtime_nsec as u32);
         Entry {
             name: name.to_string_lossy().into_owned(),
+            path: path.to_string_lossy().into_owned(),
             is_dir: kind(&stat).is_dir(),
             size: stat.st_size as u64,
             modified: SystemTime::UNIX_EPOCH + since_epoch,
@@ -70,8 +83,27 @@ impl Workspace {
     }
 }
 
-fn too_many() -> Error {
-    ErrorKind::TooLarge.error(format!("more than {MAX_LISTED} entries to list")).with_code("TOO_MANY_ENTRIES")
+#[derive(Default)]
+struct Listing {
+    entries: Vec<Entry>,
+    path_bytes: usize,
+}
+
+impl Listing {
+    fn add(&mut self, entry: Entry) -> Result<()> {
+        self.path_bytes += entry.path.len();
+        if self.entries.len() == MAX_LISTED || self.path_bytes > MAX_LISTED_PATH_BYTES {
+            let message = format!("more than {MAX_LISTED} entries, or 16 MiB of paths, to list");
+            return Err(ErrorKind::TooLarge.error(message).with_code("TOO_MANY_ENTRIES"));
+        }
+        self.entries.push(entry);
+        Ok(())
+    }
+
+    fn sorted(mut self) -> Vec<Entry> {
+        self.entries.sort_unstable_by(|a, b| a.path.cmp(&b.path));
+        self.entries
+    }
 }
 
 /// The names in a folder that is open for reading, without `.` and `..`.

@@ -5,12 +5,14 @@
 //! whatever is changed is named by a confined parent and a single name. The worst that a race can
 //! do is to make an operation hit another entry of the same workspace.
 
+pub mod archive;
 pub mod copy;
 pub mod handoff;
 mod list;
 mod remove;
 #[cfg(test)]
 mod tests;
+mod walk;
 mod write;
 
 pub use list::Entry;
@@ -68,6 +70,11 @@ impl Workspace {
         let file = File::from(self.resolve(self.reachable(path)?, flags).map_err(refusal)?);
         let metadata = file.metadata().doing("inspect the file")?;
         if metadata.is_file() { Ok((file, metadata)) } else { Err(Error::invalid_path()) }
+    }
+
+    pub fn check_cwd(&self, path: &WorkspacePath) -> Result<()> {
+        let invalid = |_| ErrorKind::Invalid.error("invalid cwd: it is not a folder inside the workspace");
+        self.resolve_folder(self.reachable(path)?).map(drop).map_err(invalid)
     }
 
     pub fn has_file(&self, name: &str) -> bool {

@@ -135,7 +135,7 @@ pub(super) fn give(file: BorrowedFd<'_>, owner: Owner, mode: Mode) -> Result<(),
     fs::fchown(file, user, group)
 }
 
-fn ids((user, group): Owner) -> (Option<Uid>, Option<Gid>) {
+pub(super) fn ids((user, group): Owner) -> (Option<Uid>, Option<Gid>) {
     (Some(Uid::from_raw(user)), Some(Gid::from_raw(group)))
 }
 

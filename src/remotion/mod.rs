@@ -1,5 +1,11 @@
 //! All that is particular to Remotion and npm.
 
+mod dependencies;
+mod progress;
+
+pub use dependencies::extra_dependencies;
+pub use progress::ProgressReader;
+
 use crate::{
     error::{ErrorKind, Result},
     model::Command,

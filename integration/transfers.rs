@@ -1,0 +1,103 @@
+//! Raw uploads, ranges and whole listings.
+
+use crate::harness::*;
+use std::{
+    io::{self, Read, Write},
+    process::{Command, Stdio},
+};
+
+fn checksum(mut content: impl Read) -> String {
+    let mut program = Command::new("cksum").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    io::copy(&mut content, &mut program.stdin.take().unwrap()).unwrap();
+    String::from_utf8(program.wait_with_output().unwrap().stdout).unwrap()
+}
+
+/// That many bytes, in which no stretch of a MiB stands in its neighbour's place unnoticed.
+fn pattern(block: &[u8], size: u64) -> impl Read {
+    let blocks = 0..size.div_ceil(block.len() as u64);
+    blocks.fold(Box::new(io::empty()) as Box<dyn Read + Send>, |rest, _| Box::new(block.chain(rest))).take(size)
+}
+
+#[test]
+fn two_gibibytes_go_up_and_come_down_in_ranges_with_flat_memory() {
+    const SIZE: u64 = 2 << 30;
+    let daemon = Daemon::start(&[]);
+    let (sandbox, block) = (daemon.create(), random_bytes((16 << 20) + 1));
+    let mut upload = daemon.begin(
+        "PUT",
+        &sandbox.url("/files/raw?path=a/big"),
+        &format!("Connection: close\r\nContent-Length: {SIZE}\r\n"),
+    );
+    io::copy(&mut io::BufReader::with_capacity(1 << 20, pattern(&block, SIZE)), &mut upload).unwrap();
+    assert!(io::read_to_string(upload).unwrap().starts_with("HTTP/1.1 200"));
+
+    let part = |range| {
+        let response = daemon.open("GET", &sandbox.url("/files/raw?path=a/big"), &[("range", range)], ());
+        assert_eq!(response.status(), 206);
+        response.into_body().into_reader()
+    };
+    let whole = io::BufReader::with_capacity(1 << 20, part("bytes=0-999999999").chain(part("bytes=1000000000-")));
+    assert_eq!(checksum(whole), checksum(io::BufReader::with_capacity(1 << 20, pattern(&block, SIZE))));
+    assert!(daemon.memory_mib("VmHWM") < 64.0);
+}
+
+#[test]
+fn an_upload_that_breaks_off_or_is_too_large_changes_nothing() {
+    let daemon = Daemon::start(&[("SANDBOX_MAX_RENDER_BYTES", "8m")]);
+    let sandbox = daemon.create();
+    sandbox.file("PUT", "/files/raw", "src/file", "old").json(200);
+    let before = sandbox.sh("find . | sort");
+    for path in ["src/file", "new/file"] {
+        let mut upload =
+            daemon.begin("PUT", &sandbox.url(&format!("/files/raw?path={path}")), "Content-Length: 8000000\r\n");
+        upload.write_all(&random_bytes(4_000_000)).unwrap();
+        upload.shutdown(std::net::Shutdown::Write).unwrap();
+        assert!(!io::read_to_string(upload).unwrap_or_default().starts_with("HTTP/1.1 200"));
+    }
+    sandbox.file("PUT", "/files/raw", "src/file", &random_bytes((8 << 20) + 1)).error(413);
+    sandbox
+        .file("PUT", "/files/raw", "src/file", ureq::SendBody::from_reader(&mut io::repeat(0).take(9 << 20)))
+        .error(413);
+    sandbox.file("PUT", "/files/raw", "../file", "x").error(400);
+    assert_eq!((sandbox.text("src/file"), sandbox.sh("find . | sort")), ("old".into(), before));
+    sandbox.file("PUT", "/files/raw", "src/file", &random_bytes(8 << 20)).json(200);
+}
+
+#[test]
+fn a_download_can_be_resumed_unless_its_file_has_changed() {
+    let daemon = Daemon::start(&[]);
+    let sandbox = daemon.create();
+    sandbox.write("f", "0123456789");
+    let ask = |method, headers: &[(&str, &str)]| {
+        Reply::from(daemon.open(method, &sandbox.url("/files/raw?path=f"), headers, ()))
+    };
+    let head = ask("HEAD", &[]);
+    assert_eq!((head.status, head.header("content-length"), head.header("accept-ranges")), (200, "10", "bytes"));
+    let resume = [("range", "bytes=-3"), ("if-range", head.header("etag"))];
+    let part = ask("GET", &resume);
+    assert_eq!((part.status, part.header("content-range"), &part.bytes[..]), (206, "bytes 7-9/10", &b"789"[..]));
+    assert_eq!(ask("GET", &[("if-none-match", head.header("etag"))]).status, 304);
+    let beyond = ask("GET", &[("range", "bytes=10-")]);
+    assert!(beyond.error(416).contains("range") && beyond.header("content-range") == "bytes */10");
+
+    sandbox.sh("sleep 0.05; touch -r f time; printf abcdefghij > f; touch -r time f");
+    let changed = ask("GET", &resume);
+    assert_eq!((changed.status, &changed.bytes[..]), (200, &b"abcdefghij"[..]));
+}
+
+#[test]
+fn a_tree_is_listed_in_one_request() {
+    let daemon = Daemon::start(&[]);
+    let sandbox = daemon.create();
+    sandbox.sh("mkdir -p src/a/node_modules/x; echo 12 > src/a/f; ln -s .. src/up");
+    let paths = |query: &str| {
+        let listed = sandbox.get(&format!("/files?recursive=true{query}")).json(200);
+        listed.as_array().unwrap().iter().map(|entry| entry["path"].as_str().unwrap()).collect::<Vec<_>>().join(" ")
+    };
+    let below_src = "src/a src/a/f src/a/node_modules src/index.ts src/up";
+    assert_eq!(paths(""), format!("node_modules package.json src {below_src} tmp"));
+    assert_eq!(paths("&path=src"), below_src);
+    assert!(paths("&path=node_modules/sample").contains("node_modules/sample/lib/part.js"));
+    assert_eq!(sandbox.get("/files?path=src").json(200)[0].get("path"), None);
+    sandbox.get("/files?recursive=maybe").error(400);
+}

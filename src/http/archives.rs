@@ -1,0 +1,56 @@
+//! Routes for a workspace as an archive.
+
+use super::{
+    body::pour,
+    failure::Reply,
+    request::{Live, Query},
+};
+use crate::sandbox::{Export, Import, Imported};
+use axum::{
+    Json,
+    body::{Body, HttpBody},
+    http::header,
+    response::{IntoResponse, Response},
+};
+use futures::{TryStreamExt, stream};
+use serde::Serialize;
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Restored {
+    files: u64,
+    directories: u64,
+    bytes: u64,
+    template_compared: bool,
+    dependencies_match_template: bool,
+    extra_dependencies: Vec<String>,
+}
+
+pub async fn export(Live(sandbox): Live) -> Reply<Response> {
+    Ok(send(sandbox.export().await?))
+}
+
+fn send(export: Export) -> Response {
+    let totals = [
+        ("x-workspace-entries", export.totals.files + export.totals.directories),
+        ("x-workspace-bytes", export.totals.bytes),
+        ("x-workspace-skipped", export.totals.skipped),
+    ];
+    let pieces = stream::try_unfold(export, async |mut export| Ok(export.next().await?.map(|piece| (piece, export))));
+    let pieces = pieces.inspect_err(|error: &crate::Error| tracing::warn!(%error, "breaking off an archive"));
+    ([(header::CONTENT_TYPE, "application/gzip")], totals, Body::from_stream(pieces)).into_response()
+}
+
+pub async fn import(Live(sandbox): Live, query: Query, body: Body) -> Reply<Json<Restored>> {
+    let (replace, import) = (query.flag("replace")?.unwrap_or(true), sandbox.import().await?);
+    import.expect(body.size_hint().lower())?;
+    let Imported { totals, extra_dependencies } = pour(body, import, Import::write).await?.commit(replace).await?;
+    Ok(Json(Restored {
+        files: totals.files,
+        directories: totals.directories,
+        bytes: totals.bytes,
+        template_compared: extra_dependencies.is_some(),
+        dependencies_match_template: extra_dependencies.as_ref().is_some_and(Vec::is_empty),
+        extra_dependencies: extra_dependencies.unwrap_or_default(),
+    }))
+}

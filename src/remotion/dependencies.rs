@@ -1,0 +1,39 @@
+//! How a project's packages differ from the template's.
+
+use serde::Deserialize;
+use std::collections::{BTreeMap, BTreeSet};
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Manifest {
+    dependencies: Option<BTreeMap<String, String>>,
+    dev_dependencies: Option<BTreeMap<String, String>>,
+}
+
+/// `name@spec`, sorted, of what the project's `package.json` asks for and the template's does not.
+/// `None` if either can't be read.
+pub fn extra_dependencies(project: &str, template: &str) -> Option<Vec<String>> {
+    Some(specs(project)?.difference(&specs(template)?).cloned().collect())
+}
+
+fn specs(text: &str) -> Option<BTreeSet<String>> {
+    // npm, too, reads past a byte order mark.
+    let manifest: Manifest = serde_json::from_str(text.trim_start_matches('\u{feff}')).ok()?;
+    let all = manifest.dependencies.into_iter().chain(manifest.dev_dependencies).flatten();
+    Some(all.map(|(name, spec)| format!("{name}@{spec}")).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn new_packages_and_other_specs_are_extra_but_moved_ones_are_not() {
+        let template = r#"{"dependencies":{"a":"1","b":"1"},"devDependencies":{"c":"1"}}"#;
+        let project = "\u{feff}{\"dependencies\":{\"z\":\"^2\",\"c\":\"1\"},\r\n\"devDependencies\":{\"a\":\"2\"}}";
+        assert_eq!(extra_dependencies(project, template).unwrap(), ["a@2", "z@^2"]);
+        assert_eq!(extra_dependencies(r#"{"dependencies":null}"#, template).unwrap(), [""; 0]);
+        assert_eq!(extra_dependencies("{", template), None);
+        assert_eq!(extra_dependencies(project, ""), None);
+    }
+}

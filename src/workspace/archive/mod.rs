@@ -1,0 +1,73 @@
+//! Workspaces as gzipped tar archives.
+
+mod apply;
+mod pack;
+#[cfg(test)]
+mod tests;
+mod unpack;
+
+pub use pack::Packer;
+
+use super::MODULES;
+use crate::error::{Error, ErrorKind, Result};
+use std::path::Path;
+
+const LEFT_OUT_AT_THE_TOP: [&str; 8] = ["out", "build", "dist", "tmp", ".cache", ".remotion", ".git", ".npm"];
+const MAX_PATH: usize = 4095;
+/// Paths are held in memory, so they have a limit of their own: this much for each entry allowed.
+const MEAN_PATH: u64 = 256;
+
+fn is_left_out(path: &Path) -> bool {
+    path.iter().any(|name| name == MODULES) || LEFT_OUT_AT_THE_TOP.iter().any(|name| path.starts_with(name))
+}
+
+/// Each with the setting that it comes from.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    pub entries: (u64, &'static str),
+    pub bytes: (u64, &'static str),
+    pub file_bytes: (u64, &'static str),
+    pub packed_bytes: (u64, &'static str),
+}
+
+impl Limits {
+    pub fn check_packed(&self, bytes: u64) -> Result<()> {
+        within(bytes, self.packed_bytes, "bytes when compressed")
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Totals {
+    pub files: u64,
+    pub directories: u64,
+    pub bytes: u64,
+    pub skipped: u64,
+    path_bytes: u64,
+}
+
+impl Totals {
+    /// A folder has no size.
+    fn add(&mut self, path: &Path, size: Option<u64>, limits: &Limits) -> Result<()> {
+        *if size.is_some() { &mut self.files } else { &mut self.directories } += 1;
+        self.bytes = self.bytes.saturating_add(size.unwrap_or(0));
+        self.path_bytes += path.as_os_str().len() as u64;
+        within(size.unwrap_or(0), limits.file_bytes, "bytes in one file")
+            .map_err(|error| error.context(quoted(path)))?;
+        within(self.files + self.directories, limits.entries, "entries")?;
+        let path_limit = limits.entries.0.saturating_mul(MEAN_PATH).max(1 << 20);
+        within(self.path_bytes, (path_limit, limits.entries.1), "bytes of paths")?;
+        within(self.bytes, limits.bytes, "bytes")
+    }
+}
+
+fn within(count: u64, (limit, setting): (u64, &str), unit: &str) -> Result<()> {
+    if count > limit { Err(too_large(format!("more than {limit} {unit} ({setting})"))) } else { Ok(()) }
+}
+
+fn too_large(why: impl std::fmt::Display) -> Error {
+    ErrorKind::TooLarge.error(format!("the archive is too large: {why}")).with_code("ARCHIVE_TOO_LARGE")
+}
+
+fn quoted(path: &Path) -> String {
+    format!("{:?}", format!("{:.300}", path.to_string_lossy()))
+}

@@ -1,0 +1,210 @@
+//! Checks an untrusted archive while it unpacks it into a folder in which nothing runs.
+
+use super::{Limits, MAX_PATH, Totals, is_left_out, quoted, too_large};
+use crate::{
+    error::{Doing, Error, ErrorKind, Result},
+    workspace::{Workspace, open_beneath, refusal, walk::MAX_DEPTH, write::give},
+};
+use flate2::bufread::GzDecoder;
+use openat2::ResolveFlags;
+use rustix::{
+    fs::{self, Mode, OFlags},
+    io::Errno,
+};
+use std::{
+    cell::Cell,
+    fmt::Display,
+    fs::File,
+    io::{self, BufRead, BufReader, Read, Write},
+    os::fd::{AsFd, OwnedFd},
+    path::{Component, Path, PathBuf},
+};
+use tar::{Archive, Entry, EntryType};
+
+/// For one entry's headers. The tar reader holds long names in memory, whatever their size.
+const MAX_HEADERS: u64 = 1 << 20;
+
+impl Workspace {
+    /// Reads a tar, gzipped or plain, to its very end.
+    pub fn unpack(&self, archive: impl Read, limits: &Limits) -> Result<Totals> {
+        let mut archive = BufReader::with_capacity(256 << 10, archive);
+        let is_gzip = archive.fill_buf().doing("read the archive")?.starts_with(b"\x1f\x8b");
+        let inner: Box<dyn Read> =
+            if is_gzip { Box::new(Members(Some(GzDecoder::new(archive)))) } else { Box::new(archive) };
+        let meter = Meter::default();
+        let mut tar = Archive::new(Metered { inner: BufReader::with_capacity(256 << 10, inner), meter: &meter });
+        let mut unpacker = Unpacker { to: self, limits, totals: Totals::default(), parent: None };
+
+        // Left-out entries count for nothing else, but still cost time to read past.
+        let most = limits.bytes.0.saturating_mul(2).saturating_add(limits.entries.0.saturating_mul(2048)).max(1 << 30);
+        let mut last = PathBuf::new();
+        let corrupt = |last: &Path, why: &dyn Display| match last.as_os_str().is_empty() {
+            true => {
+                invalid(format!("it is not a tar or tar.gz file: {:.200}", why.to_string().escape_debug().to_string()))
+            }
+            false => invalid(format!("it is corrupt at or after {}: {:.200}", quoted(last), why.to_string())),
+        };
+        meter.allow(MAX_HEADERS);
+        for entry in tar.entries().map_err(|error| corrupt(&last, &error))? {
+            let mut entry = entry.map_err(|error| corrupt(&last, &error))?;
+            last = entry.path().map_err(|error| corrupt(&last, &error))?.into_owned();
+            meter.allow(entry.size().saturating_add(MAX_HEADERS));
+            unpacker.entry(&last, &mut entry)?;
+            if meter.read.get().saturating_add(entry.size()) > most {
+                return Err(too_large(format!("more than {most} bytes with its left-out names ({})", limits.bytes.1)));
+            }
+            io::copy(&mut entry, &mut io::sink()).map_err(|error| corrupt(&last, &error))?;
+            meter.allow(MAX_HEADERS);
+        }
+        if meter.ended.get() {
+            return Err(corrupt(&last, &"it ends too early"));
+        }
+        // The checksum comes last.
+        meter.allow(16 * MAX_HEADERS);
+        io::copy(&mut tar.into_inner(), &mut io::sink()).map_err(|error| corrupt(&last, &error))?;
+        Ok(unpacker.totals)
+    }
+}
+
+struct Unpacker<'a> {
+    to: &'a Workspace,
+    limits: &'a Limits,
+    totals: Totals,
+    /// The folder of the last entry, which is mostly that of the next.
+    parent: Option<(PathBuf, OwnedFd)>,
+}
+
+impl Unpacker<'_> {
+    fn entry(&mut self, name: &Path, entry: &mut Entry<'_, impl Read>) -> Result<()> {
+        let (kind, refuse) = (entry.header().entry_type(), |why: &str| invalid(format!("{} {why}", quoted(name))));
+        // `git archive` begins with one.
+        if kind == EntryType::XGlobalHeader {
+            return Ok(());
+        }
+        let path = relative(name).map_err(refuse)?;
+        if is_left_out(&path) {
+            return Ok(());
+        }
+        let mode = entry.header().mode().map_err(|_| refuse("has no valid mode"))?;
+        let extensions = entry.pax_extensions().map_err(|_| refuse("has a corrupt header"))?;
+        if extensions.into_iter().flatten().flatten().any(|field| field.key_bytes().starts_with(b"GNU.sparse")) {
+            return Err(refuse("is a sparse file: pack it without --sparse"));
+        }
+        let clash = |errno| match errno {
+            Errno::NOTDIR | Errno::ISDIR | Errno::LOOP => refuse("clashes with an earlier entry"),
+            errno => refusal(errno),
+        };
+        match kind {
+            EntryType::Directory => self.folder(&path, &clash).map(drop),
+            EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
+                let (parent, file_name) = path.parent().zip(path.file_name()).ok_or_else(|| refuse("has no name"))?;
+                self.totals.add(&path, Some(entry.size()), self.limits)?;
+                let (owner, parent) = (self.to.owner, self.folder(parent, &clash)?);
+                // As with tar, the last entry of a name counts.
+                let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+                let mut file = File::from(fs::openat(parent, file_name, flags, Mode::WUSR).map_err(clash)?);
+                copy(entry, &mut file, &|why| refuse(&format!("is corrupt: {why}")))?;
+                give(file.as_fd(), owner, Mode::from_raw_mode(if mode & 0o111 == 0 { 0o644 } else { 0o755 }))
+                    .map_err(refusal)
+            }
+            EntryType::Symlink | EntryType::Link => Err(refuse("is a link, and only files and folders are allowed")),
+            _ => Err(refuse("is a device or other special file, and only files and folders are allowed")),
+        }
+    }
+
+    /// Makes what is missing of it.
+    fn folder(&mut self, path: &Path, clash: &dyn Fn(Errno) -> Error) -> Result<&OwnedFd> {
+        let open = |path: &Path| {
+            open_beneath(&self.to.root, path, OFlags::PATH | OFlags::DIRECTORY, ResolveFlags::NO_SYMLINKS)
+        };
+        let known = self.parent.take().filter(|(known, _)| known == path);
+        let mut folders = path.ancestors().map(|path| Ok((path.to_owned(), open(path)?)));
+        let existing = known.map(Ok).or_else(|| folders.find(|folder| !matches!(folder, Err(Errno::NOENT))));
+        let (mut made, mut folder) = existing.unwrap_or(Err(Errno::NOENT)).map_err(clash)?;
+        for name in path.iter().skip(made.iter().count()) {
+            made.push(name);
+            self.totals.add(&made, None, self.limits)?;
+            folder = self.to.make_folder(folder.as_fd(), name).and_then(|()| open(&made)).map_err(clash)?;
+        }
+        Ok(&self.parent.insert((made, folder)).1)
+    }
+}
+
+/// Tells the archive's faults from the disk's.
+fn copy(entry: &mut Entry<'_, impl Read>, file: &mut File, corrupt: &dyn Fn(io::Error) -> Error) -> Result<()> {
+    let mut left = entry.size();
+    let mut buffer = vec![0; left.min(256 << 10) as usize];
+    while left > 0 {
+        buffer.truncate(left as usize);
+        entry.read_exact(&mut buffer).map_err(corrupt)?;
+        file.write_all(&buffer).doing("write a file of the archive")?;
+        left -= buffer.len() as u64;
+    }
+    Ok(())
+}
+
+fn relative(name: &Path) -> Result<PathBuf, &'static str> {
+    let mut path = PathBuf::new();
+    for component in name.components() {
+        match component {
+            Component::CurDir => {}
+            Component::Normal(part) if part.len() <= 255 && !part.as_encoded_bytes().contains(&0) => path.push(part),
+            Component::Normal(_) => return Err("is not a possible file name"),
+            _ => return Err("is absolute or leads out of the workspace"),
+        }
+    }
+    let fits = path.as_os_str().len() <= MAX_PATH && path.iter().count() < MAX_DEPTH;
+    if fits { Ok(path) } else { Err("is too long or too deep") }
+}
+
+fn invalid(why: String) -> Error {
+    ErrorKind::Invalid.error(format!("invalid archive: {why}")).with_code("ARCHIVE_INVALID")
+}
+
+/// Gzip members one after another. Zeros may follow them, as bsdtar writes to a pipe.
+struct Members<R>(Option<GzDecoder<R>>);
+
+impl<R: BufRead> Read for Members<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while let Some(member) = &mut self.0 {
+            match member.read(buffer)? {
+                0 if !buffer.is_empty() => {}
+                count => return Ok(count),
+            }
+            let is_last = member.get_mut().fill_buf()?.first().is_none_or(|&byte| byte == 0);
+            self.0 = self.0.take().filter(|_| !is_last).map(|member| GzDecoder::new(member.into_inner()));
+        }
+        Ok(0)
+    }
+}
+
+#[derive(Default)]
+struct Meter {
+    read: Cell<u64>,
+    limit: Cell<u64>,
+    /// The tar reader takes a stream that stops between two entries for a whole one.
+    ended: Cell<bool>,
+}
+
+impl Meter {
+    fn allow(&self, more: u64) {
+        self.limit.set(self.read.get().saturating_add(more));
+    }
+}
+
+struct Metered<'a, R> {
+    inner: R,
+    meter: &'a Meter,
+}
+
+impl<R: Read> Read for Metered<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.inner.read(buffer)?;
+        self.meter.read.set(self.meter.read.get() + count as u64);
+        self.meter.ended.set(count == 0 && !buffer.is_empty());
+        if self.meter.read.get() > self.meter.limit.get() {
+            return Err(io::Error::other("its headers or its padding are too long"));
+        }
+        Ok(count)
+    }
+}
