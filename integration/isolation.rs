@@ -24,7 +24,7 @@ fn the_container_is_locked_down() {
     let writable = sandbox.sh(
         "for d in $(cut -d' ' -f2 /proc/mounts) /home/node /etc; do touch $d/.w 2>/dev/null && echo $d; done | sort -u",
     );
-    let allowed = ["/dev/mqueue", "/dev/shm", "/tmp", "/workspace", "/workspace/node_modules"];
+    let allowed = ["/dev/mqueue", "/dev/shm", "/tmp", "/var/tmp", "/workspace", "/workspace/node_modules"];
     assert!(writable.contains("/tmp") && writable.lines().all(|folder| allowed.contains(&folder)), "{writable}");
     let tmp = sandbox.sh("grep ' /tmp ' /proc/mounts");
     assert!(["tmpfs", "nosuid", "nodev", "size=262144k"].iter().all(|word| tmp.contains(word)), "{tmp}");

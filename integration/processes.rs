@@ -105,7 +105,9 @@ fn a_container_that_died_is_restarted_with_its_workspace() {
     let sandbox = daemon.create();
     sandbox.sh("echo before > node_modules/before");
     for loss in [&["kill"][..], &["rm", "--force"], &["restart", "--time", "0"]] {
-        engine::cli(&[loss, &[sandbox.field("containerName")]].concat());
+        // Podman gets no further than stopping it, since a folder that it mounts is gone.
+        let lost = engine::command(&[loss, &[sandbox.field("containerName")]].concat()).output().unwrap();
+        assert!(lost.status.success() || loss[0] == "restart");
         assert_eq!(sandbox.text("node_modules/before"), "before");
         sandbox.write("node_modules/meanwhile", loss[0]);
         assert_eq!(sandbox.sh("cat node_modules/before node_modules/meanwhile"), format!("before\n{}", loss[0]));

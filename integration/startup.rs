@@ -9,7 +9,7 @@ fn a_refusal_to_start_says_what_to_do() {
         (("SANDBOX_API_TOKEN", ""), "SANDBOX_API_TOKEN is required"),
         (("SANDBOX_API_TOKEN_FILE", "/nowhere"), "not both"),
         (("DOCKER_HOST", "unix:///nowhere.sock"), "podman.socket"),
-        (("SANDBOX_IMAGE", "no-such-image:local"), "make image"),
+        (("SANDBOX_IMAGE", "no-such-image:local"), "image build"),
         (("SANDBOX_TTL", "soon"), "SANDBOX_TTL must be a duration"),
         (("PORT", "99999"), "PORT must be"),
         (("SANDBOX_BIND", "everywhere"), "SANDBOX_BIND must be"),

@@ -69,8 +69,22 @@ impl Error {
         Self { message: format!("{what}: {}", self.message), ..self }
     }
 
+    pub(crate) fn map_text(self, change: impl Fn(&str) -> String) -> Self {
+        Self { message: change(&self.message), output: self.output.as_deref().map(&change), ..self }
+    }
+
     pub(crate) fn no_sandbox() -> Self {
         ErrorKind::NotFound.error("sandbox not found")
+    }
+
+    pub(crate) fn stopping() -> Self {
+        ErrorKind::Unavailable.error("the service is stopping")
+    }
+
+    /// For a create that failed at one of its steps. It keeps a kind that tells the caller to retry.
+    pub(crate) fn at_step(self, step: &str, code: &'static str) -> Self {
+        let kind = if self.kind == ErrorKind::NotFound { ErrorKind::Failed } else { self.kind };
+        Self { kind, code: self.code.or(Some(code)), ..self.context(format_args!("{step} failed")) }
     }
 
     pub(crate) fn invalid_path() -> Self {

@@ -23,6 +23,7 @@
 
 mod config;
 mod daemon;
+mod egress;
 mod engine;
 mod error;
 mod http;
@@ -30,10 +31,12 @@ mod model;
 mod remotion;
 mod runner;
 mod sandbox;
+mod store;
 mod task;
 mod workspace;
 
 pub use daemon::{check_health, serve};
+pub use egress::serve_egress;
 pub use error::{Error, ErrorKind, Result};
 pub use model::{Command, ExecutionId, Exit, Outcome, Progress, Stage};
 pub use sandbox::{Created, Download, Event, Execution, Output, Sandbox, Sandboxes, Settings, Upload};

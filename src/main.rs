@@ -25,12 +25,16 @@ struct Arguments {
 enum Action {
     /// Exit with 0 if the daemon on PORT is healthy
     Health,
+    /// What the daemon runs in an egress container
+    #[command(hide = true)]
+    EgressProxy,
 }
 
 #[tokio::main]
 async fn main() -> ExitCode {
     let result = match Arguments::parse().action {
         None => serve().await,
+        Some(Action::EgressProxy) => sandbox_executor::serve_egress().await.map_err(Into::into),
         Some(Action::Health) => sandbox_executor::check_health().await.map_err(Into::into),
     };
     result.map_or_else(

@@ -13,3 +13,9 @@ pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
+
+/// Chooses the TLS library's cryptography, unless an embedding program has.
+#[allow(deprecated, reason = "ring has no post-quantum key exchange, but NATS needs it and it builds in seconds")]
+pub fn install_tls() {
+    let _ = rustls::crypto::ring::default_provider().install_default();
+}

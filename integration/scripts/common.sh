@@ -9,6 +9,7 @@ STATE=${SANDBOX_DEV_STATE:-/var/lib/sandbox-executor-dev}
 NETNS=sandbox-executor-dev
 ROOTLESS_USER=sandbox-executor-dev
 RUNTIME_IMAGE=reelbolt-sandbox-runtime:local
+GIT_IMAGE=reelbolt-sandbox-git:local
 DAEMON_IMAGE=reelbolt-sandbox-executor:local
 
 say() { printf '==> %s\n' "$*" >&2; }

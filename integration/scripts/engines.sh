@@ -15,7 +15,8 @@ answers() { curl -fsS --max-time 5 --unix-socket "$(socket_of "$1")" http://engi
 # Sets CLI to the command line of an engine.
 select_cli() {
   local home=$STATE/$1
-  local podman=(env "CONTAINERS_CONF=$home/containers.conf" "CONTAINERS_STORAGE_CONF=$home/storage.conf")
+  local podman=(env "CONTAINERS_CONF=$home/containers.conf" "CONTAINERS_STORAGE_CONF=$home/storage.conf"
+    "CONTAINERS_REGISTRIES_CONF=$home/registries.conf")
   case $1 in
     docker) CLI=(/usr/bin/docker --host "unix://$(socket_of docker)") ;;
     podman) CLI=("${podman[@]}" podman) ;;
@@ -44,6 +45,7 @@ lock_type = "file"
 network_backend = "netavark"
 network_config_dir = "$home/networks"
 CONF
+  printf '[[registry]]\nlocation = "127.0.0.1:5000"\ninsecure = true\n' >"$home/registries.conf"
   cat >"$home/storage.conf" <<CONF
 [storage]
 driver = "overlay"
@@ -70,6 +72,12 @@ up() {
     ip netns add "$NETNS"
     in_namespace ip link set lo up
   fi
+  # Where the tests' servers stand in for the outside. The range is reserved for such tests.
+  in_namespace ip address replace 198.18.0.1/32 dev lo
+  in_namespace ip address replace 198.18.1.1/32 dev lo
+  # A disk that a test can fill. A rootless engine sees no mount that comes after its start.
+  mkdir -p "$STATE/small-disk"
+  mountpoint -q "$STATE/small-disk" || mount -t tmpfs -o size=256m,mode=755 small-disk "$STATE/small-disk"
   forget_earlier_boot "$home"
   rm -f "$(socket_of "$engine")" "$home/run/dockerd.pid" "$home/run/exec/containerd/containerd.pid"
   select_cli "$engine"

@@ -87,6 +87,11 @@ build_runtime_image() {
   build_image "$RUNTIME_IMAGE" "$context" runtime-image/Dockerfile --build-arg "BASE_IMAGE=$BASE_IMAGE"
 }
 
+build_git_image() {
+  choose_base
+  build_image "$GIT_IMAGE" "$(context_of deploy/git.Dockerfile)" deploy/git.Dockerfile --build-arg "BASE_IMAGE=$BASE_IMAGE"
+}
+
 # build_daemon_image dev|release: compiles on this machine, where cargo's cache is.
 build_daemon_image() {
   local context folder=${1/dev/debug}

@@ -35,9 +35,10 @@ prepare() {
 
   build_runtime_image
   build_image "$SMALL_IMAGE" "$(context_of integration/image)" integration/image/Dockerfile --build-arg "BASE_IMAGE=$BASE_IMAGE"
+  build_git_image
   build_daemon_image "$1"
   for engine in "${@:2}"; do
-    for image in "$RUNTIME_IMAGE" "$SMALL_IMAGE" "$DAEMON_IMAGE"; do share_image "$engine" "$image"; done &
+    for image in "$RUNTIME_IMAGE" "$SMALL_IMAGE" "$GIT_IMAGE" "$DAEMON_IMAGE"; do share_image "$engine" "$image"; done &
     loading+=($!)
   done
   for pid in "${loading[@]}"; do wait "$pid"; done

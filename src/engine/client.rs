@@ -1,12 +1,13 @@
 //! [`Engine`] on a Docker or Podman socket.
 
 use super::{
-    Container, Engine, Image, Kind, Settings,
+    Container, Engine, Image, Kind, Reach, Settings,
     connection::{Connection, found},
     lockdown::{Surroundings, USER, lockdown, map, strings},
 };
 use crate::{
     error::{Error, ErrorKind, Result},
+    model::ImageName,
     runner::{Pipe, wire::HELPER},
 };
 use async_trait::async_trait;
@@ -35,6 +36,14 @@ impl Client {
         let connection = Connection::open(&settings.sockets).await?;
         let facts = &connection.facts;
         tracing::info!(engine = ?facts.kind, version = facts.version, rootless = facts.rootless, "connected to the engine");
+        if let Some(runtime) = settings.runtime.as_ref().filter(|_| facts.kind == Kind::Podman)
+            && *runtime != facts.default_runtime
+        {
+            return Err(ErrorKind::Setup.error(format!(
+                "Podman's Docker API would ignore SANDBOX_RUNTIME and use {}: set runtime = \"{runtime}\" in containers.conf",
+                facts.default_runtime
+            )));
+        }
         if facts.kind == Kind::Podman && settings.network.is_some() {
             tracing::warn!(
                 "on Podman, sandboxes on a network can reach each other and the host, even on an internal one"
@@ -50,19 +59,21 @@ impl Client {
 
 #[async_trait]
 impl Engine for Client {
-    async fn image(&self, name: &str) -> Result<Option<Image>> {
-        let image = found(self.connection.call("inspect the image", self.connection.api.inspect_image(name)).await)?;
-        Ok(image.and_then(|image| Some(Image { id: image.id? })))
+    async fn image(&self, name: &ImageName) -> Result<Option<Image>> {
+        self.inspect_image(name).await
+    }
+
+    async fn pull(&self, name: &ImageName, patience: Duration) -> Result<()> {
+        self.pull_image(name, patience).await
     }
 
     async fn start(&self, container: &Container) -> Result<()> {
         let Connection { api, facts } = &self.connection;
-        let network = match self.settings.network.as_ref().filter(|_| container.networked) {
+        let network = match self.settings.network.as_ref().filter(|_| container.reach == Reach::Sandboxes) {
             Some(network) => Some((self.network_id(network).await?, network.internal)),
             None => None,
         };
-        let around =
-            Surroundings { engine: facts, labels: self.labels(), runtime: self.settings.runtime.clone(), network };
+        let around = Surroundings { engine: facts, labels: self.labels(), settings: &self.settings, network };
         let options = CreateContainerOptions { name: Some(container.name.clone()), ..Default::default() };
         let start = async {
             let created = api.create_container(Some(options), lockdown(container, around)).await?;
@@ -123,6 +134,14 @@ impl Engine for Client {
                 result => return result.map_err(engine_fault),
             }
         }
+    }
+
+    async fn containers(&self) -> Result<Vec<String>> {
+        self.own_containers().await
+    }
+
+    async fn ping(&self) -> Result<()> {
+        self.connection.call("reach the engine", self.connection.api.ping()).await.map(drop)
     }
 
     async fn purge(&self) -> Result<()> {

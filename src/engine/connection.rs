@@ -3,7 +3,7 @@
 use super::Kind;
 use crate::error::{Error, ErrorKind, Result};
 use bollard::{API_DEFAULT_VERSION, Docker, errors::Error as ApiError};
-use std::{path::PathBuf, time::Duration};
+use std::{os::unix::fs::MetadataExt, path::PathBuf, time::Duration};
 use tokio::time::{sleep, timeout};
 
 /// The longest that any call may take while the engine still answers pings.
@@ -17,6 +17,7 @@ pub struct Facts {
     pub kind: Kind,
     pub version: String,
     pub rootless: bool,
+    pub default_runtime: String,
     pub cpus: f64,
 }
 
@@ -52,7 +53,10 @@ impl Connection {
         let facts = Facts {
             kind: if is_podman { Kind::Podman } else { Kind::Docker },
             version: version.version.unwrap_or_default(),
-            rootless: info.security_options.iter().flatten().any(|option| option.contains("rootless")),
+            rootless: info.security_options.iter().flatten().any(|option| option.contains("rootless"))
+                // Podman 4.3 does not say so.
+                || std::fs::metadata(socket).is_ok_and(|metadata| metadata.uid() != 0),
+            default_runtime: info.default_runtime.unwrap_or_default(),
             cpus: info.ncpu.map_or(f64::MAX, |count| count as f64),
         };
         Ok(Self { api, facts })

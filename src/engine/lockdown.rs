@@ -1,7 +1,7 @@
 //! All of a container's hardening, as one pure function. Only `ulimit`s are the runner's to set:
 //! naming one here would make Podman forget the operator's defaults for the others.
 
-use super::{Container, Kind, Overlay, connection::Facts};
+use super::{Container, Kind, Overlay, Reach, Settings, connection::Facts};
 use crate::{
     runner::wire::{HELPER, WORKSPACE},
     workspace::MODULES,
@@ -19,7 +19,7 @@ pub const USER: &str = "1000:1000";
 pub struct Surroundings<'a> {
     pub engine: &'a Facts,
     pub labels: HashMap<String, String>,
-    pub runtime: Option<String>,
+    pub settings: &'a Settings,
     /// The id of the network to join, and whether it is internal.
     pub network: Option<(String, bool)>,
 }
@@ -31,6 +31,11 @@ pub fn lockdown(container: &Container, around: Surroundings<'_>) -> ContainerCre
         // Podman would add these to a read-only root, writable and with no size.
         tmpfs.extend(["/run", "/var/tmp"].map(|folder| (folder, "rw,noexec,nosuid,nodev,size=1m,mode=755")));
     }
+    // The engine would give each of the image's volumes disk that no limit covers.
+    let volumes = container.image.volumes.iter().map(|folder| folder.trim_end_matches('/'));
+    let volumes = volumes.filter(|folder| ![WORKSPACE, &format!("{WORKSPACE}/{MODULES}"), "/tmp"].contains(folder));
+    tmpfs.extend(volumes.map(|folder| (folder, "rw,exec,nosuid,nodev,size=64m,mode=1777")));
+    let is_outside = container.reach == Reach::Outside;
     // Binds rather than mounts: only they carry an SELinux label on Podman.
     let binds = container.mounts.iter().map(|mount| {
         format!("{}:{}:{},z", mount.source.display(), mount.target, if mount.writable { "rw" } else { "ro" })
@@ -44,11 +49,16 @@ pub fn lockdown(container: &Container, around: Surroundings<'_>) -> ContainerCre
         ipc_mode: Some("private".into()),
         // Makes the sandbox's user the engine's own, so that a rootless daemon can share files with it.
         userns_mode: (podman && around.engine.rootless).then(|| "keep-id:uid=1000,gid=1000".into()),
-        runtime: around.runtime,
+        runtime: around.settings.runtime.clone(),
 
         // Docker before 26 forwards DNS out of an internal network (CVE-2024-29018).
         dns: matches!(around.network, Some((_, true))).then(|| strings(["127.0.0.1"])),
-        network_mode: Some(around.network.map_or("none".into(), |(id, _)| id)),
+        network_mode: match around.network {
+            _ if is_outside => around.settings.outside_network.clone(),
+            Some((id, _)) => Some(id),
+            None => Some("none".into()),
+        },
+        extra_hosts: is_outside.then(|| around.settings.outside_hosts.clone()),
 
         memory: Some(limits.memory.0 as i64),
         // Memory and swap together, so none of the latter.
@@ -67,12 +77,15 @@ pub fn lockdown(container: &Container, around: Surroundings<'_>) -> ContainerCre
         ..HostConfig::default()
     };
     ContainerCreateBody {
-        image: Some(container.image_id.clone()),
+        image: Some(container.image.id.clone()),
         user: Some(USER.into()),
         // Nothing of the image runs unless a command asks for it.
         entrypoint: Some(strings([HELPER])),
         cmd: Some(strings(["init"])),
-        healthcheck: Some(HealthConfig { test: Some(strings(["NONE"])), ..HealthConfig::default() }),
+        healthcheck: container
+            .image
+            .has_healthcheck
+            .then(|| HealthConfig { test: Some(strings(["NONE"])), ..HealthConfig::default() }),
         working_dir: Some("/".into()),
         env: Some(container.env.clone()),
         // Podman waits this long even when told to force a removal.

@@ -2,15 +2,20 @@
 
 mod client;
 mod connection;
+mod images;
 mod lockdown;
 mod network;
 mod purge;
 
 pub use client::Client;
 
-use crate::{error::Result, model::Limits, runner::Pipe};
+use crate::{
+    error::Result,
+    model::{ImageName, Limits},
+    runner::Pipe,
+};
 use async_trait::async_trait;
-use std::path::PathBuf;
+use std::{path::PathBuf, time::Duration};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -26,6 +31,12 @@ pub struct Settings {
     pub runtime: Option<String>,
     /// With none, sandboxes have loopback alone.
     pub network: Option<Network>,
+    /// The network of egress and git containers, if not the engine's default one.
+    pub outside_network: Option<String>,
+    /// `name:address` pairs for their hosts files.
+    pub outside_hosts: Vec<String>,
+    /// Where registry credentials may be, in order.
+    pub auth_files: Vec<PathBuf>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -34,19 +45,35 @@ pub struct Network {
     pub internal: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Image {
     pub id: String,
+    /// The name that it was asked for by.
+    pub name: String,
+    /// Its digest in that name's registry. One that was built here has none.
+    pub digest: Option<String>,
+    /// The folders that it declares as volumes.
+    pub volumes: Vec<String>,
+    pub has_healthcheck: bool,
+}
+
+/// What a container's network leads to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reach {
+    Loopback,
+    /// The network that the operator gives sandboxes, if there is one.
+    Sandboxes,
+    /// Whatever the host reaches. Never for a container that runs a caller's commands.
+    Outside,
 }
 
 /// What differs between containers. All of them get the same lockdown, with the helper as PID 1.
 #[derive(Clone, Debug)]
 pub struct Container {
     pub name: String,
-    pub image_id: String,
+    pub image: Image,
     pub limits: Limits,
-    /// Whether it joins the configured network, if there is one.
-    pub networked: bool,
+    pub reach: Reach,
     pub env: Vec<String>,
     pub mounts: Vec<Mount>,
     pub overlay: Option<Overlay>,
@@ -71,7 +98,10 @@ pub struct Overlay {
 #[async_trait]
 pub trait Engine: Send + Sync {
     /// The local image of that name, if there is one.
-    async fn image(&self, name: &str) -> Result<Option<Image>>;
+    async fn image(&self, name: &ImageName) -> Result<Option<Image>>;
+
+    /// Pulls an image, and gives up once the registry has been silent for `patience`.
+    async fn pull(&self, name: &ImageName, patience: Duration) -> Result<()>;
 
     /// Creates and starts a container. After a failure, some of it may need removing.
     async fn start(&self, container: &Container) -> Result<()>;
@@ -81,6 +111,12 @@ pub trait Engine: Send + Sync {
 
     /// Kills and removes a container with its volumes, if it exists.
     async fn remove(&self, container: &str) -> Result<()>;
+
+    /// The names of the containers that carry this host's label.
+    async fn containers(&self) -> Result<Vec<String>>;
+
+    /// Whether the engine answers.
+    async fn ping(&self) -> Result<()>;
 
     /// Removes all that carries this host's label.
     async fn purge(&self) -> Result<()>;

@@ -1,6 +1,6 @@
 //! PID 1. It installs no signal handler, so nothing inside the container can signal it.
 
-use crate::{sys, tree, wire};
+use crate::{relay::Relay, sys, tree, wire};
 use std::{
     fs::File,
     io,
@@ -13,12 +13,16 @@ use std::{
 const SWEEP_INTERVAL: Duration = Duration::from_millis(500);
 
 pub fn run() -> io::Result<()> {
+    let mut relay = Relay::open();
     // The folder is mounted only when the daemon wants the handles; it notices if they don't come.
     let _ = hand_over_workspace();
     loop {
         // Commands belong to runners. Whatever PID 1 inherits has lost its runner.
         tree::kill_descendants();
-        thread::sleep(SWEEP_INTERVAL);
+        match &mut relay {
+            Some(relay) => relay.turn(SWEEP_INTERVAL),
+            None => thread::sleep(SWEEP_INTERVAL),
+        }
     }
 }
 

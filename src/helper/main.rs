@@ -9,6 +9,7 @@
 mod copy;
 mod init;
 mod jobs;
+mod relay;
 mod runner;
 mod sys;
 mod tree;

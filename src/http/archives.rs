@@ -1,9 +1,10 @@
 //! Routes for a workspace as an archive.
 
 use super::{
+    State,
     body::pour,
     failure::Reply,
-    request::{Live, Query},
+    request::{Id, Live, Query},
 };
 use crate::sandbox::{Export, Import, Imported};
 use axum::{
@@ -26,8 +27,11 @@ pub struct Restored {
     extra_dependencies: Vec<String>,
 }
 
-pub async fn export(Live(sandbox): Live) -> Reply<Response> {
-    Ok(send(sandbox.export().await?))
+pub async fn export(api: State, Id(id): Id) -> Reply<Response> {
+    Ok(send(match api.sandboxes.get(id) {
+        Ok(sandbox) => sandbox.export().await?,
+        Err(_) => api.sandboxes.export_retained(id).await?,
+    }))
 }
 
 fn send(export: Export) -> Response {

@@ -1,6 +1,7 @@
 //! The bearer token, checked before routing has any effect and before any body is read.
 
-use super::{State, failure};
+use super::{State, failure, request::run_in_path};
+use crate::{ExecutionId, sandbox::run_of_token};
 use axum::{
     extract::Request,
     http::{HeaderValue, StatusCode, header},
@@ -9,17 +10,45 @@ use axum::{
 };
 use subtle::ConstantTimeEq;
 
+/// What a run's own token is good for, below that run's path.
+const RUN_ROUTES: [&str; 8] = ["", "status", "complete", "exec", "execs", "packages", "files", "workspace"];
+
 pub async fn guard(api: State, request: Request, next: Next) -> Response {
-    let is_open = !request.uri().path().starts_with("/api/v1");
-    if is_open || bearer(&request).is_some_and(|given| given.ct_eq(api.token.as_bytes()).into()) {
+    if is_open(&request) || has_token(&request, &api.token) {
         return next.run(request).await;
     }
+    let is_valid = |token: &[u8], id| api.sandboxes.get(id).is_ok_and(|sandbox| sandbox.accepts_token(token));
+    match bearer(&request).and_then(|token| run_of_token(token).filter(|id| is_valid(token, *id))) {
+        Some(id) if is_run_route(request.uri().path(), id) => next.run(request).await,
+        Some(_) => failure::plain(
+            StatusCode::FORBIDDEN,
+            "a run's token is good only for that run's commands, files, status and ending",
+        ),
+        None => unauthorized(),
+    }
+}
+
+pub fn is_open(request: &Request) -> bool {
+    let path = request.uri().path();
+    !path.starts_with("/api/v1") && path != "/metrics"
+}
+
+pub fn has_token(request: &Request, token: &str) -> bool {
+    bearer(request).is_some_and(|given| given.ct_eq(token.as_bytes()).into())
+}
+
+pub fn unauthorized() -> Response {
     let mut refusal = failure::plain(StatusCode::UNAUTHORIZED, "unauthorized");
     refusal.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
     refusal
 }
 
-fn bearer(request: &Request) -> Option<&[u8]> {
+fn is_run_route(path: &str, run: ExecutionId) -> bool {
+    run_in_path(path)
+        .is_some_and(|(id, rest)| id == run && RUN_ROUTES.contains(&rest.split('/').nth(1).unwrap_or_default()))
+}
+
+pub fn bearer(request: &Request) -> Option<&[u8]> {
     let (scheme, token) = request.headers().get(header::AUTHORIZATION)?.as_bytes().split_at_checked("Bearer ".len())?;
     scheme.eq_ignore_ascii_case(b"Bearer ").then(|| token.trim_ascii())
 }

@@ -48,8 +48,9 @@ pub async fn read(Live(sandbox): Live, query: Query) -> Reply<Response> {
 }
 
 pub async fn write(api: State, Live(sandbox): Live, query: Query, body: Body) -> Reply<Json<Value>> {
-    let upload = sandbox.upload(&query.path()?).await?;
+    let mut upload = sandbox.upload(&query.path()?).await?;
     let body = api.bodies.read(body).await?;
+    upload.make_room(body.len() as u64 / 4 * 3).await?;
     let fill = move |file: &mut std::fs::File| {
         let request: WriteRequest<'_> = body.parse()?;
         decode("contentBase64", request.content_base64.unwrap_or(Escaped("")), 64 << 10, file)

@@ -18,6 +18,8 @@ const BUDGET: usize = 4 * MAX_JSON;
 /// This much of a body is free, so that floods of large ones never hold up small ones.
 const FREE: usize = 64 << 10;
 const BUDGET_PATIENCE: Duration = Duration::from_secs(10);
+/// A JSON body holds a part of the budget, so it may not trickle in for ever.
+const MAX_JSON_TIME: Duration = Duration::from_secs(300);
 const MAX_PAUSE: Duration = Duration::from_secs(60);
 
 pub struct Budget(Arc<Semaphore>);
@@ -53,7 +55,12 @@ impl Budget {
         self.read(body).await?.parse()
     }
 
-    pub async fn read(&self, mut body: Body) -> Result<JsonBody> {
+    pub async fn read(&self, body: Body) -> Result<JsonBody> {
+        let slow = |_| ErrorKind::Invalid.error("the request's body took more than 5 minutes");
+        timeout(MAX_JSON_TIME, self.collect(body)).await.map_err(slow)?
+    }
+
+    async fn collect(&self, mut body: Body) -> Result<JsonBody> {
         let too_large = || ErrorKind::TooLarge.error("request body too large: JSON may have up to 96 MiB");
         let announced = body.size_hint().exact().map(|size| size as usize);
         if announced.is_some_and(|size| size > MAX_JSON) {
@@ -84,6 +91,10 @@ impl Budget {
 }
 
 impl JsonBody {
+    pub fn len(&self) -> usize {
+        self.text.len()
+    }
+
     pub fn is_large(&self) -> bool {
         self.share.0.is_some()
     }

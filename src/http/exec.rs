@@ -9,7 +9,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use serde::{Deserialize, Serialize};
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -53,7 +53,7 @@ impl ExecRequest<'_> {
         };
         let mut stdin = Vec::new();
         base64_file::decode("stdinBase64", self.stdin_base64.unwrap_or(Escaped("")), 64 << 10, &mut stdin)?;
-        let timeout = (self.timeout_seconds > 0).then(|| Duration::from_secs(self.timeout_seconds as u64));
+        let timeout = super::create::seconds(self.timeout_seconds);
         Ok(Command { timeout, env: self.env, cwd: self.cwd, stdin, as_text, ..Command::new(self.command, self.args) })
     }
 }

@@ -1,6 +1,8 @@
 //! Routes for listings, deletion and raw files.
 
 use super::{
+    State,
+    admission::holding,
     body::pour,
     failure::{self, Reply},
     ok,
@@ -8,7 +10,7 @@ use super::{
     request::{Live, Query},
     timestamp,
 };
-use crate::{Download, Entry, Result, Upload};
+use crate::{Download, Entry, ErrorKind, Result, Upload, task::blocking, workspace::MAX_LISTED};
 use axum::{
     Json,
     body::{Body, HttpBody},
@@ -19,6 +21,12 @@ use bytes::Bytes;
 use futures::{Stream, stream};
 use serde::Serialize;
 use serde_json::Value;
+use std::time::Duration;
+use tokio::time::timeout;
+
+/// A listing of more entries takes tens of megabytes, and so needs one of a few places.
+const SMALL_LISTING: usize = 2000;
+pub const MAX_LARGE_LISTINGS: usize = 4;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -32,17 +40,24 @@ pub struct Listed {
     mod_time: String,
 }
 
-pub async fn list(Live(sandbox): Live, query: Query) -> Reply<Json<Vec<Listed>>> {
+pub async fn list(api: State, Live(sandbox): Live, query: Query) -> Reply<Response> {
     let (folder, recursive) = (query.get("path").unwrap_or_default(), query.flag("recursive")?.unwrap_or(false));
-    let entries = if recursive { sandbox.list_tree(&folder).await? } else { sandbox.list(&folder).await? };
-    let listed = |Entry { name, path, is_dir, size, modified }| Listed {
+    let listed = move |Entry { name, path, is_dir, size, modified }| Listed {
         name,
         path: recursive.then_some(path),
         is_dir,
         size,
         mod_time: timestamp(modified),
     };
-    Ok(Json(entries.into_iter().map(listed).collect()))
+    let reply = move |entries: Vec<Entry>| Json(entries.into_iter().map(listed).collect::<Vec<_>>()).into_response();
+    match sandbox.list_up_to(&folder, recursive, SMALL_LISTING).await {
+        Err(error) if error.kind() == ErrorKind::TooLarge => {}
+        entries => return Ok(reply(entries?)),
+    }
+    let place = timeout(Duration::from_secs(10), api.large_listings.clone().acquire_owned()).await;
+    let place = place.map_err(|_| ErrorKind::Busy.error("too many large listings at once"))?;
+    let entries = sandbox.list_up_to(&folder, recursive, MAX_LISTED).await?;
+    Ok(blocking(move || Ok(holding(reply(entries), place))).await?)
 }
 
 pub async fn remove(Live(sandbox): Live, query: Query) -> Reply<Json<Value>> {
@@ -51,8 +66,8 @@ pub async fn remove(Live(sandbox): Live, query: Query) -> Reply<Json<Value>> {
 }
 
 pub async fn upload(Live(sandbox): Live, query: Query, body: Body) -> Reply<Json<Value>> {
-    let upload = sandbox.upload(&query.path()?).await?;
-    upload.expect(body.size_hint().lower())?;
+    let mut upload = sandbox.upload(&query.path()?).await?;
+    upload.expect(body.size_hint().lower()).await?;
     pour(body, upload, Upload::write).await?.commit().await?;
     Ok(ok())
 }

@@ -1,9 +1,11 @@
 //! The HTTP API. This is the only module that uses axum.
 
+mod admission;
 mod archives;
 mod auth;
 mod base64_file;
 mod body;
+mod create;
 mod events;
 mod exec;
 mod execs;
@@ -14,6 +16,7 @@ mod range;
 mod request;
 mod sandboxes;
 mod server;
+mod workspaces;
 
 pub use server::serve;
 
@@ -25,7 +28,12 @@ use axum::{
     routing::{get, post},
 };
 use serde_json::{Value, json};
-use std::{net::SocketAddr, sync::Arc, time::SystemTime};
+use std::{
+    net::SocketAddr,
+    sync::Arc,
+    time::{Duration, Instant, SystemTime},
+};
+use tokio::sync::{Mutex, Semaphore};
 
 pub struct Settings {
     pub address: SocketAddr,
@@ -37,21 +45,35 @@ struct Api {
     sandboxes: Sandboxes,
     token: String,
     bodies: body::Budget,
+    large_listings: Arc<Semaphore>,
+    /// The last answer to `/ready`, and its time. Anyone may ask, so the engine is asked once a second at most.
+    readiness: Mutex<Option<(bool, Instant)>>,
 }
 
 type State = axum::extract::State<Arc<Api>>;
 
 pub fn router(sandboxes: Sandboxes, token: String) -> Router {
-    let api = Arc::new(Api { sandboxes, token, bodies: body::Budget::new() });
+    let api = Arc::new(Api {
+        sandboxes,
+        token,
+        bodies: body::Budget::new(),
+        large_listings: Arc::new(Semaphore::new(files::MAX_LARGE_LISTINGS)),
+        readiness: Mutex::default(),
+    });
     let all = get(sandboxes::list).post(sandboxes::create);
     let one = |rest: &str| format!("/api/v1/sandboxes/{{id}}{rest}");
     Router::new()
         .route("/health", get(async || Json(json!({"status": "ok"}))))
+        .route("/ready", get(ready))
+        .route("/api/v1/workspaces", get(workspaces::list))
+        .route("/api/v1/workspaces/{key}", get(workspaces::download).delete(workspaces::delete))
         .route("/api/v1/sandboxes", all.clone())
         .route("/api/v1/sandboxes/", all)
         .route(&one(""), get(sandboxes::get).delete(sandboxes::destroy))
         .route(&one("/complete"), post(sandboxes::destroy))
         .route(&one("/status"), get(sandboxes::status))
+        .route(&one("/tokens"), post(sandboxes::issue_token))
+        .route(&one("/egress"), get(sandboxes::egress))
         .route(&one("/exec"), post(exec::exec))
         .route(&one("/execs"), get(execs::list).post(execs::start))
         .route(&one("/execs/{execId}"), get(execs::get).delete(execs::cancel))
@@ -63,8 +85,20 @@ pub fn router(sandboxes: Sandboxes, token: String) -> Router {
         .route(&one("/workspace/archive"), get(archives::export).put(archives::import))
         .fallback(async || failure::plain(StatusCode::NOT_FOUND, "route not found"))
         .method_not_allowed_fallback(async || failure::plain(StatusCode::METHOD_NOT_ALLOWED, "method not allowed"))
+        .layer(middleware::from_fn_with_state(admission::Admission::default(), admission::admit))
         .layer(middleware::from_fn_with_state(api.clone(), auth::guard))
         .with_state(api)
+}
+
+async fn ready(api: State) -> failure::Reply<Json<Value>> {
+    let mut last = api.readiness.lock().await;
+    if last.is_none_or(|(_, time)| time.elapsed() > Duration::from_secs(1)) {
+        *last = Some((api.sandboxes.is_ready().await, Instant::now()));
+    }
+    match *last {
+        Some((true, _)) => Ok(Json(json!({"status": "ready"}))),
+        _ => Err(crate::ErrorKind::Unavailable.error("not ready").into()),
+    }
 }
 
 fn ok() -> Json<Value> {

@@ -17,6 +17,9 @@ pub struct Live(pub Sandbox);
 /// The command that `{execId}` names.
 pub struct Recorded(pub Arc<Record>);
 
+/// The `{key}` of the route.
+pub struct Key(pub String);
+
 /// The query string, read as Go reads it: the first value of a name counts.
 pub struct Query(String);
 
@@ -35,6 +38,21 @@ impl FromRequestParts<Arc<Api>> for Recorded {
         let Live(sandbox) = Live::from_request_parts(parts, api).await?;
         Ok(Self(sandbox.find_record(&parameter(parts, "execId").await)?))
     }
+}
+
+impl<S: Sync> FromRequestParts<S> for Key {
+    type Rejection = Infallible;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Infallible> {
+        Ok(Self(parameter(parts, "key").await))
+    }
+}
+
+/// The run that a path is about, and the rest of the path.
+pub fn run_in_path(path: &str) -> Option<(ExecutionId, &str)> {
+    let rest = path.strip_prefix("/api/v1/sandboxes/")?;
+    let (id, rest) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+    Some((percent_encoding::percent_decode_str(id).decode_utf8().ok()?.parse().ok()?, rest))
 }
 
 /// Empty if it is not UTF-8.

@@ -2,21 +2,14 @@
 
 use super::{
     State,
+    create::CreateRequest,
     failure::Reply,
-    ok,
     request::{Id, Live},
     timestamp,
 };
-use crate::{ErrorKind, Sandbox};
+use crate::{ErrorKind, Sandbox, sandbox::SAVE_PENDING};
 use axum::{Json, body::Body, http::StatusCode};
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct CreateRequest {
-    workflow_execution_id: String,
-}
+use serde::Serialize;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -25,6 +18,41 @@ pub struct Described {
     workflow_execution_id: String,
     #[serde(flatten)]
     details: Details,
+    image: String,
+    /// The image's digest in its registry, or its id if it was built here.
+    image_digest: String,
+    /// The commit that the checkout began at.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    commit: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    workspace_key: Option<String>,
+    /// Says that the image could not be pulled, and the local copy is used.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    warning: Option<String>,
+}
+
+#[derive(Serialize)]
+pub struct Ended {
+    ok: bool,
+    /// False if the workspace was to be saved and is still waiting for that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    saved: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    warning: Option<String>,
+}
+
+#[derive(Serialize)]
+pub struct Token {
+    token: String,
+}
+
+#[derive(Serialize)]
+pub struct EgressDecision {
+    time: String,
+    host: String,
+    port: u16,
+    allowed: bool,
+    reason: String,
 }
 
 #[derive(Serialize)]
@@ -63,16 +91,22 @@ fn details(sandbox: &Sandbox) -> Details {
 }
 
 fn describe(sandbox: &Sandbox) -> Described {
+    let origin = sandbox.origin();
     Described {
         id: sandbox.id().into(),
         workflow_execution_id: sandbox.execution_id().to_string(),
         details: details(sandbox),
+        image: origin.image,
+        image_digest: origin.image_digest,
+        commit: origin.commit,
+        workspace_key: origin.key,
+        warning: origin.warning,
     }
 }
 
 pub async fn create(api: State, body: Body) -> Reply<(StatusCode, Json<Described>)> {
-    let request: CreateRequest = api.bodies.parse(body).await?;
-    let created = api.sandboxes.create(request.workflow_execution_id.trim().parse()?).await?;
+    let (id, options) = api.bodies.parse::<CreateRequest>(body).await?.into_parts()?;
+    let created = api.sandboxes.create_with(id, &options).await?;
     Ok((if created.is_new { StatusCode::CREATED } else { StatusCode::OK }, Json(describe(&created.sandbox))))
 }
 
@@ -84,9 +118,25 @@ pub async fn get(Live(sandbox): Live) -> Json<Described> {
     Json(describe(&sandbox))
 }
 
-pub async fn destroy(api: State, Id(id): Id) -> Reply<Json<Value>> {
-    api.sandboxes.destroy(id).await?;
-    Ok(ok())
+pub async fn destroy(api: State, Id(id): Id) -> Reply<Json<Ended>> {
+    let warning = match api.sandboxes.destroy(id).await {
+        // The run has ended all the same, and asking again would not help.
+        Err(error) if error.code() == Some(SAVE_PENDING) => Some(error.to_string()),
+        ended => ended.map(|()| None)?,
+    };
+    Ok(Json(Ended { ok: true, saved: warning.is_some().then_some(false), warning }))
+}
+
+pub async fn issue_token(Live(sandbox): Live) -> Reply<Json<Token>> {
+    Ok(Json(Token { token: sandbox.issue_token().await? }))
+}
+
+pub async fn egress(Live(sandbox): Live) -> Json<Vec<EgressDecision>> {
+    let decisions = sandbox.egress_decisions().into_iter().map(|(time, decision)| {
+        let crate::egress::Decision { host, port, allowed, reason } = decision;
+        EgressDecision { time: timestamp(time), host, port, allowed, reason }
+    });
+    Json(decisions.collect())
 }
 
 pub async fn status(api: State, Id(id): Id) -> Reply<Json<Status>> {

@@ -27,6 +27,8 @@ pub enum Outcome {
     Cancelled,
     /// Its container or runner died under it. The container was restarted; the command was not.
     Interrupted,
+    /// Its sandbox has used up its share of the disk, or the disk is nearly full.
+    DiskLimit,
 }
 
 impl Exit {
@@ -48,6 +50,7 @@ impl Exit {
                 ("OUT_OF_MEMORY", format!("exit status {status} (killed: out of memory, limit {})", Size(limit)))
             }
             Outcome::Cancelled => ("CANCELLED", "signal: killed (cancelled)".into()),
+            Outcome::DiskLimit => ("DISK_LIMIT", "signal: killed (disk limit reached: delete files to go on)".into()),
             Outcome::Interrupted => ("INTERRUPTED", "signal: killed (the container was restarted)".into()),
         };
         Some((code, format!("execution failed: {cause}")))

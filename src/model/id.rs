@@ -3,7 +3,7 @@ use std::{fmt, str::FromStr};
 use uuid::{Uuid, fmt::Hyphenated};
 
 /// The caller's name for a run: a UUID of any version and letter case.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub struct ExecutionId(Uuid);
 
 impl ExecutionId {
@@ -26,4 +26,14 @@ impl fmt::Display for ExecutionId {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(formatter)
     }
+}
+
+/// For names that callers choose and that end up in URLs and file names.
+pub fn check_label(field: &str, text: &str) -> Result<(), Error> {
+    let is_plain = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._:-".contains(&byte));
+    if is_plain && text.len() <= 128 && text.starts_with(char::is_alphanumeric) {
+        return Ok(());
+    }
+    Err(ErrorKind::Invalid
+        .error(format!("invalid {field}: use up to 128 letters, digits and `._:-`, starting with a letter or digit")))
 }

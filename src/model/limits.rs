@@ -1,3 +1,5 @@
+use crate::error::{ErrorKind, Result};
+use serde::{Deserialize, Serialize};
 use std::{fmt, str::FromStr};
 
 /// What one container may use.
@@ -12,6 +14,42 @@ pub struct Limits {
 impl Limits {
     /// The engine's own threads count while it starts a runner.
     pub const LEAST_PIDS: u32 = 16;
+    const LEAST_MEMORY: Size = Size(16 << 20);
+
+    /// These limits, but for those that `asked` has lower.
+    pub fn lowered(self, asked: Lowered) -> Self {
+        Self {
+            memory: asked.memory.map_or(self.memory, |bytes| Size(bytes).min(self.memory)),
+            cpus: asked.cpus.map_or(self.cpus, |cpus| cpus.min(self.cpus)),
+            pids: asked.pids.map_or(self.pids, |pids| pids.min(self.pids)),
+            shm: self.shm,
+        }
+    }
+
+    pub fn check(self, asked: Lowered) -> Result<()> {
+        fn within<T: PartialOrd + fmt::Display>(name: &str, asked: Option<T>, least: T, most: T) -> Result<()> {
+            match asked {
+                Some(asked) if asked > most => {
+                    Err(ErrorKind::Forbidden.error(format!("limits.{name} may be at most {most}")))
+                }
+                Some(asked) if asked < least => {
+                    Err(ErrorKind::Invalid.error(format!("limits.{name} must be at least {least}")))
+                }
+                _ => Ok(()),
+            }
+        }
+        within("memory", asked.memory.map(Size), Self::LEAST_MEMORY, self.memory)?;
+        within("cpus", asked.cpus, 0.01, self.cpus)?;
+        within("pids", asked.pids, Self::LEAST_PIDS, self.pids)
+    }
+}
+
+/// The limits that a run asks for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Lowered {
+    pub memory: Option<u64>,
+    pub cpus: Option<f64>,
+    pub pids: Option<u32>,
 }
 
 /// A number of bytes, written as Docker writes it: `2g` is 2 GiB.

@@ -59,6 +59,13 @@ pub fn adapt(request: &mut Request) {
     }
 }
 
+/// Whether a name in `tmp` is that of a render's scratch files, which only a clean exit removes.
+pub fn is_litter(name: &str) -> bool {
+    let starts =
+        ["remotion-", "react-motion-render", "puppeteer_dev_chrome_profile-", "org.chromium.", ".org.chromium."];
+    starts.iter().any(|start| name.starts_with(start))
+}
+
 /// The value of `--name=value` or `--name value`.
 fn option<'a>(words: &[&'a str], name: &str) -> Option<&'a str> {
     let values = words.iter().enumerate().filter_map(|(at, word)| match word.strip_prefix(name)? {

@@ -9,6 +9,10 @@
 pub const HELPER: &str = "/.sandbox/helper";
 /// The folder in which PID 1 offers the workspace's handles, and the socket's name there.
 pub const HANDOFF: (&str, &str) = ("/.sandbox/handoff", "socket");
+/// The folder of the egress proxy's socket as a sandbox sees it, and the socket's name there.
+pub const EXIT: (&str, &str) = ("/.sandbox/exit", "socket");
+/// Where PID 1 offers that socket as a port.
+pub const PROXY_ADDRESS: &str = "127.0.0.1:3128";
 /// Where the workspace is mounted.
 pub const WORKSPACE: &str = "/workspace";
 

@@ -1,21 +1,26 @@
-//! A live workspace's way out and in as an archive.
+//! A workspace's way out and in as an archive.
 
-use super::{Sandbox, lease::Lease, root::make_folder};
+use super::{
+    Sandbox,
+    lease::Lease,
+    root::{Folders, make_folder},
+};
 use crate::{
     error::{Doing, Error, Result},
     remotion,
     task::blocking,
     workspace::{
         Modules, Workspace,
-        archive::{Limits, Packer, Totals},
+        archive::{Flavor, Limits, Packer, Totals},
         remove_tree,
     },
 };
 use bytes::Bytes;
 use std::{
     fs::{self, File},
-    io::{Read, Seek, Write},
+    io::{Seek, Write},
     path::{Path, PathBuf},
+    sync::Arc,
 };
 use uuid::Uuid;
 
@@ -23,10 +28,17 @@ const MAX_MANIFEST: u64 = 4 << 20;
 
 /// An archive being sent.
 pub struct Export {
-    lease: Lease,
+    source: Source,
     packer: Option<Packer>,
     pub totals: Totals,
+    limits: Limits,
     sent: u64,
+}
+
+enum Source {
+    Live(Lease),
+    /// A stored workspace, unpacked for this export alone.
+    Copy(Arc<Workspace>, #[expect(dead_code, reason = "it keeps the sweeper away")] Folders),
 }
 
 /// An archive being received, into a file with no name.
@@ -44,17 +56,15 @@ pub struct Imported {
 
 impl Sandbox {
     pub(crate) async fn export(&self) -> Result<Export> {
-        let limits = self.archive_limits();
-        let (lease, packer) = self.leased(move |workspace| workspace.pack(&limits)).await?;
-        if let Some(trial) = packer.trial(&limits) {
-            let mut trial = Export::new(self.lease()?, trial);
-            while trial.next().await?.is_some() {}
-        }
-        Ok(Export::new(lease, packer))
+        let mut lease = self.lease()?;
+        lease.enlarge().await?;
+        Export::begin(Source::Live(lease), self.archive_limits()).await
     }
 
     pub(crate) async fn import(&self) -> Result<Import> {
-        let (lease, name) = (self.lease()?, self.scratch_path());
+        let (mut lease, name) = (self.lease()?, self.scratch_path());
+        self.room().grow(0).await?;
+        lease.enlarge().await?;
         let create = move |_: &_| {
             let file = File::options().read(true).write(true).create_new(true).open(&name);
             file.and_then(|file| fs::remove_file(&name).map(|()| file)).doing("make room for the archive")
@@ -72,19 +82,44 @@ impl Sandbox {
     }
 }
 
+impl Source {
+    async fn with<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Arc<Workspace>) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        match self {
+            Self::Live(lease) => lease.sandbox.0.cell.files(work).await,
+            Self::Copy(workspace, _) => {
+                let workspace = workspace.clone();
+                blocking(move || work(&workspace)).await
+            }
+        }
+    }
+}
+
 impl Export {
-    fn new(lease: Lease, packer: Packer) -> Self {
-        Self { lease, totals: packer.totals, packer: Some(packer), sent: 0 }
+    pub(super) async fn of_copy(workspace: Workspace, folders: Folders, limits: Limits) -> Result<Self> {
+        Self::begin(Source::Copy(Arc::new(workspace), folders), limits).await
+    }
+
+    async fn begin(source: Source, limits: Limits) -> Result<Self> {
+        let packer = source.with(move |workspace| workspace.pack(Flavor::Exchange, &limits)).await?;
+        let mut export = Self { source, totals: packer.totals, packer: packer.trial(&limits), limits, sent: 0 };
+        while export.next().await?.is_some() {}
+        (export.packer, export.sent) = (Some(packer), 0);
+        if let Source::Live(lease) = &mut export.source {
+            lease.carry_out();
+        }
+        Ok(export)
     }
 
     pub async fn next(&mut self) -> Result<Option<Bytes>> {
-        let sandbox = &self.lease.sandbox;
         while let Some(mut packer) = self.packer.take() {
-            let (piece, packer) = sandbox.0.cell.files(move |workspace| Ok((packer.piece(workspace)?, packer))).await?;
+            let (piece, packer) = self.source.with(move |workspace| Ok((packer.piece(workspace)?, packer))).await?;
             let Some(piece) = piece else { break };
             self.packer = Some(packer);
             self.sent += piece.len() as u64;
-            sandbox.archive_limits().check_packed(self.sent)?;
+            self.limits.check_packed(self.sent)?;
             if !piece.is_empty() {
                 return Ok(Some(piece.into()));
             }
@@ -97,7 +132,8 @@ impl Import {
     /// Refuses now what could not be written later.
     pub fn expect(&self, more: u64) -> Result<()> {
         self.lease.sandbox.archive_limits().check_packed(self.size.saturating_add(more))?;
-        self.lease.check()
+        self.lease.check()?;
+        self.lease.sandbox.host().space.check_floor()
     }
 
     pub async fn write(mut self, bytes: Bytes) -> Result<Self> {
@@ -118,9 +154,10 @@ impl Import {
             let mut apply = || {
                 let staged = Workspace::open(&staging, cell.host.owner, Modules::Plain)?;
                 spool.rewind().doing("read the archive")?;
-                let totals = staged.unpack(&spool, &sandbox.archive_limits())?;
-                // The host's view, since a rename can't cross mounts. It differs only in node_modules.
-                let workspace = Workspace::open(&cell.folders.workspace, cell.host.owner, Modules::Absent)?;
+                let totals = staged.unpack(&spool, Flavor::Exchange, &sandbox.archive_limits())?;
+                let mut room = sandbox.room();
+                tokio::runtime::Handle::current().block_on(room.grow(totals.bytes))?;
+                let workspace = cell.host_view()?;
                 workspace.apply(&staged, replace)?;
                 lease.carry_out();
                 Ok(Imported { totals, extra_dependencies: extra_dependencies(&workspace, &cell.template.folder) })
@@ -133,10 +170,7 @@ impl Import {
 }
 
 fn extra_dependencies(workspace: &Workspace, template: &Path) -> Option<Vec<String>> {
-    let manifest = |project: &Workspace| {
-        let (file, _) = project.read(&"package.json".parse().ok()?).ok()?;
-        std::io::read_to_string(file.take(MAX_MANIFEST)).ok()
-    };
+    let manifest = |project: &Workspace| project.text("package.json", MAX_MANIFEST);
     let template = Workspace::open(template, (0, 0), Modules::Plain).ok()?;
     remotion::extra_dependencies(&manifest(workspace)?, &manifest(&template)?)
 }

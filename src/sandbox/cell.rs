@@ -1,17 +1,19 @@
 //! A container with its folders and runners. The pool holds cells; a sandbox is a cell with a run.
 
 use super::{
+    gate::Gate,
     host::Host,
-    root::{Folders, make_folder},
+    root::{Folders, SANDBOX_PREFIX, make_folder},
     templates::Template,
 };
 use crate::{
-    engine::{Container, Image, Mount, Overlay},
+    engine::{Container, Image, Mount, Overlay, Reach},
     error::{Doing, Error, ErrorKind, Result},
+    model::Limits,
     remotion,
     runner::{
         Runner,
-        wire::{HANDOFF, WORKSPACE},
+        wire::{EXIT, HANDOFF, WORKSPACE},
     },
     task::blocking,
     workspace::{MODULES, Modules, Owner, Workspace, copy::copy_contents, handoff, remove_tree},
@@ -21,15 +23,16 @@ use std::{
     path::PathBuf,
     sync::{
         Arc,
-        atomic::{AtomicU64, Ordering},
+        atomic::{AtomicBool, AtomicU64, Ordering},
     },
     time::Duration,
 };
-use tokio::sync::{Mutex, RwLock};
+use tokio::sync::{Mutex, RwLock, Semaphore};
 use tracing::Instrument;
-use uuid::Uuid;
 
 const MAX_IDLE_RUNNERS: usize = 4;
+/// Threads that one sandbox's file operations may take.
+const MAX_FILE_THREADS: usize = 8;
 /// An idle runner that takes longer than this to answer is given up for a new one.
 const IDLE_RUNNER_PATIENCE: Duration = Duration::from_secs(2);
 const HANDOFF_PATIENCE: Duration = Duration::from_secs(10);
@@ -38,53 +41,86 @@ const HANDOFF_PATIENCE: Duration = Duration::from_secs(10);
 pub type Generation = u64;
 
 pub struct Cell {
-    pub id: String,
     pub host: Arc<Host>,
     pub container: Container,
     pub folders: Folders,
     pub template: Arc<Template>,
+    pub gate: Option<Gate>,
     /// File operations hold it for reading; restarts and the end for writing. `None` after the end.
     view: Arc<RwLock<Option<Arc<Workspace>>>>,
+    file_threads: Arc<Semaphore>,
     generation: AtomicU64,
+    /// The last restart failed, so whatever container there is must take no command.
+    broken: AtomicBool,
     idle: Arc<Mutex<Vec<(Runner, Generation)>>>,
 }
 
 impl Cell {
     /// Starts a container on a fresh workspace. It must run to its end, and then leaves nothing
     /// behind if it fails.
-    pub async fn create(host: Arc<Host>, image: &Image) -> Result<Arc<Self>> {
-        let template = host.templates.get(image).await?;
-        let id = Uuid::new_v4().to_string();
-        let folders = host.ground.root.folders(&id);
-        let mut container = host.ground.container(format!("rf-sbx-{id}"), image);
-        container.networked = true;
+    pub async fn create(host: Arc<Host>, image: &Image, limits: Limits) -> Result<Arc<Self>> {
+        let (folders, overlays) = (host.ground.root.new_folders(), host.overlays);
+        let cell = Self::describe(host, folders, image, limits, overlays).await?;
+        let seeded = cell.clone();
+        match async {
+            blocking(move || seeded.seed()).await?;
+            cell.open().await
+        }
+        .await
+        {
+            Ok(()) => Ok(cell),
+            Err(error) => {
+                cell.discard(&error).await;
+                Err(error)
+            }
+        }
+    }
+
+    /// It makes nothing yet.
+    pub async fn describe(
+        host: Arc<Host>,
+        folders: Folders,
+        image: &Image,
+        limits: Limits,
+        overlays: bool,
+    ) -> Result<Arc<Self>> {
+        let (ground, template) = (&host.ground, host.templates.get(image).await?);
+        let mut container = ground.container(format!("{SANDBOX_PREFIX}{}", folders.id()), image);
+        (container.limits, container.reach) = (limits, Reach::Sandboxes);
         container.env = remotion::ENVIRONMENT.map(str::to_owned).into();
+        container.env.extend(ground.settings.npm_registry.iter().map(|url| format!("npm_config_registry={url}")));
+        ground.add_ca(&mut container);
         container.mounts.push(Mount { source: folders.workspace.clone(), target: WORKSPACE, writable: true });
         let lower = template.folder.join(MODULES);
-        if host.overlays && lower.symlink_metadata().is_ok_and(|metadata| metadata.is_dir()) {
+        if overlays && lower.symlink_metadata().is_ok_and(|metadata| metadata.is_dir()) {
             let [upper, work, handoff] = ["upper", "work", "handoff"].map(|name| folders.private.join(name));
             container.overlay = Some(Overlay { lower, upper, work });
             container.mounts.push(Mount { source: handoff, target: HANDOFF.0, writable: true });
         }
-        let (view, generation, idle) = Default::default();
-        let cell = Arc::new(Self { id, host, container, folders, template, view, generation, idle });
+        let mut gate = None;
+        if let Some(program) = host.proxy.clone() {
+            container.mounts.push(Mount { source: folders.exit(), target: EXIT.0, writable: false });
+            let is_default = image.name == ground.settings.image.as_str();
+            let default = if is_default { image.clone() } else { ground.local_image(&ground.settings.image).await? };
+            gate = Some(Gate::new(host.clone(), program, &folders, &default));
+        }
+        let ((view, generation, broken, idle), file_threads) =
+            (Default::default(), Arc::new(Semaphore::new(MAX_FILE_THREADS)));
+        Ok(Arc::new(Self { host, container, folders, template, gate, view, file_threads, generation, broken, idle }))
+    }
 
-        let started = async {
-            let seeded = cell.clone();
-            blocking(move || seeded.seed()).await?;
-            *cell.view.write().await = Some(Arc::new(cell.launch().await?));
+    /// Starts the containers on folders that are there.
+    pub async fn open(self: &Arc<Self>) -> Result<()> {
+        if self.gate.is_some() && !self.folders.exit().exists() {
+            make_folder(&self.folders.exit(), 0o755, Some(self.host.owner))?;
+        }
+        let own = async {
+            *self.view.write().await = Some(Arc::new(self.launch().await?));
+            self.warm().await;
             Ok(())
         };
-        match started.await {
-            Ok(()) => {
-                cell.warm().await;
-                Ok(cell)
-            }
-            Err(error) => {
-                let _ = cell.destroy().await;
-                Err(error)
-            }
-        }
+        let (own, gate) = tokio::join!(own, futures::future::OptionFuture::from(self.gate.as_ref().map(Gate::start)));
+        own.and(gate.unwrap_or(Ok(())))
     }
 
     fn seed(&self) -> Result<()> {
@@ -140,8 +176,12 @@ impl Cell {
     pub async fn idle_runner(&self) -> Option<(Runner, Generation)> {
         loop {
             let (mut runner, generation) = self.idle.lock().await.pop()?;
-            if generation == self.generation() && runner.ping(IDLE_RUNNER_PATIENCE).await.is_ok() {
-                return Some((runner, generation));
+            if generation == self.generation() {
+                match runner.ping(IDLE_RUNNER_PATIENCE).await {
+                    Ok(()) => return Some((runner, generation)),
+                    // Whatever stopped it would make each of the others a wait too.
+                    Err(_) => self.idle.lock().await.clear(),
+                }
             }
         }
     }
@@ -154,7 +194,12 @@ impl Cell {
         }
         let (ground, name) = (&self.host.ground, &self.container.name);
         let generation = self.settled_generation().await?;
-        match ground.runner(name).await {
+        let is_broken = self.broken.load(Ordering::Acquire);
+        match if is_broken {
+            Err(ErrorKind::Conflict.error("its last restart failed"))
+        } else {
+            ground.runner(name).await
+        } {
             Err(error) if error.kind() == ErrorKind::Conflict => {
                 if error.code() == Some("NO_RUNNER") && !alone() && generation == self.generation() {
                     return Err(ErrorKind::Busy.error(format!("the sandbox has no room for another command: {error}")));
@@ -196,11 +241,11 @@ impl Cell {
         };
         let relaunched = relaunched.await;
         self.generation.fetch_add(1, Ordering::AcqRel);
-        if relaunched.is_err() {
-            // It may be up without having handed the overlay over, and must then take no command.
-            let _ = self.host.ground.engine.remove(&self.container.name).await;
-        }
+        self.broken.store(relaunched.is_err(), Ordering::Release);
         *view = Some(Arc::new(relaunched.map_err(not_running)?));
+        if let Some(gate) = &self.gate {
+            gate.reopen_if_down().await;
+        }
         Ok(())
     }
 
@@ -219,17 +264,41 @@ impl Cell {
         &self,
         work: impl FnOnce(&Arc<Workspace>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
+        let thread = self.file_threads.clone().acquire_owned().await;
         let view = self.view.clone().read_owned().await;
-        blocking(move || work(view.as_ref().ok_or_else(Error::no_sandbox)?)).await
+        blocking(move || (work(view.as_ref().ok_or_else(Error::no_sandbox)?), thread).0).await
     }
 
-    /// Removes the container and then the folders.
-    pub async fn destroy(self: &Arc<Self>) -> Result<()> {
+    /// The workspace as the host sees it: on the same mount as the private folder, and without the overlay.
+    pub fn host_view(&self) -> Result<Workspace> {
+        Workspace::open(&self.folders.workspace, self.host.owner, Modules::Absent)
+    }
+
+    /// Removes the containers, for good.
+    pub async fn close(&self) -> Result<()> {
         let view = self.view.write().await.take();
-        self.stop(view).await?;
+        let gate = futures::future::OptionFuture::from(self.gate.as_ref().map(Gate::remove));
+        let (own, gate) = tokio::join!(self.stop(view), gate);
         self.idle.lock().await.clear();
+        own.and(gate.unwrap_or(Ok(())))
+    }
+
+    /// Removes all of a cell whose workspace nobody wants. What fails is left to the sweeper.
+    pub async fn destroy(&self) {
         let folders = self.folders.clone();
-        blocking(move || folders.remove()).await
+        if self.close().await.is_ok() {
+            let _ = blocking(move || folders.remove()).await;
+        }
+        self.folders.release();
+    }
+
+    /// The same, but it does not keep a caller waiting for an engine that has just failed to answer.
+    pub async fn discard(self: &Arc<Self>, cause: &Error) {
+        let cell = self.clone();
+        let destroyed = self.host.ground.tasks.spawn(async move { cell.destroy().await });
+        if cause.code() != Some("ENGINE_UNAVAILABLE") {
+            let _ = destroyed.await;
+        }
     }
 }
 

@@ -14,8 +14,13 @@ use crate::{
         Lost, Outlet, Runner,
         wire::{Cause, Request, WORKSPACE},
     },
+    workspace::{MAX_LISTED, Workspace},
 };
-use std::{collections::VecDeque, time::Duration};
+use std::{
+    collections::VecDeque,
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
 use tokio::{
     sync::{mpsc, oneshot},
     time::Instant,
@@ -28,6 +33,8 @@ pub const MAX_RUNNING: usize = 32;
 /// Chunks, of at most 64 KiB each, that wait for a reader before the command is held back.
 const READ_AHEAD: usize = 8;
 const KILLED: i32 = 137;
+/// SIGXFSZ, which `RLIMIT_FSIZE` sends.
+const FILE_TOO_LARGE: i32 = 153;
 
 /// What differs between the ways to run a command.
 #[derive(Default)]
@@ -36,8 +43,10 @@ pub(super) struct Manner {
     /// A child of the run's own token.
     pub cancel: Option<CancellationToken>,
     /// Told the result as soon as there is one, however far behind the reader is.
-    pub on_end: Option<Box<dyn FnOnce(&Result<Exit>) + Send>>,
+    pub on_end: Option<OnEnd>,
 }
+
+type OnEnd = Box<dyn FnOnce(&Result<Exit>) + Send>;
 
 impl Sandbox {
     /// Runs a command to its end. Dropping the future cancels it.
@@ -53,9 +62,10 @@ impl Sandbox {
     /// Adds npm packages to the project.
     pub async fn install(&self, packages: &[String]) -> Result<Output> {
         let command = remotion::install_command(packages)?;
-        if self.host().ground.settings.engine.network.as_ref().is_none_or(|network| network.internal) {
+        let has_exit = self.0.cell.gate.as_ref().is_some_and(|gate| gate.was_opened());
+        if !has_exit && self.host().ground.settings.engine.network.as_ref().is_none_or(|network| network.internal) {
             let advice = "this sandbox has no way out to a registry: add the package to template/package.json and \
-                          rebuild the runtime image, or allow egress with SANDBOX_NETWORK_EGRESS=true";
+                          rebuild the runtime image, or allow egress with SANDBOX_NPM_REGISTRY or SANDBOX_NETWORK_EGRESS=true";
             return Err(ErrorKind::Conflict.error(advice).with_code("NO_EGRESS"));
         }
         self.run_to_end(command).await
@@ -90,9 +100,10 @@ impl Sandbox {
             let supervised = async {
                 let runner = runner?;
                 lease.carry_out();
-                supervise(&lease, runner, request, &mut outlet, &cancel).await
+                lease.sandbox.within_disk_limit(&cancel, supervise(&lease, runner, request, &mut outlet, &cancel)).await
             };
             let result = supervised.await;
+            lease.sandbox.tidy_up(&result).await;
             drop((slot, lease));
             manner.on_end.into_iter().for_each(|on_end| on_end(&result));
             (outlet.backlog, result)
@@ -106,10 +117,11 @@ impl Sandbox {
         let timeout = command.timeout.unwrap_or(settings.exec_timeout).min(settings.exec_max_timeout);
         let mut request = Request {
             argv: command.argv,
-            env: command.env.iter().map(|(name, value)| format!("{name}={value}")).collect(),
+            env: self.0.env.iter().chain(&command.env).map(|(name, value)| format!("{name}={value}")).collect(),
             cwd: if cwd.as_str().is_empty() { WORKSPACE.into() } else { format!("{WORKSPACE}/{cwd}") },
             stdin: command.stdin,
             timeout_ms: timeout.as_millis() as u64,
+            max_file_bytes: settings.disk.bytes,
             merge_output,
             ..Request::default()
         };
@@ -122,7 +134,57 @@ impl Sandbox {
         if !cwd.as_str().is_empty() {
             run.cell.files(move |workspace| workspace.check_cwd(&cwd)).await?;
         }
-        run.cell.runner(|| run.command_slots.available_permits() == MAX_RUNNING - 1).await
+        run.cell.runner(|| self.running() == 1).await
+    }
+
+    async fn within_disk_limit(
+        &self,
+        cancel: &CancellationToken,
+        run: impl Future<Output = Result<Exit>>,
+    ) -> Result<Exit> {
+        let Some(stop) = self.admit_to_disk().await else {
+            return Ok(Exit { outcome: Outcome::DiskLimit, exit_code: KILLED, duration: Duration::ZERO });
+        };
+        let mut run = std::pin::pin!(run);
+        let exit = match stop.run_until_cancelled(&mut run).await {
+            Some(exit) => exit,
+            None => {
+                cancel.cancel();
+                run.await
+            }
+        };
+        self.note_disk_change();
+        let mut exit = exit?;
+        let is_the_cause = match exit.outcome {
+            Outcome::Cancelled => stop.is_cancelled(),
+            Outcome::Exited if exit.exit_code != 0 => {
+                self.is_over_disk_limit().await || exit.exit_code == FILE_TOO_LARGE
+            }
+            _ => false,
+        };
+        exit.outcome = if is_the_cause { Outcome::DiskLimit } else { exit.outcome };
+        Ok(exit)
+    }
+
+    /// Removes what killed renders have left in `tmp`, once no command is there that may own it.
+    async fn tidy_up(&self, result: &Result<Exit>) {
+        let was_killed = !result.as_ref().is_ok_and(|exit| exit.outcome == Outcome::Exited && exit.exit_code <= 128);
+        if !(self.0.littered.fetch_or(was_killed, Ordering::AcqRel) || was_killed) || self.0.ended.is_cancelled() {
+            return;
+        }
+        let sandbox = self.clone();
+        let tidy = move |workspace: &Arc<Workspace>| {
+            let entries = workspace.list(&"tmp".parse()?, MAX_LISTED);
+            // Asked after the listing: whatever starts later has names of its own.
+            if sandbox.running() == 1 && sandbox.0.littered.swap(false, Ordering::AcqRel) {
+                for entry in entries?.iter().filter(|entry| remotion::is_litter(&entry.name)) {
+                    workspace.remove(&entry.path.parse()?)?;
+                }
+                sandbox.note_disk_change();
+            }
+            Ok(())
+        };
+        let _ = self.0.cell.files(tidy).await;
     }
 }
 

@@ -93,7 +93,10 @@ impl Execution {
     }
 
     pub(super) async fn collect(mut self) -> Result<Output> {
-        self.started().await?;
+        let like_a_failed_command = |error: crate::Error| {
+            if error.kind() == ErrorKind::Failed { error.with_output(String::new()) } else { error }
+        };
+        self.started().await.map_err(like_a_failed_command)?;
         let mut transcript = Transcript::default();
         while let Some((_, bytes)) = self.chunk().await {
             transcript.push(&bytes);

@@ -1,11 +1,11 @@
 //! Files, straight from the workspace, each operation under a lease.
 
-use super::{Sandbox, lease::Lease};
+use super::{Sandbox, disk::Room, lease::Lease};
 use crate::{
     error::{Doing, Error, ErrorKind, Result},
     model::{Size, WorkspacePath},
     task::blocking,
-    workspace::{Entry, Staged, Workspace},
+    workspace::{Entry, MAX_LISTED, Staged, Workspace},
 };
 use bytes::Bytes;
 use rustix::io::{ReadWriteFlags, preadv2};
@@ -24,20 +24,26 @@ const CHUNK: u64 = 3 * (84 << 10);
 impl Sandbox {
     /// The entries of a folder, by name.
     pub async fn list(&self, path: &str) -> Result<Vec<Entry>> {
-        let path: WorkspacePath = path.parse()?;
-        Ok(self.leased(move |workspace| workspace.list(&path)).await?.1)
+        self.list_up_to(path, false, MAX_LISTED).await
     }
 
     /// All entries below a folder, by path. It goes into no link and no `node_modules`.
     pub async fn list_tree(&self, path: &str) -> Result<Vec<Entry>> {
-        let path: WorkspacePath = path.parse()?;
-        Ok(self.leased(move |workspace| workspace.list_tree(&path)).await?.1)
+        self.list_up_to(path, true, MAX_LISTED).await
+    }
+
+    pub(crate) async fn list_up_to(&self, path: &str, recursive: bool, most: usize) -> Result<Vec<Entry>> {
+        let (path, list): (WorkspacePath, _) =
+            (path.parse()?, if recursive { Workspace::list_tree } else { Workspace::list });
+        Ok(self.leased(move |workspace| list(workspace, &path, most)).await?.1)
     }
 
     /// Removes a file, link or tree. It is no error if there is none.
     pub async fn remove(&self, path: &str) -> Result<()> {
         let path: WorkspacePath = path.parse()?;
-        self.leased(move |workspace| workspace.remove(&path)).await.map(drop)
+        let removed = self.leased(move |workspace| workspace.remove(&path)).await;
+        self.note_disk_change();
+        removed.map(drop)
     }
 
     /// Opens a file of up to `SANDBOX_MAX_RENDER_BYTES` for reading.
@@ -51,7 +57,10 @@ impl Sandbox {
             let (file, metadata) = workspace.read(&path)?;
             if metadata.len() > limit { Err(too_large(limit)) } else { Ok((file, metadata)) }
         };
-        let (lease, (file, metadata)) = self.leased(open).await?;
+        let (mut lease, (file, metadata)) = self.leased(open).await?;
+        if metadata.len() > CHUNK {
+            lease.enlarge().await?;
+        }
         // The change time, which unlike the modification time no command can set.
         let version =
             format!("{:x}-{:x}-{:x}.{:x}", metadata.ino(), metadata.len(), metadata.ctime(), metadata.ctime_nsec());
@@ -62,7 +71,7 @@ impl Sandbox {
     pub async fn upload(&self, path: &str) -> Result<Upload> {
         let (path, lease): (WorkspacePath, _) = (path.parse()?, self.lease()?);
         let staged = self.0.cell.files(move |workspace| workspace.stage(&path)).await?;
-        Ok(Upload { lease, staged, size: 0 })
+        Ok(Upload { lease, staged, size: 0, allowed: 0, room: self.room() })
     }
 
     /// Writes a whole file, all or nothing.
@@ -139,23 +148,37 @@ pub struct Upload {
     lease: Lease,
     staged: Staged,
     size: u64,
+    /// The size that room has been found for.
+    allowed: u64,
+    room: Room,
 }
 
 impl Upload {
     /// Appends to it, up to `SANDBOX_MAX_RENDER_BYTES` in all.
     pub async fn write(mut self, bytes: Bytes) -> Result<Self> {
-        self.expect(bytes.len() as u64)?;
+        self.expect(bytes.len() as u64).await?;
         self.size += bytes.len() as u64;
         self.fill(move |file| file.write_all(&bytes).doing("write the file")).await
     }
 
     /// Refuses now what could not be written later.
-    pub(crate) fn expect(&self, more: u64) -> Result<()> {
+    pub(crate) async fn expect(&mut self, more: u64) -> Result<()> {
         let limit = self.lease.sandbox.host().ground.settings.max_file_bytes;
         if self.size.saturating_add(more) > limit {
             return Err(too_large(limit));
         }
-        self.lease.check()
+        self.make_room(more).await
+    }
+
+    pub(crate) async fn make_room(&mut self, more: u64) -> Result<()> {
+        self.lease.check()?;
+        let size = self.size + more;
+        if size > CHUNK {
+            self.lease.enlarge().await?;
+        }
+        self.room.grow(size.saturating_sub(self.allowed)).await?;
+        self.allowed = self.allowed.max(size);
+        Ok(())
     }
 
     pub(crate) async fn fill(mut self, fill: impl FnOnce(&mut File) -> Result<()> + Send + 'static) -> Result<Self> {
@@ -164,7 +187,7 @@ impl Upload {
 
     /// Puts it in place.
     pub async fn commit(self) -> Result<()> {
-        let Self { mut lease, staged, .. } = self;
+        let Self { mut lease, staged, room: _room, .. } = self;
         lease.sandbox.0.cell.files(move |workspace| workspace.commit(staged)).await?;
         lease.carry_out();
         Ok(())

@@ -1,100 +1,159 @@
 //! What all of a daemon's sandboxes share, and the order in which it is set up.
 
-use super::{Settings, journal::Journals, probe, root::Root, templates::Templates};
+use super::{
+    Settings,
+    checkout::Mirrors,
+    disk::Space,
+    images::Pulls,
+    journal::Journals,
+    keeper::Keeper,
+    lease::MAX_TRANSFERS,
+    probe::{self, Findings},
+    root::{Root, replace},
+    sweeper::Retries,
+    templates::Templates,
+};
 use crate::{
-    engine::{Container, Engine, Image, Mount},
+    egress::Program,
+    engine::{Container, Engine, Image, Mount, Reach},
     error::{ErrorKind, Result},
     runner::{Runner, wire::HELPER},
     task::blocking,
     workspace::{self, Owner},
 };
-use std::{sync::Arc, time::Duration};
+use std::{fs, sync::Arc, time::Duration};
 use tokio::sync::Semaphore;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 /// How long a new runner may take to answer, on a machine with every core busy.
 const RUNNER_START: Duration = Duration::from_secs(15);
+const CA_BUNDLE: &str = "/.sandbox/ca.pem";
+const PUBLIC_CAS: [&str; 2] = ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt"];
 
 /// The engine and the disk.
 pub struct Ground {
     pub settings: Settings,
     pub engine: Arc<dyn Engine>,
     pub root: Root,
+    pub pulls: Pulls,
     /// Work that no dropped request may cancel, and that shutdown waits for.
     pub tasks: TaskTracker,
     pub stopping: CancellationToken,
 }
 
-/// The ground, and what a probe has found out about it.
+/// The ground, what a probe has found out about it, and all that builds on that.
 pub struct Host {
     pub ground: Arc<Ground>,
     pub owner: Owner,
     pub overlays: bool,
     pub templates: Templates,
+    pub mirrors: Mirrors,
+    pub keeper: Keeper,
+    pub space: Space,
+    /// There is one if sandboxes may have an exit.
+    pub proxy: Option<Arc<Program>>,
     pub journals: Arc<Journals>,
     /// Bounds the threads that archives keep busy.
     pub unpacking: Semaphore,
+    pub transfers: Arc<Semaphore>,
+    pub retries: tokio::sync::Mutex<Retries>,
 }
 
 impl Host {
+    /// No container of an earlier run is left after this, but its folders are.
     pub async fn start(ground: Ground) -> Result<Arc<Self>> {
         if !workspace::can_confine() {
             return Err(ErrorKind::Setup.error("openat2 is missing or blocked: Linux 5.6 or later is needed"));
         }
         let ground = Arc::new(ground);
-        ground.purge().await?;
-        let image = ground.image(&ground.settings.image).await?;
-        ground.engine.prepare().await?;
-        let probe::Findings { owner, overlays } = probe::run(&ground, &image).await?;
-        let host = Self {
+        ground.engine.purge().await?;
+        let started = async {
+            let (image, _) = ground.current_image(&ground.settings.image).await?;
+            ground.engine.prepare().await?;
+            ground.write_ca_bundle()?;
+            let mut host = Self::new(ground.clone(), probe::run(&ground, &image).await?)?;
+            if !ground.settings.egress.allow.is_empty() {
+                let folder = ground.root.state("proxy");
+                host.proxy = Some(Arc::new(blocking(move || Program::install(folder)).await?));
+            }
+            host.templates.get(&image).await?;
+            let host = Arc::new(host);
+            probe::try_exit(&host, &image).await.map(|()| host)
+        };
+        let started = started.await;
+        if started.is_err() {
+            let _ = ground.engine.purge().await;
+        }
+        started
+    }
+
+    pub fn new(ground: Arc<Ground>, Findings { owner, overlays }: Findings) -> Result<Self> {
+        Ok(Self {
             templates: Templates::new(ground.clone(), owner),
+            mirrors: Mirrors::default(),
+            keeper: Keeper::new(&ground.settings, owner)?,
+            space: Space::new(&ground.root.path, ground.settings.disk.min_free),
+            proxy: None,
             journals: Journals::new(ground.settings.exec_buffer_bytes),
             unpacking: Semaphore::new(4),
+            transfers: Arc::new(Semaphore::new(MAX_TRANSFERS)),
+            retries: Default::default(),
             ground,
             owner,
             overlays,
-        };
-        host.templates.get(&image).await?;
-        host.templates.collect_garbage().await?;
-        Ok(Arc::new(host))
+        })
     }
 }
 
 impl Ground {
     pub fn new(settings: Settings, engine: Arc<dyn Engine>, root: Root) -> Self {
-        Self { settings, engine, root, tasks: TaskTracker::new(), stopping: CancellationToken::new() }
-    }
-
-    /// Removes all that this host id has on the engine and the disk.
-    pub async fn purge(&self) -> Result<()> {
-        self.engine.purge().await?;
-        for id in self.root.recorded()? {
-            tracing::info!(sandbox = id, "removing what an earlier run left");
-            let folders = self.root.folders(&id);
-            blocking(move || folders.remove()).await?;
+        Self {
+            settings,
+            engine,
+            root,
+            pulls: Pulls::default(),
+            tasks: TaskTracker::new(),
+            stopping: CancellationToken::new(),
         }
-        Ok(())
-    }
-
-    pub async fn image(&self, name: &str) -> Result<Image> {
-        self.engine.image(name).await?.ok_or_else(|| {
-            ErrorKind::Setup.error(format!(
-                "the engine has no image {name}: build it with `make image`, pull it, or name another in SANDBOX_IMAGE"
-            ))
-        })
     }
 
     /// A container with the operator's limits, the helper, and nothing else.
     pub fn container(&self, name: String, image: &Image) -> Container {
         Container {
             name,
-            image_id: image.id.clone(),
+            image: image.clone(),
             limits: self.settings.limits,
-            networked: false,
+            reach: Reach::Loopback,
             env: Vec::new(),
             mounts: vec![Mount { source: self.root.helper(), target: HELPER, writable: false }],
             overlay: None,
         }
+    }
+
+    /// Makes the usual tools in a container trust the operator's CA, if there is one.
+    pub fn add_ca(&self, container: &mut Container) {
+        if self.settings.extra_ca.is_some() {
+            container.mounts.push(Mount { source: self.root.state("ca.pem"), target: CA_BUNDLE, writable: false });
+            let names =
+                ["NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE", "GIT_SSL_CAINFO", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE"];
+            container.env.extend(names.map(|name| format!("{name}={CA_BUNDLE}")));
+        }
+    }
+
+    /// With the public CAs too, since most of those variables replace a tool's own list.
+    fn write_ca_bundle(&self) -> Result<()> {
+        let Some(file) = &self.settings.extra_ca else { return Ok(()) };
+        let refuse = |why: &str| ErrorKind::Setup.error(format!("SANDBOX_EXTRA_CA_FILE {}: {why}", file.display()));
+        let extra = fs::read_to_string(file).map_err(|error| refuse(&error.to_string()))?;
+        if !extra.contains("BEGIN CERTIFICATE") || extra.contains("PRIVATE KEY") {
+            return Err(refuse("it must hold certificates in PEM and no key, since sandboxes see it"));
+        }
+        let public = PUBLIC_CAS.iter().find_map(|file| fs::read_to_string(file).ok()).unwrap_or_default();
+        replace(
+            &self.root.state("ca.pem"),
+            format!("{}\n{public}", extra.trim_start_matches('\u{feff}')).as_bytes(),
+            0o444,
+        )
     }
 
     /// A runner that has answered. The error is `Conflict` if the container can't give one, with the

@@ -2,7 +2,7 @@
 
 use super::{
     host::Ground,
-    root::{Folders, make_folder},
+    root::{Folders, JOB_PREFIX, make_folder},
 };
 use crate::{
     engine::{Container, Image},
@@ -13,7 +13,6 @@ use crate::{
 };
 use std::{collections::VecDeque, time::Duration};
 use tokio::sync::mpsc;
-use uuid::Uuid;
 
 const TIME_LIMIT: Duration = Duration::from_secs(1800);
 
@@ -21,15 +20,17 @@ pub struct Job<'a> {
     ground: &'a Ground,
     pub container: Container,
     pub folders: Folders,
+    /// For its commands. Unlike the container's, it reaches neither the engine's records nor the disk.
+    pub env: Vec<String>,
 }
 
 impl<'a> Job<'a> {
     /// Makes `folders.private`. Whatever happens next, call [`Job::finish`].
     pub fn new(ground: &'a Ground, image: &Image) -> Result<Self> {
-        let id = Uuid::new_v4().to_string();
-        let folders = ground.root.folders(&id);
+        let folders = ground.root.new_folders();
         make_folder(&folders.private, 0o755, None)?;
-        Ok(Self { ground, container: ground.container(format!("rf-job-{id}"), image), folders })
+        let container = ground.container(format!("{JOB_PREFIX}{}", folders.id()), image);
+        Ok(Self { ground, container, folders, env: Vec::new() })
     }
 
     pub async fn start(&self) -> Result<()> {
@@ -40,6 +41,7 @@ impl<'a> Job<'a> {
     pub async fn run(&self, argv: &[&str]) -> Result<String> {
         let request = Request {
             argv: argv.iter().map(|&word| word.into()).collect(),
+            env: self.env.clone(),
             cwd: "/".into(),
             timeout_ms: TIME_LIMIT.as_millis() as u64,
             merge_output: true,
@@ -69,13 +71,12 @@ impl<'a> Job<'a> {
         }
     }
 
-    /// Removes the container and its folders, and passes the job's result on.
+    /// Removes the container and its folders, and passes the job's result on. What can't be removed
+    /// now is left to the sweeper.
     pub async fn finish<T>(self, result: Result<T>) -> Result<T> {
-        let removal = async {
-            self.ground.engine.remove(&self.container.name).await?;
-            blocking(move || self.folders.remove()).await
-        };
-        let removed = removal.await;
-        result.and_then(|value| removed.map(|()| value))
+        if self.ground.engine.remove(&self.container.name).await.is_ok() {
+            let _ = blocking(move || self.folders.remove()).await;
+        }
+        result
     }
 }

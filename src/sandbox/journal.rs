@@ -13,7 +13,7 @@ const KEPT: usize = 16 << 20;
 /// What an event costs beside its output, rounded up.
 const OVERHEAD: usize = 128;
 /// What a reader is given at a time, and so the most that a stalled one can pin.
-const BATCH: usize = 256 << 10;
+const BATCH: usize = 64 << 10;
 
 /// All of a daemon's journals.
 pub struct Journals(Mutex<All>);

@@ -2,38 +2,64 @@
 
 mod archives;
 mod cell;
+mod checkout;
+mod disk;
 mod exec;
 mod execution;
 mod files;
+mod gate;
 mod host;
+mod images;
 mod job;
 mod journal;
+mod keeper;
+mod launch;
 mod lease;
+mod manifest;
+#[cfg(test)]
+mod model_test;
+mod options;
 mod pool;
 mod probe;
 mod records;
 mod registry;
 mod root;
+mod saved;
+mod sweeper;
 mod templates;
+mod tokens;
+mod upkeep;
 
 pub use archives::{Export, Import, Imported};
+pub use checkout::Checkout;
+pub use disk::DiskLimits;
 pub use execution::{Event, Execution, Output};
 pub use files::{Download, Upload};
+pub use images::Pull;
 pub use journal::Gap;
+pub use keeper::{Hold, SAVE_PENDING};
+pub use options::Options;
 pub use records::{Followed, Record};
 pub use registry::{Created, Sandboxes};
+pub use saved::Saved;
+pub use tokens::run_of_token;
 
 use crate::{
+    egress::{Decision, Policy},
     engine,
     error::{ErrorKind, Result},
-    model::{Allowlist, Command, ExecutionId, Limits},
+    model::{Allowlist, Command, ExecutionId, ImageName, Limits, Patterns},
+    store,
+    task::{blocking, lock},
     workspace::archive,
 };
 use cell::Cell;
 use lease::Activity;
+use manifest::Manifest;
 use std::{
+    collections::BTreeMap,
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{Arc, Mutex, atomic::AtomicBool},
     time::{Duration, SystemTime},
 };
 use tokio::sync::Semaphore;
@@ -45,7 +71,20 @@ pub struct Settings {
     pub(crate) engine: engine::Settings,
     pub(crate) root: PathBuf,
     pub(crate) host_id: Option<String>,
-    pub(crate) image: String,
+    pub(crate) image: ImageName,
+    pub(crate) image_allow: Patterns,
+    pub(crate) pull: Pull,
+    pub(crate) git_allow: Patterns,
+    pub(crate) git_image: ImageName,
+    pub(crate) mirror_ttl: Duration,
+    pub(crate) egress: Policy,
+    pub(crate) npm_registry: Option<String>,
+    pub(crate) extra_ca: Option<PathBuf>,
+    pub(crate) store: store::Settings,
+    pub(crate) retain: Option<Duration>,
+    pub(crate) save_limits: archive::Limits,
+    pub(crate) disk: DiskLimits,
+    pub(crate) adopt: bool,
     pub(crate) limits: Limits,
     pub(crate) allow_unenforced_limits: bool,
     pub(crate) copy_modules: bool,
@@ -79,31 +118,59 @@ struct Run {
     execution_id: ExecutionId,
     cell: Arc<Cell>,
     created_at: SystemTime,
+    ends_at: Option<SystemTime>,
+    manifest: Mutex<Manifest>,
+    /// Held while the manifest is written.
+    writing: Mutex<()>,
+    /// For its commands. It may hold secrets, so it is in memory alone.
+    env: BTreeMap<String, String>,
+    warning: Option<String>,
     activity: Activity,
-    /// Cancelled when teardown begins, which ends commands and transfers.
+    /// Cancelled when teardown or shutdown begins, which ends commands and transfers.
     ended: CancellationToken,
     command_slots: Arc<Semaphore>,
+    transfers: Arc<Semaphore>,
     records: records::Records,
+    disk: disk::Disk,
+    /// Whether a killed command may have left files in `tmp`.
+    littered: AtomicBool,
     span: tracing::Span,
 }
 
+/// What a run started with.
+pub struct Origin {
+    pub image: String,
+    pub image_digest: String,
+    pub commit: Option<String>,
+    pub key: Option<String>,
+    pub warning: Option<String>,
+}
+
 impl Sandbox {
-    fn new(execution_id: ExecutionId, cell: Arc<Cell>) -> Self {
+    fn new(cell: Arc<Cell>, manifest: Manifest, env: BTreeMap<String, String>, warning: Option<String>) -> Self {
         Self(Arc::new(Run {
-            execution_id,
-            cell,
-            created_at: SystemTime::now(),
+            execution_id: manifest.execution_id,
+            created_at: manifest.created_at,
+            ends_at: manifest.ends_at,
+            span: span_of(manifest.execution_id),
+            manifest: Mutex::new(manifest),
+            writing: Mutex::default(),
+            env,
+            warning,
             activity: Activity::new(),
-            ended: CancellationToken::new(),
+            ended: cell.host.ground.stopping.child_token(),
             command_slots: Arc::new(Semaphore::new(exec::MAX_RUNNING)),
+            transfers: Arc::new(Semaphore::new(lease::MAX_TRANSFERS_EACH)),
             records: records::Records::default(),
-            span: span_of(execution_id),
+            disk: disk::Disk::default(),
+            littered: AtomicBool::new(false),
+            cell,
         }))
     }
 
     /// The sandbox's own id, which no other sandbox ever has.
     pub fn id(&self) -> &str {
-        &self.0.cell.id
+        self.0.cell.folders.id()
     }
 
     /// The id that it was created under.
@@ -130,6 +197,42 @@ impl Sandbox {
     /// When a create, command or file operation was last carried out.
     pub fn last_activity(&self) -> SystemTime {
         self.0.activity.last()
+    }
+
+    pub(crate) fn origin(&self) -> Origin {
+        let Manifest { image, image_digest, commit, key, .. } = &*lock(&self.0.manifest);
+        let warning = self.0.warning.clone();
+        Origin {
+            image: image.clone(),
+            image_digest: image_digest.clone(),
+            commit: commit.clone(),
+            key: key.clone(),
+            warning,
+        }
+    }
+
+    /// Oldest first.
+    pub(crate) fn egress_decisions(&self) -> Vec<(SystemTime, Decision)> {
+        self.0.cell.gate.as_ref().map(gate::Gate::decisions).unwrap_or_default()
+    }
+
+    /// Writes the manifest, if a later daemon would have a use for it.
+    async fn persist(&self, is_teardown: bool) -> Result<()> {
+        if !self.host().ground.settings.adopt && lock(&self.0.manifest).names().is_empty() {
+            return Ok(());
+        }
+        let run = self.0.clone();
+        blocking(move || {
+            let _only_writer = lock(&run.writing);
+            let manifest = lock(&run.manifest).clone();
+            // Only the teardown itself writes once it has begun, or a removed manifest could come back.
+            if manifest.ended && !is_teardown {
+                Err(crate::Error::no_sandbox())
+            } else {
+                manifest.write(&run.cell.folders)
+            }
+        })
+        .await
     }
 
     fn host(&self) -> &Arc<host::Host> {

@@ -20,16 +20,14 @@ pub struct Pool {
 }
 
 impl Pool {
-    pub fn start(host: Arc<Host>) -> Arc<Self> {
-        let pool = Arc::new(Self { host, ready: Mutex::default(), wanted: Notify::new() });
-        pool.host.ground.tasks.spawn(pool.clone().keep_full());
-        pool
+    pub fn new(host: Arc<Host>) -> Arc<Self> {
+        Arc::new(Self { host, ready: Mutex::default(), wanted: Notify::new() })
     }
 
     /// A cell of that image, for the caller alone: from the pool if it has a live one, else a new one.
     pub async fn claim(&self, image: &Image) -> Result<Arc<Cell>> {
         while let Some(cell) = self.take() {
-            if cell.container.image_id == image.id
+            if cell.container.image.id == image.id
                 && let Some((runner, generation)) = cell.idle_runner().await
             {
                 cell.keep(runner, generation).await;
@@ -38,7 +36,7 @@ impl Pool {
             tracing::info!(container = cell.container.name, "discarding a pooled container that is dead or outdated");
             self.discard(cell);
         }
-        Cell::create(self.host.clone(), image).await
+        Cell::create(self.host.clone(), image, self.host.ground.settings.limits).await
     }
 
     fn take(&self) -> Option<Arc<Cell>> {
@@ -49,7 +47,7 @@ impl Pool {
         self.host.ground.tasks.spawn(async move { cell.destroy().await });
     }
 
-    async fn keep_full(self: Arc<Self>) {
+    pub async fn keep_full(self: Arc<Self>) {
         let ground = &self.host.ground;
         while !ground.stopping.is_cancelled() {
             let pause = if lock(&self.ready).len() >= ground.settings.pool_size {
@@ -70,7 +68,9 @@ impl Pool {
 
     async fn add(&self) -> Result<()> {
         let ground = &self.host.ground;
-        let cell = Cell::create(self.host.clone(), &ground.image(&ground.settings.image).await?).await?;
+        let cell =
+            Cell::create(self.host.clone(), &ground.local_image(&ground.settings.image).await?, ground.settings.limits)
+                .await?;
         // It joins only once its runner is up, so that no claim waits for that.
         if let Some((runner, generation)) = cell.idle_runner().await {
             cell.keep(runner, generation).await;

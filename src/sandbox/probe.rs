@@ -1,6 +1,12 @@
 //! Learns at start-up, from inside a real container, what no engine reports reliably.
 
-use super::{cell::receive_workspace, host::Ground, job::Job, root::make_folder};
+use super::{
+    cell::receive_workspace,
+    gate::Gate,
+    host::{Ground, Host},
+    job::Job,
+    root::make_folder,
+};
 use crate::{
     engine::{Image, Mount, Overlay},
     error::{Doing, ErrorKind, Result},
@@ -8,7 +14,7 @@ use crate::{
     runner::wire::{HANDOFF, HELPER, WORKSPACE},
     workspace::{MODULES, Owner},
 };
-use std::{fs, os::unix::fs::MetadataExt};
+use std::{fs, os::unix::fs::MetadataExt, sync::Arc};
 
 pub struct Findings {
     pub owner: Owner,
@@ -36,6 +42,20 @@ pub async fn run(ground: &Ground, image: &Image) -> Result<Findings> {
         "no overlay: each sandbox gets a full copy of node_modules, which is slow"
     );
     Ok(Findings { owner, overlays: false })
+}
+
+/// Opens an exit that allows nothing, if sandboxes are to have exits.
+pub async fn try_exit(host: &Arc<Host>, image: &Image) -> Result<()> {
+    let Some(program) = host.proxy.clone() else { return Ok(()) };
+    let folders = host.ground.root.new_folders();
+    make_folder(&folders.private, 0o755, None)?;
+    make_folder(&folders.exit(), 0o755, Some(host.owner))?;
+    let gate = Gate::new(host.clone(), program, &folders, image);
+    let opened = gate.open(Vec::new()).await;
+    gate.remove().await.and_then(|()| folders.remove())?;
+    opened.map_err(|error| {
+        ErrorKind::Setup.error(format!("SANDBOX_EGRESS_ALLOW is set, but a trial exit failed: {error}"))
+    })
 }
 
 async fn attempt(ground: &Ground, image: &Image, overlay: bool) -> Result<Owner> {

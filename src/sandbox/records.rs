@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     error::{Doing, ErrorKind, Result},
-    model::{Command, Exit, Progress},
+    model::{Command, Exit, Progress, check_label},
     task::lock,
 };
 use std::{
@@ -22,7 +22,6 @@ use uuid::Uuid;
 
 /// Commands of one sandbox. Past this, the oldest that has ended is forgotten.
 const MAX_REMEMBERED: usize = 256;
-const MAX_ID: usize = 128;
 
 #[derive(Default)]
 pub struct Records {
@@ -66,14 +65,7 @@ impl Sandbox {
 
     /// Starts a command that runs with no reader, unless that very command has this id already.
     pub(crate) async fn detach(&self, id: Option<String>, command: Command) -> Result<Arc<Record>> {
-        let is_valid = |id: &String| {
-            let is_plain = id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._:-".contains(&byte));
-            is_plain && id.len() <= MAX_ID && id.starts_with(char::is_alphanumeric)
-        };
-        if !id.as_ref().is_none_or(is_valid) {
-            let rule = format!("up to {MAX_ID} letters, digits and `._:-`, starting with a letter or digit");
-            return Err(ErrorKind::Invalid.error(format!("invalid id: use {rule}")));
-        }
+        id.iter().try_for_each(|id| check_label("id", id))?;
         let (record, execution) = self.record(id, self.allowed(command)?, Some(self.host().journals.open()))?;
         let Some(mut execution) = execution else { return Ok(record) };
 

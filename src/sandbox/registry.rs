@@ -12,6 +12,10 @@
 use super::{
     Sandbox, Settings,
     host::{Ground, Host},
+    keeper::{Hold, Ledger},
+    launch::launch,
+    manifest::Manifest,
+    options::Options,
     pool::Pool,
     root::Root,
     span_of,
@@ -20,7 +24,8 @@ use crate::{
     engine::Client,
     error::{Doing, Error, ErrorKind, Result},
     model::ExecutionId,
-    task::lock,
+    store::Name,
+    task::{blocking, lock},
 };
 use futures::{
     FutureExt,
@@ -29,7 +34,6 @@ use futures::{
 use std::{
     collections::HashMap,
     sync::{Arc, Mutex},
-    time::Duration,
 };
 use tracing::Instrument;
 
@@ -46,7 +50,7 @@ enum Slot {
 /// All sandboxes of one host. Clones share them.
 #[derive(Clone)]
 pub struct Sandboxes {
-    host: Arc<Host>,
+    pub(super) host: Arc<Host>,
     pool: Arc<Pool>,
     slots: Arc<Mutex<Slots>>,
 }
@@ -64,21 +68,35 @@ impl Sandboxes {
     /// Takes the root, connects to the engine, removes what earlier runs left and checks that
     /// sandboxes work. Call [`Sandboxes::shutdown`] when done.
     pub async fn start(settings: Settings) -> Result<Self> {
-        let root = Root::open(&settings.root, settings.host_id.clone())?;
-        let engine = Client::connect(settings.engine.clone(), root.host_id.clone()).await?;
-        Ok(Self::on(Host::start(Ground::new(settings, Arc::new(engine), root)).await?))
+        Self::start_with(settings, None).await
     }
 
-    pub(super) fn on(host: Arc<Host>) -> Self {
-        let sandboxes = Self { pool: Pool::start(host.clone()), host, slots: Arc::default() };
+    pub(crate) async fn start_with(settings: Settings, ledger: Option<Arc<dyn Ledger>>) -> Result<Self> {
+        let root = Root::open(&settings.root, settings.host_id.clone())?;
+        let engine = Client::connect(settings.engine.clone(), root.host_id.clone()).await?;
+        let host = Host::start(Ground::new(settings, Arc::new(engine), root)).await?;
+        ledger.into_iter().for_each(|ledger| drop(host.keeper.ledger.set(ledger)));
+        Self::on(host).await
+    }
+
+    pub(super) async fn on(host: Arc<Host>) -> Result<Self> {
+        let sandboxes = Self { pool: Pool::new(host.clone()), host, slots: Arc::default() };
+        sandboxes.take_over().await?;
+        sandboxes.host.ground.tasks.spawn(sandboxes.pool.clone().keep_full());
         sandboxes.host.ground.tasks.spawn(sandboxes.clone().keep_house());
-        sandboxes
+        Ok(sandboxes)
     }
 
     /// The sandbox of that id, which is made if there is none. Creates that race give the same one.
     pub async fn create(&self, id: ExecutionId) -> Result<Created> {
+        self.create_with(id, &Options::default()).await
+    }
+
+    /// The options count only if the sandbox is made.
+    pub(crate) async fn create_with(&self, id: ExecutionId, options: &Options) -> Result<Created> {
+        options.check(&self.host.ground.settings)?;
         loop {
-            match self.find_or_begin(id)? {
+            match self.find_or_begin(id, options)? {
                 (Slot::Starting(started), is_new) => return Ok(Created { sandbox: started.await?, is_new }),
                 (Slot::Live(sandbox), is_new) => return Ok(Created { sandbox, is_new }),
                 (Slot::Ending(ended), _) => drop(ended.await),
@@ -86,10 +104,10 @@ impl Sandboxes {
         }
     }
 
-    fn find_or_begin(&self, id: ExecutionId) -> Result<(Slot, bool)> {
+    fn find_or_begin(&self, id: ExecutionId, options: &Options) -> Result<(Slot, bool)> {
         let (ground, mut slots) = (&self.host.ground, lock(&self.slots));
         if ground.stopping.is_cancelled() {
-            return Err(ErrorKind::Unavailable.error("the service is stopping"));
+            return Err(Error::stopping());
         }
         if let Some(slot) = slots.get(&id) {
             if let Slot::Live(sandbox) = slot {
@@ -100,30 +118,52 @@ impl Sandboxes {
         if slots.len() >= ground.settings.max_sandboxes {
             return Err(ErrorKind::Busy.error("sandbox limit reached"));
         }
-        let slot = Slot::Starting(self.spawn(id, self.clone().begin(id)));
+        self.host.space.check_floor()?;
+        let retained = ground.settings.retain.map(|_| Name::Run(id));
+        let names: Vec<Name> = options.key.iter().cloned().map(Name::Key).chain(retained).collect();
+        self.host.keeper.hold(&names)?;
+        let slot = Slot::Starting(self.spawn(id, self.clone().begin(id, options.clone(), names)));
         slots.insert(id, slot.clone());
         Ok((slot, true))
     }
 
-    async fn begin(self, id: ExecutionId) -> Result<Sandbox> {
+    async fn begin(self, id: ExecutionId, options: Options, held: Vec<Name>) -> Result<Sandbox> {
         let ground = &self.host.ground;
-        let made = async { self.pool.claim(&ground.image(&ground.settings.image).await?).await };
-        let made = made.await.map(|cell| Sandbox::new(id, cell));
+        let made = launch(&self.host, &self.pool, id, options).await;
         let mut slots = lock(&self.slots);
         match &made {
             Ok(sandbox) => {
                 tracing::info!(container = sandbox.container_name(), "sandbox created");
                 slots.insert(id, Slot::Live(sandbox.clone()));
-                if ground.stopping.is_cancelled() {
+                if ground.stopping.is_cancelled() && !ground.settings.adopt {
                     self.end(&mut slots, sandbox.clone(), "shutdown");
                 }
             }
             Err(error) => {
-                tracing::error!(%error, "can't create the sandbox");
+                tracing::error!(error = error.to_string(), "can't create the sandbox");
+                self.host.keeper.release(&held);
                 slots.remove(&id);
             }
         }
         made
+    }
+
+    pub(super) fn insert(&self, sandbox: Sandbox) {
+        lock(&self.slots).insert(sandbox.execution_id(), Slot::Live(sandbox));
+    }
+
+    /// Waits out an ending that is under way.
+    pub(crate) async fn settled(&self, id: ExecutionId) {
+        let slot = lock(&self.slots).get(&id).cloned();
+        if let Some(Slot::Ending(ended)) = slot {
+            let _ = ended.await;
+        }
+    }
+
+    /// Whether a create could succeed now.
+    pub(crate) async fn is_ready(&self) -> bool {
+        let ground = &self.host.ground;
+        !ground.stopping.is_cancelled() && self.host.space.check_floor().is_ok() && ground.engine.ping().await.is_ok()
     }
 
     /// The sandbox of that id, if it is live.
@@ -138,7 +178,8 @@ impl Sandboxes {
         live
     }
 
-    /// Ends its commands, and returns once its container and workspace are gone.
+    /// Ends its commands, and returns once its container and workspace are gone. If the workspace
+    /// was to be saved and could not be, it is kept, and the error has the code `SAVE_PENDING`.
     pub async fn destroy(&self, id: ExecutionId) -> Result<()> {
         loop {
             let slot = {
@@ -156,56 +197,50 @@ impl Sandboxes {
         }
     }
 
-    /// Destroys every sandbox, and refuses new ones.
+    /// Refuses new sandboxes and destroys the others, or leaves them for the next start to adopt.
     pub async fn shutdown(&self) -> Result<()> {
         let ground = &self.host.ground;
+        self.note_activity();
         ground.stopping.cancel();
-        self.end_all("shutdown", |_| true);
+        self.end_all("shutdown", |_| !ground.settings.adopt);
         ground.tasks.close();
         ground.tasks.wait().await;
-        ground.purge().await
+        self.host.sweeper_turn().await.clear();
+        self.host.sweep().await?;
+        if ground.settings.adopt { Ok(()) } else { ground.engine.purge().await }
     }
 
-    /// The one teardown.
+    /// The one teardown. What it can't finish is the sweeper's.
     fn end(&self, slots: &mut Slots, sandbox: Sandbox, reason: &'static str) {
         let (id, all) = (sandbox.execution_id(), self.slots.clone());
         sandbox.0.activity.close();
         sandbox.0.ended.cancel();
         let teardown = async move {
-            let result = sandbox.0.cell.destroy().await;
+            let result = tear_down(&sandbox).await;
+            sandbox.0.cell.folders.release();
             lock(&all).remove(&id);
             match &result {
                 Ok(()) => tracing::info!(reason, "sandbox destroyed"),
-                Err(error) => tracing::error!(reason, %error, "can't destroy the sandbox"),
+                Err(error) => tracing::error!(reason, %error, "can't finish the sandbox's ending, and will try again"),
             }
             result
         };
         slots.insert(id, Slot::Ending(self.spawn(id, teardown)));
     }
 
-    fn end_all(&self, reason: &'static str, is_due: impl Fn(&Sandbox) -> bool) {
+    pub(super) fn end_all(&self, reason: &'static str, is_due: impl Fn(&Sandbox) -> bool) {
         let mut slots = lock(&self.slots);
         for sandbox in slots.values().filter_map(Slot::live).filter(is_due).collect::<Vec<_>>() {
             self.end(&mut slots, sandbox, reason);
         }
     }
 
-    async fn keep_house(self) {
-        let (stopping, ttl) = (&self.host.ground.stopping, self.host.ground.settings.ttl);
-        let interval = (ttl / 4).min(Duration::from_secs(2));
-        let expiry = async {
-            while stopping.run_until_cancelled(tokio::time::sleep(interval)).await.is_some() {
-                self.end_all("idle", |sandbox| sandbox.0.activity.close_if_idle_for(ttl));
-            }
-        };
-        let templates = async {
-            while stopping.run_until_cancelled(tokio::time::sleep(Duration::from_secs(2))).await.is_some() {
-                if let Err(error) = self.host.templates.collect_garbage().await {
-                    tracing::warn!(%error, "can't remove unused templates");
-                }
-            }
-        };
-        tokio::join!(expiry, templates);
+    /// Work that runs to its end even if its caller hangs up.
+    pub(super) async fn spawn_once<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Result<T> {
+        self.host.ground.tasks.spawn(work.in_current_span()).await.doing("finish a background task")?
     }
 
     fn spawn<T: Clone + Send + 'static>(
@@ -216,6 +251,22 @@ impl Sandboxes {
         let task = self.host.ground.tasks.spawn(work.instrument(span_of(id)));
         async { task.await.doing("finish a background task")? }.boxed().shared()
     }
+}
+
+async fn tear_down(sandbox: &Sandbox) -> Result<()> {
+    let (cell, names) = (&sandbox.0.cell, lock(&sandbox.0.manifest).names());
+    lock(&sandbox.0.manifest).ended = true;
+    // So that no later daemon adopts it. With a full disk this fails, and the ending must go on.
+    let _ = sandbox.persist(true).await;
+    if names.is_empty() && cell.host.ground.settings.adopt {
+        let folders = cell.folders.clone();
+        let _ = blocking(move || Manifest::remove(&folders)).await;
+    }
+    if let Err(cause) = cell.close().await {
+        cell.host.keeper.set(&names, &Hold::Unsaved { id: cell.folders.id().into(), cause: cause.clone() });
+        return Err(cause);
+    }
+    cell.host.lay_to_rest(&cell.folders).await
 }
 
 impl Slot {

@@ -6,32 +6,54 @@
 //! .executor/helper               mounted into every container
 //! .executor/templates/<image>/   an image's template, unpacked
 //! .executor/cells/<host>/<id>/   a container's other folders, and the record that <id>/ is ours
+//! .executor/mirrors/<hash>/      a bare mirror of a git repository
+//! .executor/store/               saved workspaces, unless SANDBOX_STORE names another place
+//! .executor/proxy/, ca.pem       mounted into containers, and made anew at each start
 //! ```
 
 use crate::{
     error::{Doing, ErrorKind, Result},
     runner::HELPER_PROGRAM,
+    task::lock,
     workspace::remove_tree,
 };
 use std::{
+    collections::HashSet,
     fs::{self, File, Permissions, TryLockError},
     os::unix::fs::{MetadataExt, PermissionsExt},
     path::{Path, PathBuf},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering},
+    },
 };
 use uuid::Uuid;
+
+/// A container's name is one of these and the id of its folders.
+pub const SANDBOX_PREFIX: &str = "rf-sbx-";
+pub const EXIT_PREFIX: &str = "rf-exit-";
+pub const JOB_PREFIX: &str = "rf-job-";
 
 pub struct Root {
     pub path: PathBuf,
     pub host_id: String,
     state: PathBuf,
+    in_use: Arc<Mutex<HashSet<String>>>,
     _lock: File,
 }
 
-/// All that one container has on disk.
+/// All that one container has on disk. Once the last clone is dropped, what is left is swept away.
 #[derive(Clone)]
 pub struct Folders {
     pub workspace: PathBuf,
     pub private: PathBuf,
+    claim: Arc<Claim>,
+}
+
+struct Claim {
+    id: String,
+    in_use: Arc<Mutex<HashSet<String>>>,
+    released: AtomicBool,
 }
 
 impl Root {
@@ -50,14 +72,14 @@ impl Root {
         fs::set_permissions(path, Permissions::from_mode(0o700)).map_err(unusable)?;
 
         let state = path.join(".executor");
-        fs::create_dir_all(state.join("templates")).map_err(unusable)?;
+        ["templates", "mirrors"].iter().try_for_each(|name| fs::create_dir_all(state.join(name))).map_err(unusable)?;
         let lock = File::create(state.join("lock")).map_err(unusable)?;
         lock.try_lock().map_err(|error| match error {
             TryLockError::WouldBlock => refuse("is in use by another daemon: stop that one, or name another folder"),
             TryLockError::Error(error) => unusable(error),
         })?;
         let host_id = host_id.map_or_else(|| kept_host_id(&state.join("host-id")), Ok)?;
-        let root = Self { path: path.to_owned(), host_id, state, _lock: lock };
+        let root = Self { path: path.to_owned(), host_id, state, in_use: Arc::default(), _lock: lock };
         fs::create_dir_all(root.cells()).map_err(unusable)?;
         replace(&root.helper(), HELPER_PROGRAM, 0o555)?;
         Ok(root)
@@ -71,25 +93,77 @@ impl Root {
         self.state.join("templates")
     }
 
+    /// Something else of the daemon's own.
+    pub fn state(&self, name: &str) -> PathBuf {
+        self.state.join(name)
+    }
+
     fn cells(&self) -> PathBuf {
         self.state.join("cells").join(&self.host_id)
     }
 
-    pub fn folders(&self, id: &str) -> Folders {
-        Folders { workspace: self.path.join(id), private: self.cells().join(id) }
+    /// Folders of a new id. They are not made yet.
+    pub fn new_folders(&self) -> Folders {
+        let id = Uuid::new_v4().to_string();
+        lock(&self.in_use).insert(id.clone());
+        self.folders(id)
     }
 
-    /// The ids of all that has folders under this host id.
-    pub fn recorded(&self) -> Result<Vec<String>> {
-        names_in(&self.cells())
+    /// Takes over the recorded folders that nothing uses.
+    pub fn abandoned(&self) -> Result<Vec<Folders>> {
+        let ids = names_in(&self.cells())?.into_iter().filter(|id| lock(&self.in_use).insert(id.clone()));
+        Ok(ids.map(|id| self.folders(id)).collect())
+    }
+
+    /// Folders are recorded before their container is made, and until it has been removed.
+    pub fn has_record_of(&self, container: &str) -> bool {
+        let id = [SANDBOX_PREFIX, EXIT_PREFIX, JOB_PREFIX].iter().find_map(|prefix| container.strip_prefix(prefix));
+        id.is_some_and(|id| self.cells().join(id).try_exists().unwrap_or(true))
+    }
+
+    fn folders(&self, id: String) -> Folders {
+        let (workspace, private) = (self.path.join(&id), self.cells().join(&id));
+        Folders {
+            workspace,
+            private,
+            claim: Arc::new(Claim { id, in_use: self.in_use.clone(), released: false.into() }),
+        }
     }
 }
 
 impl Folders {
-    /// The record goes last, so that an interrupted removal is finished at the next start.
+    pub fn id(&self) -> &str {
+        &self.claim.id
+    }
+
+    /// Holds the egress proxy's socket.
+    pub fn exit(&self) -> PathBuf {
+        self.private.join("exit")
+    }
+
+    /// The record goes last, so that an interrupted removal is finished later.
     pub fn remove(&self) -> Result<()> {
         remove_tree(&self.workspace)?;
         remove_tree(&self.private)
+    }
+
+    /// Leaves what is left to the sweeper now, though clones may linger.
+    pub fn release(&self) {
+        self.claim.release();
+    }
+}
+
+impl Claim {
+    fn release(&self) {
+        if !self.released.swap(true, Ordering::AcqRel) {
+            lock(&self.in_use).remove(&self.id);
+        }
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        self.release();
     }
 }
 
@@ -117,7 +191,14 @@ pub fn replace(path: &Path, content: &[u8], mode: u32) -> Result<()> {
         file.set_permissions(Permissions::from_mode(mode))?;
         file.sync_all()
     });
-    written.and_then(|()| fs::rename(&staged, path)).doing(format_args!("write {}", path.display()))
+    written
+        .and_then(|()| fs::rename(&staged, path))
+        .and_then(|()| sync_parent(path))
+        .doing(format_args!("write {}", path.display()))
+}
+
+pub fn sync_parent(path: &Path) -> std::io::Result<()> {
+    File::open(path.parent().unwrap_or(path))?.sync_all()
 }
 
 fn kept_host_id(file: &Path) -> Result<String> {

@@ -18,9 +18,13 @@ use std::{
     fs::{self, File},
     path::PathBuf,
     sync::{Arc, Mutex},
+    time::{Duration, Instant},
 };
 use tokio::sync::OnceCell;
 use uuid::Uuid;
+
+/// How long the template of an image other than the default one is kept for a next run.
+const KEPT: Duration = Duration::from_secs(3600);
 
 /// The folder stays for as long as one of these is held.
 pub struct Template {
@@ -37,8 +41,8 @@ pub struct Templates {
 #[derive(Default)]
 struct Known {
     by_name: HashMap<String, Arc<Template>>,
-    /// Kept even while no sandbox uses it, since the next one will.
-    latest: Option<Arc<Template>>,
+    /// By the image's name. Kept even while no sandbox uses it, since the next one will.
+    latest: HashMap<String, (Arc<Template>, Instant)>,
 }
 
 impl Templates {
@@ -56,7 +60,8 @@ impl Templates {
                 .entry(name)
                 .or_insert_with(|| Arc::new(Template { folder, unpacked: OnceCell::new() }))
                 .clone();
-            known.latest.insert(template).clone()
+            known.latest.insert(image.name.clone(), (template.clone(), Instant::now()));
+            template
         };
         template.unpacked.get_or_try_init(|| self.unpack(image, &template)).await?;
         Ok(template)
@@ -92,6 +97,7 @@ impl Templates {
         let mut doomed = Vec::new();
         {
             let mut known = lock(&self.known);
+            known.latest.retain(|name, (_, used)| name == self.ground.settings.image.as_str() || used.elapsed() < KEPT);
             known.by_name.retain(|_, template| Arc::strong_count(template) > 1);
             for name in names_in(&all)?.into_iter().filter(|name| !known.by_name.contains_key(name)) {
                 // Renamed under the lock, so that no one finds it half deleted.

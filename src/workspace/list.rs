@@ -18,7 +18,8 @@ use std::{
 };
 
 pub const MAX_LISTED: usize = 100_000;
-const MAX_LISTED_PATH_BYTES: usize = 16 << 20;
+/// The paths of a listing may have this many bytes for each entry allowed.
+const MEAN_PATH: usize = 160;
 /// The last second of the year 9999, past which RFC 3339 has no spelling.
 const LAST_SECOND: i64 = 253_402_300_799;
 
@@ -40,10 +41,10 @@ pub struct Entry {
 
 impl Workspace {
     /// The entries of a folder, by name.
-    pub fn list(&self, path: &WorkspacePath) -> Result<Vec<Entry>> {
+    pub fn list(&self, path: &WorkspacePath, most: usize) -> Result<Vec<Entry>> {
         let path = self.reachable(path)?;
         let folder = self.open_to_list(path)?;
-        let mut listing = Listing::default();
+        let mut listing = Listing { most, ..Listing::default() };
         for name in names(rustix::io::fcntl_dupfd_cloexec(&folder, 0).map_err(refusal)?).map_err(refusal)? {
             let name = name.map_err(refusal)?;
             if let Ok(stat) = rustix::fs::statat(&folder, &name, AtFlags::SYMLINK_NOFOLLOW) {
@@ -54,8 +55,8 @@ impl Workspace {
     }
 
     /// The entries below a folder, by path, but none below a `node_modules` that is among them.
-    pub fn list_tree(&self, path: &WorkspacePath) -> Result<Vec<Entry>> {
-        let (path, mut listing) = (self.reachable(path)?, Listing::default());
+    pub fn list_tree(&self, path: &WorkspacePath, most: usize) -> Result<Vec<Entry>> {
+        let (path, mut listing) = (self.reachable(path)?, Listing { most, ..Listing::default() });
         let visit = |found: Found<'_>| {
             listing.add(self.entry(found.path, found.name, *found.stat)).map(|()| found.name != MODULES)
         };
@@ -85,6 +86,7 @@ impl Workspace {
 
 #[derive(Default)]
 struct Listing {
+    most: usize,
     entries: Vec<Entry>,
     path_bytes: usize,
 }
@@ -92,8 +94,9 @@ struct Listing {
 impl Listing {
     fn add(&mut self, entry: Entry) -> Result<()> {
         self.path_bytes += entry.path.len();
-        if self.entries.len() == MAX_LISTED || self.path_bytes > MAX_LISTED_PATH_BYTES {
-            let message = format!("more than {MAX_LISTED} entries, or 16 MiB of paths, to list");
+        if self.entries.len() == self.most || self.path_bytes > self.most * MEAN_PATH {
+            let message =
+                format!("more than {} entries, or {} bytes of paths, to list", self.most, self.most * MEAN_PATH);
             return Err(ErrorKind::TooLarge.error(message).with_code("TOO_MANY_ENTRIES"));
         }
         self.entries.push(entry);

@@ -12,11 +12,13 @@ mod list;
 mod remove;
 #[cfg(test)]
 mod tests;
+mod usage;
 mod walk;
 mod write;
 
-pub use list::Entry;
+pub use list::{Entry, MAX_LISTED};
 pub use remove::remove_tree;
+pub use usage::Usage;
 pub use write::Staged;
 
 use crate::{
@@ -63,6 +65,11 @@ impl Workspace {
         Ok(Self { root: open_folder(folder).doing("open the workspace")?, owner, modules })
     }
 
+    /// Gives the root's owner back the rights to it, which a sandbox can take away.
+    pub fn unlock(&self) -> Result<()> {
+        rustix::fs::chmod(by_descriptor(&self.root), Mode::from_raw_mode(0o755)).map_err(refusal)
+    }
+
     /// Opens a regular file for reading.
     pub fn read(&self, path: &WorkspacePath) -> Result<(File, Metadata)> {
         // Without NONBLOCK, opening a FIFO would wait for a writer.
@@ -75,6 +82,16 @@ impl Workspace {
     pub fn check_cwd(&self, path: &WorkspacePath) -> Result<()> {
         let invalid = |_| ErrorKind::Invalid.error("invalid cwd: it is not a folder inside the workspace");
         self.resolve_folder(self.reachable(path)?).map(drop).map_err(invalid)
+    }
+
+    /// Whether anything has that name.
+    pub fn has(&self, path: &WorkspacePath) -> bool {
+        self.resolve(path.as_str().as_ref(), OFlags::PATH | OFlags::NOFOLLOW).is_ok()
+    }
+
+    /// The text of a file, up to `limit` bytes of it.
+    pub fn text(&self, path: &str, limit: u64) -> Option<String> {
+        std::io::read_to_string(std::io::Read::take(self.read(&path.parse().ok()?).ok()?.0, limit)).ok()
     }
 
     pub fn has_file(&self, name: &str) -> bool {

@@ -1,6 +1,6 @@
 //! Moves a staged tree into a workspace in which commands may be running.
 
-use super::{is_left_out, quoted};
+use super::{Flavor, quoted};
 use crate::{
     error::{ErrorKind, Result},
     workspace::{
@@ -24,7 +24,7 @@ impl Workspace {
     /// goes but the left-out names.
     pub fn apply(&self, staged: &Workspace, replace: bool) -> Result<()> {
         if replace {
-            self.prune()?
+            self.prune(Flavor::Exchange)?
         } else {
             self.check_merge(staged)?
         }
@@ -60,21 +60,22 @@ impl Workspace {
         Walk { path: "".into(), unlock: false, visit }.run(&staged.root)
     }
 
-    fn prune(&self) -> Result<()> {
+    /// Removes all but the names that the flavour leaves out.
+    pub fn prune(&self, flavor: Flavor) -> Result<()> {
         let top = self.real_folder(Path::new("")).map_err(refusal)?;
-        self.prune_in(&top, Path::new(""))
+        self.prune_in(&top, Path::new(""), flavor)
     }
 
-    fn prune_in(&self, folder: &OwnedFd, at: &Path) -> Result<()> {
+    fn prune_in(&self, folder: &OwnedFd, at: &Path, flavor: Flavor) -> Result<()> {
         let visit = |Found { folder, name, path, stat }: Found<'_>| {
-            if is_left_out(path) {
+            if flavor.leaves_out(path) {
                 return Ok(false);
             }
             if kind(stat).is_dir()
                 && path.iter().count() < MAX_DEPTH
                 && let Ok(child) = enter(folder, name)
             {
-                self.prune_in(&child, path)?;
+                self.prune_in(&child, path, flavor)?;
                 // It stays if a left-out name is in it.
                 let _ = fs::unlinkat(folder, name, AtFlags::REMOVEDIR);
                 return Ok(false);

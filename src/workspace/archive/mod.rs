@@ -17,8 +17,23 @@ const MAX_PATH: usize = 4095;
 /// Paths are held in memory, so they have a limit of their own: this much for each entry allowed.
 const MEAN_PATH: u64 = 256;
 
-fn is_left_out(path: &Path) -> bool {
-    path.iter().any(|name| name == MODULES) || LEFT_OUT_AT_THE_TOP.iter().any(|name| path.starts_with(name))
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flavor {
+    /// For callers: a project's sources, with nothing in it that could surprise them.
+    Exchange,
+    /// For a later run: all of the work, with its modes, times and links.
+    Save,
+}
+
+impl Flavor {
+    fn leaves_out(self, path: &Path) -> bool {
+        match self {
+            Self::Exchange => {
+                path.iter().any(|name| name == MODULES) || LEFT_OUT_AT_THE_TOP.iter().any(|name| path.starts_with(name))
+            }
+            Self::Save => path.starts_with(MODULES) || path.starts_with("tmp"),
+        }
+    }
 }
 
 /// Each with the setting that it comes from.
@@ -31,6 +46,14 @@ pub struct Limits {
 }
 
 impl Limits {
+    /// For what this program has packed itself, which must open whatever the limits are by then.
+    pub const NONE: Self = Self {
+        entries: (u64::MAX, ""),
+        bytes: (u64::MAX, ""),
+        file_bytes: (u64::MAX, ""),
+        packed_bytes: (u64::MAX, ""),
+    };
+
     pub fn check_packed(&self, bytes: u64) -> Result<()> {
         within(bytes, self.packed_bytes, "bytes when compressed")
     }

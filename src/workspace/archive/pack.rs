@@ -1,17 +1,20 @@
 //! Packs in two passes: the first finds what there is, so that limits and totals are known before
 //! the first byte. The second is pulled a piece at a time, so that no thread waits for a reader.
 
-use super::{Limits, MAX_PATH, Totals, is_left_out, quoted, too_large};
+use super::{Flavor, Limits, MAX_PATH, Totals, quoted, too_large};
 use crate::{
     error::{Doing, Error, ErrorKind, Result},
     workspace::{
-        Workspace, kind, open_beneath, refusal,
+        Workspace, by_descriptor, kind, open_beneath, refusal,
         walk::{Found, Walk},
     },
 };
 use flate2::{Compression, write::GzEncoder};
 use openat2::ResolveFlags;
-use rustix::fs::OFlags;
+use rustix::{
+    fs::{self, Mode, OFlags},
+    io::Errno,
+};
 use std::{
     fs::File,
     io::{self, Read, Write},
@@ -28,13 +31,20 @@ const BLOCK: u64 = 512;
 
 struct Item {
     path: Box<Path>,
-    /// A folder has none.
-    size: Option<u64>,
+    content: Content,
     mode: u32,
+    modified: u64,
+}
+
+enum Content {
+    Folder,
+    File(u64),
+    Link(Box<[u8]>),
 }
 
 pub struct Packer {
     pub totals: Totals,
+    flavor: Flavor,
     items: Arc<Vec<Item>>,
     next: usize,
     /// The file of the item before `next`, and how much of it is left.
@@ -43,49 +53,62 @@ pub struct Packer {
 }
 
 impl Workspace {
-    pub fn pack(&self, limits: &Limits) -> Result<Packer> {
-        let (mut items, mut totals) = (Vec::new(), Totals::default());
-        let visit = |Found { path, stat, .. }: Found<'_>| {
-            let (is_dir, is_file) = (kind(stat).is_dir(), kind(stat).is_file());
-            if is_left_out(path) {
-                return Ok(false);
-            }
-            if !is_dir && !is_file {
-                totals.skipped += 1;
-                return Ok(false);
-            }
+    pub fn pack(&self, flavor: Flavor, limits: &Limits) -> Result<Packer> {
+        let (mut items, mut totals, is_save) = (Vec::new(), Totals::default(), flavor == Flavor::Save);
+        let visit = |Found { folder, name, path, stat }: Found<'_>| {
+            let content = match kind(stat) {
+                _ if flavor.leaves_out(path) => return Ok(false),
+                fs::FileType::Directory => Content::Folder,
+                fs::FileType::RegularFile => Content::File(stat.st_size as u64),
+                fs::FileType::Symlink if is_save => {
+                    Content::Link(fs::readlinkat(folder, name, []).map_err(refusal)?.into_bytes().into())
+                }
+                _ => {
+                    totals.skipped += 1;
+                    return Ok(false);
+                }
+            };
             if path.as_os_str().len() > MAX_PATH {
                 return Err(too_large(format!("the path {} is over {MAX_PATH} bytes", quoted(path))));
             }
-            let size = is_file.then_some(stat.st_size as u64);
+            let size = match &content {
+                Content::Folder => None,
+                Content::File(size) => Some(*size),
+                Content::Link(target) => {
+                    totals.path_bytes += target.len() as u64;
+                    Some(0)
+                }
+            };
             totals.add(path, size, limits)?;
-            items.push(Item {
-                path: path.into(),
-                size,
-                mode: if is_dir || stat.st_mode & 0o111 != 0 { 0o755 } else { 0o644 },
-            });
+            let (mode, modified) = match size {
+                _ if is_save => (stat.st_mode & 0o777, stat.st_mtime.max(0) as u64),
+                Some(_) if stat.st_mode & 0o111 == 0 => (0o644, 0),
+                _ => (0o755, 0),
+            };
+            items.push(Item { path: path.into(), content, mode, modified });
             Ok(true)
         };
-        Walk { path: "".into(), unlock: false, visit }.run(&self.root).map_err(|error| match error.kind() {
+        Walk { path: "".into(), unlock: is_save, visit }.run(&self.root).map_err(|error| match error.kind() {
             ErrorKind::TooLarge if error.code().is_none() => too_large(error),
             _ => error,
         })?;
         items.sort_unstable_by(|a, b| a.path.as_os_str().cmp(b.path.as_os_str()));
-        Ok(Packer::new(totals, Arc::new(items)))
+        Ok(Packer::new(totals, flavor, Arc::new(items)))
     }
 }
 
 impl Packer {
-    fn new(totals: Totals, items: Arc<Vec<Item>>) -> Self {
-        let out = Some(Builder::new(GzEncoder::new(Vec::new(), Compression::default())));
-        Self { totals, items, next: 0, open: None, out }
+    fn new(totals: Totals, flavor: Flavor, items: Arc<Vec<Item>>) -> Self {
+        // A run's ending waits for its save.
+        let level = if flavor == Flavor::Save { Compression::new(2) } else { Compression::default() };
+        Self { totals, flavor, items, next: 0, open: None, out: Some(Builder::new(GzEncoder::new(Vec::new(), level))) }
     }
 
     /// Another one for the same entries, if only a trial can tell whether they fit when compressed.
     pub fn trial(&self, limits: &Limits) -> Option<Self> {
         let headers = (self.items.len() as u64 + 1) * 4 * BLOCK + self.totals.path_bytes;
         let most = (self.totals.bytes + headers) / 64 * 65;
-        limits.check_packed(most).is_err().then(|| Self::new(self.totals, self.items.clone()))
+        limits.check_packed(most).is_err().then(|| Self::new(self.totals, self.flavor, self.items.clone()))
     }
 
     /// The next piece, which may be empty, or `None` at the end.
@@ -106,8 +129,10 @@ impl Packer {
                 read += count;
             } else if let Some(item) = self.items.get(self.next) {
                 self.next += 1;
-                self.open = item.size.map(|size| Ok((open(workspace, item)?, size))).transpose()?;
-                out.append_data(&mut header(item), name(item), io::empty()).doing("write a tar header")?;
+                if let Content::File(size) = item.content {
+                    self.open = Some((open(workspace, item, size, self.flavor)?, size));
+                }
+                append_header(&mut out, item).doing("write a tar header")?;
                 read += 8 * BLOCK;
             } else {
                 return out.into_inner().and_then(GzEncoder::finish).map(Some).doing("finish the archive");
@@ -117,26 +142,48 @@ impl Packer {
     }
 }
 
-fn header(item: &Item) -> Header {
+fn header(kind: EntryType, size: u64, mode: u32) -> Header {
     let mut header = Header::new_gnu();
-    header.set_entry_type(if item.size.is_some() { EntryType::Regular } else { EntryType::Directory });
-    header.set_size(item.size.unwrap_or(0));
-    header.set_mode(item.mode);
+    header.set_entry_type(kind);
+    header.set_size(size);
+    header.set_mode(mode);
     header.set_uid(0);
     header.set_gid(0);
     header
 }
 
-/// A folder's ends in a slash.
-fn name(item: &Item) -> std::path::PathBuf {
-    if item.size.is_some() { item.path.to_path_buf() } else { item.path.join("") }
+fn append_header(out: &mut Builder<impl Write>, item: &Item) -> io::Result<()> {
+    let (mut own, name) = match &item.content {
+        Content::Folder => (header(EntryType::Directory, 0, item.mode), item.path.join("")),
+        Content::File(size) => (header(EntryType::Regular, *size, item.mode), item.path.to_path_buf()),
+        // Literally, since the tar crate would tidy the target.
+        Content::Link(target) => {
+            let mut own = header(EntryType::Symlink, 0, item.mode);
+            if own.set_link_name_literal(target).is_err() {
+                let mut long = header(EntryType::GNULongLink, target.len() as u64 + 1, 0o644);
+                out.append_data(&mut long, "@LongLink", target.chain(&[0][..]))?;
+            }
+            (own, item.path.to_path_buf())
+        }
+    };
+    own.set_mtime(item.modified);
+    out.append_data(&mut own, name, io::empty())
 }
 
-fn open(workspace: &Workspace, item: &Item) -> Result<File> {
-    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY;
-    let file = open_beneath(&workspace.root, &item.path, flags, ResolveFlags::NO_SYMLINKS);
+fn open(workspace: &Workspace, item: &Item, size: u64, flavor: Flavor) -> Result<File> {
+    let open = |flags| open_beneath(&workspace.root, &item.path, flags, ResolveFlags::NO_SYMLINKS);
+    let read = || open(OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY);
+    let file = match read() {
+        // The daemon is not root, so the file is its own, and nothing runs there any more.
+        Err(Errno::ACCESS) if flavor == Flavor::Save => open(OFlags::PATH).and_then(|locked| {
+            let set_mode = |mode| fs::chmod(by_descriptor(&locked), Mode::from_raw_mode(mode));
+            let file = set_mode(item.mode | 0o400).and_then(|()| read());
+            set_mode(item.mode).and(file)
+        }),
+        file => file,
+    };
     let file = File::from(file.map_err(|errno| unreadable(item, &refusal(errno)))?);
-    let is_same = file.metadata().is_ok_and(|metadata| metadata.is_file() && Some(metadata.len()) == item.size);
+    let is_same = file.metadata().is_ok_and(|metadata| metadata.is_file() && metadata.len() == size);
     if is_same { Ok(file) } else { Err(unreadable(item, &"it changed meanwhile")) }
 }
 

@@ -17,7 +17,7 @@ fn fresh() -> (TempDir, Workspace) {
 }
 
 fn packed(workspace: &Workspace) -> Vec<u8> {
-    let mut packer = workspace.pack(&LIMITS).unwrap();
+    let mut packer = workspace.pack(Flavor::Exchange, &LIMITS).unwrap();
     std::iter::from_fn(|| packer.piece(workspace).unwrap()).flatten().collect()
 }
 
@@ -48,7 +48,10 @@ fn random_trees_come_back_as_the_same_bytes() {
             fs::create_dir_all(&folder).and_then(|()| fs::write(folder.join(index.to_string()), content)).unwrap();
         }
         let archive = packed(&first);
-        assert_eq!(second.unpack(&archive[..], &LIMITS).unwrap(), first.pack(&LIMITS).unwrap().totals);
+        assert_eq!(
+            second.unpack(&archive[..], Flavor::Exchange, &LIMITS).unwrap(),
+            first.pack(Flavor::Exchange, &LIMITS).unwrap().totals
+        );
         assert_eq!(packed(&second), archive);
     }
 }
@@ -66,7 +69,7 @@ fn every_cut_and_flipped_bit_of_an_archive_is_noticed() {
     let flips = (10..zipped.len() - 9).map(|at| [&zipped[..at], &[zipped[at] ^ 1], &zipped[at + 1..]].concat());
     for broken in cuts.chain(flips) {
         let (outer, target) = fresh();
-        match target.unpack(&broken[..], &LIMITS) {
+        match target.unpack(&broken[..], Flavor::Exchange, &LIMITS) {
             Err(error) => assert_eq!(error.code(), Some("ARCHIVE_INVALID"), "{error}"),
             // Another spelling of the same bytes.
             Ok(_) => {
@@ -74,7 +77,7 @@ fn every_cut_and_flipped_bit_of_an_archive_is_noticed() {
             }
         }
     }
-    assert_eq!(fresh().1.unpack(&[zipped, vec![0; 9000]].concat()[..], &LIMITS).unwrap().files, 1);
+    assert_eq!(fresh().1.unpack(&[zipped, vec![0; 9000]].concat()[..], Flavor::Exchange, &LIMITS).unwrap().files, 1);
 }
 
 #[test]
@@ -88,12 +91,12 @@ fn no_mix_of_entries_leaves_the_folder_or_makes_anything_but_files() {
             .map(|_| (names[random.usize(..11)], kinds[random.usize(..11)], names[random.usize(..11)].as_bytes()))
             .collect();
         let (outer, workspace) = fresh();
-        match workspace.unpack(&tar(&entries)[..], &LIMITS) {
+        match workspace.unpack(&tar(&entries)[..], Flavor::Exchange, &LIMITS) {
             Ok(_) => accepted += 1,
             Err(error) => assert_eq!(error.code(), Some("ARCHIVE_INVALID"), "{entries:?}: {error}"),
         }
         assert_eq!(fs::read_dir(outer.path()).unwrap().count(), 1);
-        assert_eq!(workspace.pack(&LIMITS).unwrap().totals.skipped, 0);
+        assert_eq!(workspace.pack(Flavor::Exchange, &LIMITS).unwrap().totals.skipped, 0);
     }
     assert!(accepted > 100);
 }
@@ -102,5 +105,5 @@ fn no_mix_of_entries_leaves_the_folder_or_makes_anything_but_files() {
 fn a_long_name_is_not_read_into_memory() {
     let archive =
         tar(&[("././@LongLink", EntryType::GNULongName, &vec![b'a'; 2 << 20]), ("a", EntryType::Regular, b"")]);
-    assert!(fresh().1.unpack(&archive[..], &LIMITS).unwrap_err().to_string().contains("headers"));
+    assert!(fresh().1.unpack(&archive[..], Flavor::Exchange, &LIMITS).unwrap_err().to_string().contains("headers"));
 }

@@ -1,14 +1,18 @@
 //! Checks an untrusted archive while it unpacks it into a folder in which nothing runs.
 
-use super::{Limits, MAX_PATH, Totals, is_left_out, quoted, too_large};
+use super::{Flavor, Limits, MAX_PATH, Totals, quoted, too_large};
 use crate::{
     error::{Doing, Error, ErrorKind, Result},
-    workspace::{Workspace, open_beneath, refusal, walk::MAX_DEPTH, write::give},
+    workspace::{
+        Workspace, open_beneath, refusal, split,
+        walk::MAX_DEPTH,
+        write::{give, ids},
+    },
 };
 use flate2::bufread::GzDecoder;
 use openat2::ResolveFlags;
 use rustix::{
-    fs::{self, Mode, OFlags},
+    fs::{self, AtFlags, Mode, OFlags},
     io::Errno,
 };
 use std::{
@@ -18,6 +22,7 @@ use std::{
     io::{self, BufRead, BufReader, Read, Write},
     os::fd::{AsFd, OwnedFd},
     path::{Component, Path, PathBuf},
+    time::{Duration, SystemTime},
 };
 use tar::{Archive, Entry, EntryType};
 
@@ -26,14 +31,22 @@ const MAX_HEADERS: u64 = 1 << 20;
 
 impl Workspace {
     /// Reads a tar, gzipped or plain, to its very end.
-    pub fn unpack(&self, archive: impl Read, limits: &Limits) -> Result<Totals> {
+    pub fn unpack(&self, archive: impl Read, flavor: Flavor, limits: &Limits) -> Result<Totals> {
         let mut archive = BufReader::with_capacity(256 << 10, archive);
         let is_gzip = archive.fill_buf().doing("read the archive")?.starts_with(b"\x1f\x8b");
         let inner: Box<dyn Read> =
             if is_gzip { Box::new(Members(Some(GzDecoder::new(archive)))) } else { Box::new(archive) };
         let meter = Meter::default();
         let mut tar = Archive::new(Metered { inner: BufReader::with_capacity(256 << 10, inner), meter: &meter });
-        let mut unpacker = Unpacker { to: self, limits, totals: Totals::default(), parent: None };
+        let mut unpacker = Unpacker {
+            to: self,
+            flavor,
+            limits,
+            totals: Totals::default(),
+            parent: None,
+            links: Vec::new(),
+            folders: Vec::new(),
+        };
 
         // Left-out entries count for nothing else, but still cost time to read past.
         let most = limits.bytes.0.saturating_mul(2).saturating_add(limits.entries.0.saturating_mul(2048)).max(1 << 30);
@@ -62,16 +75,21 @@ impl Workspace {
         // The checksum comes last.
         meter.allow(16 * MAX_HEADERS);
         io::copy(&mut tar.into_inner(), &mut io::sink()).map_err(|error| corrupt(&last, &error))?;
-        Ok(unpacker.totals)
+        unpacker.finish()
     }
 }
 
 struct Unpacker<'a> {
     to: &'a Workspace,
+    flavor: Flavor,
     limits: &'a Limits,
     totals: Totals,
     /// The folder of the last entry, which is mostly that of the next.
     parent: Option<(PathBuf, OwnedFd)>,
+    /// Made last, so that nothing is written through one.
+    links: Vec<(PathBuf, Vec<u8>)>,
+    /// Their modes and times are set last, since filling them needs the one and changes the other.
+    folders: Vec<(PathBuf, Mode, SystemTime)>,
 }
 
 impl Unpacker<'_> {
@@ -82,10 +100,14 @@ impl Unpacker<'_> {
             return Ok(());
         }
         let path = relative(name).map_err(refuse)?;
-        if is_left_out(&path) {
+        if self.flavor.leaves_out(&path) {
             return Ok(());
         }
         let mode = entry.header().mode().map_err(|_| refuse("has no valid mode"))?;
+        let saved = (self.flavor == Flavor::Save).then(|| {
+            let since_epoch = Duration::from_secs(entry.header().mtime().unwrap_or(0).min(1 << 40));
+            (Mode::from_raw_mode(mode & 0o777), SystemTime::UNIX_EPOCH + since_epoch)
+        });
         let extensions = entry.pax_extensions().map_err(|_| refuse("has a corrupt header"))?;
         if extensions.into_iter().flatten().flatten().any(|field| field.key_bytes().starts_with(b"GNU.sparse")) {
             return Err(refuse("is a sparse file: pack it without --sparse"));
@@ -95,7 +117,15 @@ impl Unpacker<'_> {
             errno => refusal(errno),
         };
         match kind {
-            EntryType::Directory => self.folder(&path, &clash).map(drop),
+            EntryType::Directory => {
+                self.folder(&path, &clash)?;
+                self.folders.extend(saved.map(|(mode, modified)| (path, mode, modified)));
+                Ok(())
+            }
+            EntryType::Symlink if saved.is_some() => {
+                self.links.push((path, entry.link_name_bytes().unwrap_or_default().into_owned()));
+                Ok(())
+            }
             EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
                 let (parent, file_name) = path.parent().zip(path.file_name()).ok_or_else(|| refuse("has no name"))?;
                 self.totals.add(&path, Some(entry.size()), self.limits)?;
@@ -104,12 +134,33 @@ impl Unpacker<'_> {
                 let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC | OFlags::NOFOLLOW | OFlags::CLOEXEC;
                 let mut file = File::from(fs::openat(parent, file_name, flags, Mode::WUSR).map_err(clash)?);
                 copy(entry, &mut file, &|why| refuse(&format!("is corrupt: {why}")))?;
-                give(file.as_fd(), owner, Mode::from_raw_mode(if mode & 0o111 == 0 { 0o644 } else { 0o755 }))
-                    .map_err(refusal)
+                saved.iter().try_for_each(|(_, modified)| file.set_modified(*modified)).doing("set a file's time")?;
+                let usual = Mode::from_raw_mode(if mode & 0o111 == 0 { 0o644 } else { 0o755 });
+                give(file.as_fd(), owner, saved.map_or(usual, |(mode, _)| mode)).map_err(refusal)
             }
             EntryType::Symlink | EntryType::Link => Err(refuse("is a link, and only files and folders are allowed")),
             _ => Err(refuse("is a device or other special file, and only files and folders are allowed")),
         }
+    }
+
+    fn finish(mut self) -> Result<Totals> {
+        let (user, group) = ids(self.to.owner);
+        for (path, target) in std::mem::take(&mut self.links) {
+            let (parent, name) = split(&path)?;
+            let parent = self.folder(parent, &refusal)?;
+            let made = fs::symlinkat(target, parent, name);
+            made.and_then(|()| fs::chownat(parent, name, user, group, AtFlags::SYMLINK_NOFOLLOW)).map_err(refusal)?;
+        }
+        for (path, mode, modified) in self.folders.iter().rev() {
+            let folder =
+                open_beneath(&self.to.root, path, OFlags::RDONLY | OFlags::DIRECTORY, ResolveFlags::NO_SYMLINKS);
+            let folder = File::from(folder.map_err(refusal)?);
+            folder
+                .set_modified(*modified)
+                .and_then(|()| Ok(fs::fchmod(&folder, *mode)?))
+                .doing("set a folder's mode")?;
+        }
+        Ok(self.totals)
     }
 
     /// Makes what is missing of it.

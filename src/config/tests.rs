@@ -1,0 +1,71 @@
+use super::*;
+use crate::model::Size;
+
+fn read(vars: &[(&str, &str)]) -> Result<Settings> {
+    Settings::from_vars([("HOME", "/home/user")].iter().chain(vars).copied())
+}
+
+#[test]
+fn empty_values_give_the_defaults() {
+    let settings = read(&[("SANDBOX_TTL", ""), ("SANDBOX_MEMORY_LIMIT", " "), ("SANDBOX_NETWORK", "")]).unwrap();
+    assert_eq!(settings.limits, Limits { memory: Size(2 << 30), cpus: 2.0, pids: 256, shm: Size(1 << 30) });
+    let seconds = [settings.ttl, settings.exec_timeout, settings.exec_max_timeout].map(|time| time.as_secs());
+    assert_eq!(seconds, [3600, 300, 900]);
+    assert_eq!((settings.max_sandboxes, settings.max_file_bytes), (100, 4_294_967_296));
+    assert_eq!((settings.image.as_str(), settings.engine.network), ("reelbolt-sandbox-runtime:local", None));
+    let is_root = rustix::process::geteuid().is_root();
+    let state = if is_root { "/var/lib" } else { "/home/user/.local/state" };
+    assert_eq!(settings.root, PathBuf::from(state).join("reelbolt/sandboxes"));
+    assert_eq!(listen_address(&Vars::new([("PORT", "")])).unwrap().to_string(), "0.0.0.0:8080");
+}
+
+#[test]
+fn durations_are_gos_and_sizes_are_dockers() {
+    for (text, millis) in [("1h30m", 5_400_000), ("1.5h", 5_400_000), ("250ms", 250), ("30s\r", 30_000)] {
+        assert_eq!(read(&[("SANDBOX_TTL", text)]).unwrap().ttl.as_millis(), millis, "{text}");
+    }
+    for (text, bytes) in [("2g", 2 << 30), ("512MB", 512 << 20), ("1.5G", 3 << 29), ("8388608", 8 << 20)] {
+        assert_eq!(read(&[("SANDBOX_MEMORY_LIMIT", text)]).unwrap().limits.memory, Size(bytes), "{text}");
+    }
+}
+
+#[test]
+fn a_bad_value_names_its_variable() {
+    for (name, value) in [
+        ("SANDBOX_TTL", "60"),
+        ("SANDBOX_EXEC_TIMEOUT", "-5m"),
+        ("SANDBOX_EXEC_MAX_TIMEOUT", "0s"),
+        ("SANDBOX_MEMORY_LIMIT", "lots"),
+        ("SANDBOX_SHM_SIZE", "0"),
+        ("SANDBOX_CPU_LIMIT", "NaN"),
+        ("SANDBOX_PIDS_LIMIT", "-1"),
+        ("MAX_SANDBOXES", "0"),
+        ("SANDBOX_NETWORK_EGRESS", "maybe"),
+        ("SANDBOX_NETWORK", "host"),
+        ("SANDBOX_NETWORK", "container:other"),
+        ("SANDBOX_CONTAINER_CLI", "lxc"),
+        ("DOCKER_HOST", "tcp://engine:2375"),
+        ("SANDBOX_HOST_ID", "../a"),
+        ("SANDBOX_ROOT", "/a:b"),
+        ("SANDBOX_EGRESS_ALLOW", "https://a.test"),
+        ("SANDBOX_EGRESS_ALLOW_CIDRS", "10.0.0.0/33"),
+        ("SANDBOX_EGRESS_HOSTS", "a.test"),
+        ("SANDBOX_EGRESS_UPSTREAM", "socks5://a.test"),
+        ("SANDBOX_NPM_REGISTRY", "https://user:secret@a.test"),
+        ("SANDBOX_PULL", "sometimes"),
+        ("SANDBOX_STORE", "gs://bucket"),
+        ("SANDBOX_ON_RESTART", "keep"),
+    ] {
+        assert!(read(&[(name, value)]).unwrap_err().to_string().starts_with(name), "{name}={value}");
+    }
+}
+
+#[test]
+fn a_named_socket_wins_and_docker_comes_first() {
+    let sockets = |vars: &[(&str, &str)]| read(vars).unwrap().engine.sockets;
+    let both = [("DOCKER_HOST", "unix:///d"), ("CONTAINER_HOST", "unix:///p"), ("SANDBOX_CONTAINER_CLI", "podman")];
+    assert_eq!(sockets(&both[..2]), [PathBuf::from("/d")]);
+    assert_eq!(sockets(&both), [PathBuf::from("/p")]);
+    assert!(sockets(&both[2..]).iter().all(|socket| socket.ends_with("podman.sock")));
+    assert!(sockets(&[])[0].ends_with("docker.sock") && sockets(&[])[1].ends_with("podman.sock"));
+}

@@ -1,0 +1,114 @@
+//! Typed reads of the environment, whose errors name the variable.
+
+use crate::{
+    error::{ErrorKind, Result},
+    model::Size,
+};
+use regex_lite::Regex;
+use std::{collections::HashMap, ffi::OsString, fmt::Display, str::FromStr, time::Duration};
+
+/// Settings by name. An empty one is absent.
+pub struct Vars(HashMap<OsString, OsString>);
+
+impl Vars {
+    pub fn new<K: Into<OsString>, V: Into<OsString>>(vars: impl IntoIterator<Item = (K, V)>) -> Self {
+        Self(vars.into_iter().map(|(name, value)| (name.into(), value.into())).collect())
+    }
+
+    pub fn text(&self, name: &str) -> Result<Option<&str>> {
+        let Some(value) = self.0.get(std::ffi::OsStr::new(name)) else { return Ok(None) };
+        let value = value.to_str().ok_or_else(|| refuse(format!("{name} is not UTF-8")))?;
+        Ok(Some(value.trim()).filter(|value| !value.is_empty()))
+    }
+
+    /// `expected` completes "must be ...". Not for secrets: a bad value is quoted.
+    pub fn get<T>(&self, name: &str, expected: &str, parse: impl Fn(&str) -> Option<T>) -> Result<Option<T>> {
+        let parse = |value| parse(value).ok_or_else(|| refuse(format!("{name} must be {expected}, not {value:?}")));
+        self.text(name)?.map(parse).transpose()
+    }
+
+    pub fn flag(&self, name: &str) -> Result<bool> {
+        Ok(self.get(name, "true or false", parse_flag)?.unwrap_or(false))
+    }
+
+    pub fn count<T: FromStr + PartialOrd + Display>(&self, name: &str, least: T, default: T) -> Result<T> {
+        let expected = format!("a number, {least} or more");
+        Ok(self.get(name, &expected, |value| value.parse().ok().filter(|count| *count >= least))?.unwrap_or(default))
+    }
+
+    pub fn size(&self, name: &str, default: u64) -> Result<Size> {
+        Ok(self.get(name, "a size such as 512m or 2g", |value| value.parse().ok())?.unwrap_or(Size(default)))
+    }
+
+    pub fn named_size(&self, name: &'static str, default: u64) -> Result<(u64, &'static str)> {
+        Ok((self.size(name, default)?.0, name))
+    }
+
+    pub fn duration(&self, name: &str, default_seconds: u64) -> Result<Duration> {
+        let sensible = Duration::from_millis(1)..Duration::from_secs(100 * 365 * 86_400);
+        let parse = |value: &str| humantime::parse_duration(value).ok().filter(|time| sensible.contains(time));
+        Ok(self
+            .get(name, "a duration above zero, such as 30s or 1h30m", parse)?
+            .unwrap_or(Duration::from_secs(default_seconds)))
+    }
+
+    pub fn name(&self, name: &str) -> Result<Option<String>> {
+        self.get(name, "up to 63 letters, digits, dots, dashes and underscores", |value| {
+            is_name(value).then(|| value.into())
+        })
+    }
+
+    pub fn list(&self, name: &str) -> Result<impl Iterator<Item = &str>> {
+        Ok(self.text(name)?.unwrap_or_default().split(',').map(str::trim).filter(|item| !item.is_empty()))
+    }
+
+    /// A list whose items are parsed, with a message of their own.
+    pub fn parsed_list<T, E: Display>(&self, name: &str, parse: impl Fn(&str) -> Result<T, E>) -> Result<Vec<T>> {
+        self.list(name)?.map(|item| parse(item).map_err(|error| refuse(format!("{name}: {error}")))).collect()
+    }
+
+    /// One of a few words, the first of which is the default.
+    pub fn choice<T: Copy>(&self, name: &str, choices: &[(&str, T)]) -> Result<T> {
+        let expected = format!("one of {}", choices.iter().map(|(word, _)| *word).collect::<Vec<_>>().join(", "));
+        let find =
+            |value: &str| choices.iter().find(|(word, _)| word.eq_ignore_ascii_case(value)).map(|choice| choice.1);
+        Ok(self.get(name, &expected, find)?.unwrap_or(choices[0].1))
+    }
+
+    pub fn with_prefix(&self, prefix: &str) -> Vec<(String, String)> {
+        let all = self.0.iter().filter_map(|(name, value)| Some((name.to_str()?, value.to_str()?.trim())));
+        all.filter(|(name, value)| name.starts_with(prefix) && !value.is_empty())
+            .map(|(name, value)| (name.into(), value.into()))
+            .collect()
+    }
+
+    /// From `name`, or from the file that `name_FILE` names.
+    pub fn secret(&self, name: &str) -> Result<Option<String>> {
+        match (self.text(name)?, self.text(&format!("{name}_FILE"))?) {
+            (Some(_), Some(_)) => Err(refuse(format!("set {name} or {name}_FILE, not both"))),
+            (value, None) => Ok(value.map(str::to_owned)),
+            (None, Some(file)) => {
+                let text =
+                    std::fs::read_to_string(file).map_err(|error| refuse(format!("{name}_FILE: {file}: {error}")))?;
+                Ok(Some(text.trim_start_matches('\u{feff}').trim().to_owned()).filter(|value| !value.is_empty()))
+            }
+        }
+    }
+}
+
+pub fn refuse(message: impl Display) -> crate::Error {
+    ErrorKind::Setup.error(message)
+}
+
+pub fn parse_flag(text: &str) -> Option<bool> {
+    match text.to_lowercase().as_str() {
+        "true" | "t" | "1" => Some(true),
+        "false" | "f" | "0" => Some(false),
+        _ => None,
+    }
+}
+
+/// Whether engines, labels and file systems all take it as a name.
+pub fn is_name(text: &str) -> bool {
+    Regex::new("^[a-zA-Z0-9][a-zA-Z0-9_.-]{0,62}$").is_ok_and(|pattern| pattern.is_match(text))
+}

@@ -1,0 +1,95 @@
+//! Decides on a destination, and connects to it.
+
+use super::policy::{Decision, Policy};
+use hyper::StatusCode;
+use std::{io::Write, net::SocketAddr, time::Duration};
+use tokio::{
+    net::{TcpStream, lookup_host},
+    sync::Semaphore,
+    time::timeout,
+};
+use url::Host;
+
+const LOOKUP_LIMIT: Duration = Duration::from_secs(15);
+const CONNECT_LIMIT: Duration = Duration::from_secs(10);
+const MAX_ADDRESSES: usize = 4;
+/// Each takes a thread, and the container has few.
+static LOOKUPS: Semaphore = Semaphore::const_new(8);
+
+#[derive(Clone)]
+pub struct Destination {
+    pub host: Host,
+    pub port: u16,
+}
+
+/// What a client is told instead.
+pub struct Refusal(pub StatusCode, pub String);
+
+impl Destination {
+    /// Tells the daemon.
+    pub fn report(&self, allowed: bool, reason: &str) {
+        let decision =
+            Decision { host: self.host.to_string(), port: self.port, allowed, reason: format!("{reason:.400}") };
+        let _ = writeln!(std::io::stdout(), "{}", serde_json::json!(decision));
+    }
+
+    fn refuse(&self, reason: &str) -> Refusal {
+        self.report(false, reason);
+        Refusal(StatusCode::FORBIDDEN, format!("egress to {self} is refused: {reason}"))
+    }
+
+    pub fn fail(&self, cause: impl std::fmt::Display) -> Refusal {
+        self.report(true, &format!("on the allowlist, but {cause}"));
+        Refusal(StatusCode::BAD_GATEWAY, format!("egress to {self} failed: {cause}"))
+    }
+
+    /// A connection to it, or to the upstream proxy if there is one. A name that is not allowed is
+    /// never looked up, since a lookup carries data out too.
+    pub async fn dial(&self, policy: &Policy) -> Result<TcpStream, Refusal> {
+        if !policy.allows(&self.host, self.port) {
+            return Err(self.refuse("not on the allowlist"));
+        }
+        let name = policy.upstream.as_ref().map_or_else(|| self.to_string(), |upstream| upstream.address.clone());
+        let mut addresses = self.look_up(name).await?;
+        if policy.upstream.is_none() {
+            let first = addresses.first().map(|address| address.ip().to_string()).unwrap_or_default();
+            addresses.retain(|address| policy.allows_address(address.ip()));
+            if addresses.is_empty() {
+                return Err(self.refuse(&format!(
+                    "its address {first} is in a special range that SANDBOX_EGRESS_ALLOW_CIDRS does not list"
+                )));
+            }
+        }
+        // Container networks seldom route IPv6.
+        addresses.sort_by_key(SocketAddr::is_ipv6);
+        let mut cause = String::new();
+        for address in addresses.iter().take(MAX_ADDRESSES) {
+            match timeout(CONNECT_LIMIT, TcpStream::connect(address)).await {
+                Ok(Ok(stream)) => {
+                    let _ = stream.set_nodelay(true);
+                    self.report(true, "on the allowlist");
+                    return Ok(stream);
+                }
+                Ok(Err(error)) => cause = error.to_string(),
+                Err(_) => cause = "no answer".into(),
+            }
+        }
+        Err(self.fail(format!("it can't be reached: {cause}")))
+    }
+
+    async fn look_up(&self, name: String) -> Result<Vec<SocketAddr>, Refusal> {
+        // A task of its own, so that a client who leaves frees no turn while the thread is still busy.
+        let lookup = async {
+            let turn = LOOKUPS.acquire().await;
+            tokio::spawn(async move { (lookup_host(name).await.map(Iterator::collect), turn).0 }).await?
+        };
+        let found = timeout(LOOKUP_LIMIT, lookup).await.unwrap_or_else(|late| Err(late.into()));
+        found.map_err(|error| self.fail(format!("it can't be resolved: {error}")))
+    }
+}
+
+impl std::fmt::Display for Destination {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "{}:{}", self.host, self.port)
+    }
+}

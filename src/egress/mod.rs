@@ -1,0 +1,21 @@
+//! A sandbox's one way out: its policy, and the proxy that enforces it in a container of its own.
+//!
+//! The daemon uses [`Program`] and the plain values. All that reads a sandbox's bytes runs in that
+//! container, under [`serve_egress`].
+
+mod address;
+mod dial;
+mod idle;
+mod policy;
+mod program;
+mod proxy;
+mod tunnel;
+
+pub use policy::{Decision, Policy, Rule, Upstream};
+pub use program::Program;
+pub use proxy::serve_egress;
+
+/// Where the egress container sees the folder of its socket.
+pub const SOCKET_FOLDER: &str = "/.sandbox/gate";
+/// The proxy's first line of output. Each later one is a [`Decision`].
+pub const READY: &str = "ready";

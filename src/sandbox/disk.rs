@@ -1,0 +1,279 @@
+//! Keeps one sandbox from filling the host, without a kernel quota.
+//!
+//! Measuring a tree is slow, and asking for the file system's free space is not. So a sandbox that
+//! is in use is measured now and then, and at once whenever the file system as a whole has lost as
+//! much as that sandbox had left.
+
+use super::{Sandbox, Sandboxes, exec::MAX_RUNNING};
+use crate::{
+    error::{Error, ErrorKind, Result},
+    model::Size,
+    task::{blocking, lock},
+    workspace::Usage,
+};
+use std::{
+    collections::HashSet,
+    path::{Path, PathBuf},
+    sync::Mutex,
+    time::Duration,
+};
+use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
+
+const TICK: Duration = Duration::from_millis(50);
+const LEAST_PAUSE: Duration = Duration::from_secs(1);
+/// Below the floor, between stopping one sandbox and the next: while space still falls, and once it stands.
+const STOP_PAUSES: (Duration, Duration) = (Duration::from_millis(250), Duration::from_secs(3));
+
+#[derive(Clone, Copy, Debug)]
+pub struct DiskLimits {
+    pub bytes: u64,
+    pub files: u64,
+    pub min_free: u64,
+}
+
+/// The file system of the root.
+pub struct Space {
+    root: PathBuf,
+    floor: u64,
+    /// What is free, and the sum of all that it has ever been seen to lose.
+    seen: Mutex<(Usage, Usage)>,
+}
+
+impl Space {
+    pub fn new(root: &Path, floor: u64) -> Self {
+        Self { root: root.into(), floor, seen: Mutex::default() }
+    }
+
+    fn look(&self) -> (Usage, Usage) {
+        let (free, lost) = &mut *lock(&self.seen);
+        if let Ok(now) = rustix::fs::statvfs(&self.root) {
+            let now = Usage { bytes: now.f_bavail * now.f_frsize, files: now.f_ffree };
+            lost.bytes += free.bytes.saturating_sub(now.bytes);
+            lost.files += free.files.saturating_sub(now.files);
+            *free = now;
+        }
+        (*free, *lost)
+    }
+
+    pub fn check_floor(&self) -> Result<()> {
+        if self.look().0.bytes >= self.floor {
+            return Ok(());
+        }
+        let why = format!("the host has less than {} of free disk (SANDBOX_MIN_FREE_DISK)", Size(self.floor));
+        Err(ErrorKind::Unavailable.error(why).with_code("DISK_FULL"))
+    }
+}
+
+/// One sandbox's use of the disk.
+#[derive(Default)]
+pub struct Disk {
+    state: Mutex<State>,
+    measuring: tokio::sync::Mutex<()>,
+}
+
+#[derive(Default)]
+struct State {
+    usage: Usage,
+    /// Why it is past its limit, if it is.
+    excess: Option<String>,
+    /// Whether it may have changed since it was measured.
+    changed: bool,
+    /// What the file system had lost by then.
+    lost_then: Usage,
+    due: Option<Instant>,
+    /// Its bytes when its commands began to run.
+    baseline: u64,
+    /// Bytes of uploads that have no name yet.
+    arriving: u64,
+    /// Cancelled, and replaced, to kill its commands.
+    stop: CancellationToken,
+}
+
+/// Bytes that an upload may write. They count as used from then on, until a measurement tells.
+pub struct Room(Sandbox, u64);
+
+impl Drop for Room {
+    fn drop(&mut self) {
+        let mut state = lock(&self.0.0.disk.state);
+        state.arriving -= self.1;
+        state.usage.bytes += self.1;
+        state.changed = true;
+    }
+}
+
+impl Room {
+    pub async fn grow(&mut self, more: u64) -> Result<()> {
+        let (sandbox, limit) = (&self.0, self.0.disk_limits().bytes);
+        sandbox.host().space.check_floor().map_err(no_space)?;
+        let take = || {
+            let mut state = lock(&sandbox.0.disk.state);
+            let fits = state.excess.is_none() && more <= limit.saturating_sub(state.usage.bytes + state.arriving);
+            state.arriving += if fits { more } else { 0 };
+            if fits {
+                Ok(())
+            } else {
+                Err(state.excess.clone().unwrap_or_else(|| format!("it may use {}", Size(limit))))
+            }
+        };
+        if take().is_err() {
+            sandbox.measure_disk().await;
+            take().map_err(|why| no_space(format!("the sandbox has no room for this, since {why}")))?;
+        }
+        self.1 += more;
+        Ok(())
+    }
+}
+
+fn no_space(why: impl std::fmt::Display) -> Error {
+    ErrorKind::NoSpace.error(why).with_code("DISK_LIMIT")
+}
+
+impl Sandbox {
+    pub(super) fn room(&self) -> Room {
+        Room(self.clone(), 0)
+    }
+
+    pub(super) fn note_disk_change(&self) {
+        lock(&self.0.disk.state).changed = true;
+    }
+
+    /// For a command that is about to run: a token that is cancelled if it must be killed, or none
+    /// if it must not start.
+    pub(super) async fn admit_to_disk(&self) -> Option<CancellationToken> {
+        let is_over = self.is_over_disk_limit().await;
+        let state = &mut *lock(&self.0.disk.state);
+        if self.running() <= 1 {
+            state.baseline = state.usage.bytes;
+        }
+        state.changed |= !is_over;
+        (!is_over).then(|| state.stop.clone())
+    }
+
+    /// Measures only if the answer may have changed.
+    pub(super) async fn is_over_disk_limit(&self) -> bool {
+        let was_over = || lock(&self.0.disk.state).excess.is_some();
+        if was_over() || self.may_be_over(self.host().space.look().1) {
+            self.measure_disk().await;
+        }
+        was_over()
+    }
+
+    /// Measures the workspace and its overlay, unless they are as they were, and stops commands past a limit.
+    pub(crate) async fn measure_disk(&self) -> Usage {
+        let (disk, cell, limits) = (&self.0.disk, &self.0.cell, self.disk_limits());
+        let _alone = disk.measuring.lock().await;
+        {
+            let mut state = lock(&disk.state);
+            if !state.changed && state.due.is_some() {
+                return state.usage;
+            }
+            state.changed = self.running() > 0;
+        }
+        let (started, lost) = (Instant::now(), self.host().space.look().1);
+        let upper = cell.container.overlay.as_ref().map(|overlay| overlay.upper.clone());
+        let folders: Vec<PathBuf> = upper.into_iter().chain([cell.folders.workspace.clone()]).collect();
+        let measure = blocking(move || {
+            let mut usage = Usage::default();
+            let whole = folders.iter().try_for_each(|folder| usage.add(folder, limits.files));
+            Ok((usage, whole))
+        });
+        let Ok((usage, whole)) = measure.await else { return Usage::default() };
+
+        let state = &mut *lock(&disk.state);
+        state.excess = match whole {
+            _ if usage.bytes >= limits.bytes => Some(format!("it has used up its {}", Size(limits.bytes))),
+            Err(error) if error.kind() == ErrorKind::TooLarge => Some(error.to_string()),
+            Err(_) => state.excess.take(),
+            Ok(()) => None,
+        };
+        // At most a tenth of one core goes into routine measurements of a sandbox.
+        (state.usage, state.lost_then, state.due) =
+            (usage, lost, Some(Instant::now() + LEAST_PAUSE.max(started.elapsed() * 10)));
+        if let Some(why) = &state.excess {
+            self.0.span.in_scope(|| tracing::warn!(why, "the sandbox is past its disk limit"));
+            std::mem::take(&mut state.stop).cancel();
+        }
+        usage
+    }
+
+    /// For a sandbox that is not live yet.
+    pub(super) async fn watch_disk_alone<T>(&self) -> T {
+        loop {
+            sleep(TICK).await;
+            if self.needs_measuring(self.host().space.look().1) {
+                self.measure_disk().await;
+            }
+        }
+    }
+
+    fn needs_measuring(&self, lost: Usage) -> bool {
+        let is_due = |state: &State| state.changed && state.due.is_none_or(|due| due <= Instant::now());
+        let is_due = is_due(&lock(&self.0.disk.state));
+        is_due || self.may_be_over(lost)
+    }
+
+    fn may_be_over(&self, lost: Usage) -> bool {
+        let (State { usage, lost_then, changed, .. }, limits) = (&*lock(&self.0.disk.state), self.disk_limits());
+        let bytes = usage.bytes + lost.bytes.saturating_sub(lost_then.bytes);
+        *changed && (bytes >= limits.bytes || usage.files + lost.files.saturating_sub(lost_then.files) > limits.files)
+    }
+
+    pub(super) fn running(&self) -> usize {
+        MAX_RUNNING - self.0.command_slots.available_permits()
+    }
+
+    fn disk_limits(&self) -> DiskLimits {
+        self.host().ground.settings.disk
+    }
+}
+
+impl Sandboxes {
+    pub(super) async fn watch_disk(&self) {
+        let space = &self.host.space;
+        // While below the floor: who has been stopped, when the last was, and what had been lost by then.
+        let mut shortage: Option<(HashSet<String>, Instant, u64)> = None;
+        loop {
+            sleep(TICK).await;
+            let (live, (free, lost)) = (self.list(), space.look());
+            for sandbox in live.iter().filter(|sandbox| sandbox.needs_measuring(lost)) {
+                if sandbox.0.disk.measuring.try_lock().is_ok() {
+                    let sandbox = sandbox.clone();
+                    tokio::spawn(async move { sandbox.measure_disk().await });
+                }
+            }
+            if free.bytes >= space.floor {
+                shortage = None;
+                continue;
+            }
+            let (stopped, last, lost_then) =
+                shortage.get_or_insert_with(|| (HashSet::new(), Instant::now() - STOP_PAUSES.0, 0));
+            let is_falling = lost.bytes - *lost_then > 1 << 20;
+            if last.elapsed() >= if is_falling { STOP_PAUSES.0 } else { STOP_PAUSES.1 } {
+                // Deleted files that are still open show in no measurement, so everyone's turn comes.
+                let suspects = live
+                    .iter()
+                    .filter(|sandbox| sandbox.running() > 0 && (is_falling || !stopped.contains(sandbox.id())));
+                stopped.extend(stop_heaviest(suspects.collect()).await);
+                (*last, *lost_then) = (Instant::now(), space.look().1.bytes);
+            }
+        }
+    }
+}
+
+/// Kills the commands of the one that has written most since they began, and gives its id.
+async fn stop_heaviest(suspects: Vec<&Sandbox>) -> Option<String> {
+    // A tree that is slow to measure goes by its last measurement.
+    let fresh = suspects
+        .iter()
+        .map(|&sandbox| sandbox.clone())
+        .map(|sandbox| tokio::spawn(async move { sandbox.measure_disk().await }));
+    let _ = tokio::time::timeout(STOP_PAUSES.0, futures::future::join_all(fresh)).await;
+    let heaviest = suspects.into_iter().max_by_key(|sandbox| {
+        let state = lock(&sandbox.0.disk.state);
+        (state.usage.bytes.saturating_sub(state.baseline), state.usage.bytes)
+    })?;
+    heaviest.0.span.in_scope(|| tracing::warn!("the disk is nearly full: stopping this sandbox's commands"));
+    std::mem::take(&mut lock(&heaviest.0.disk.state).stop).cancel();
+    Some(heaviest.id().into())
+}

@@ -1,0 +1,164 @@
+//! Work that outlives its run: who holds which name, and the way to the store and back.
+
+use super::{Settings, cell::Cell, manifest::Manifest, options::Options, root::Folders};
+use crate::{
+    error::{Error, ErrorKind, Result},
+    model::ExecutionId,
+    store::{Name, Store, Stored, Version},
+    task::{blocking, lock},
+    workspace::{
+        Modules, Owner, Workspace,
+        archive::{Flavor, Limits},
+    },
+};
+use async_trait::async_trait;
+use futures::stream;
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, OnceLock},
+    time::Duration,
+};
+use tokio::sync::Semaphore;
+use tokio_util::io::{StreamReader, SyncIoBridge};
+
+/// The code of an ending whose workspace is still on this host.
+pub const SAVE_PENDING: &str = "SAVE_PENDING";
+
+/// A fleet's record of which save of a key counts.
+#[async_trait]
+pub trait Ledger: Send + Sync {
+    /// False if a later run has claimed the key, so that this save must not count.
+    async fn record(&self, key: &str, version: Version) -> Result<bool>;
+}
+
+#[derive(Clone, Debug)]
+pub enum Hold {
+    /// By a run, from its create until its workspace is saved.
+    Live,
+    /// By a workspace that is waiting in these folders.
+    Unsaved { id: String, cause: Error },
+}
+
+pub struct Keeper {
+    pub store: Store,
+    pub ledger: OnceLock<Arc<dyn Ledger>>,
+    holds: Mutex<HashMap<Name, Hold>>,
+    owner: Owner,
+    limits: Limits,
+    retain: Option<Duration>,
+    /// Bounds the memory that saves take, and the threads of restores.
+    turns: [Semaphore; 2],
+}
+
+impl Keeper {
+    pub fn new(settings: &Settings, owner: Owner) -> Result<Self> {
+        let (store, turns) = (Store::open(&settings.store)?, [Semaphore::new(4), Semaphore::new(8)]);
+        let (limits, retain) = (settings.save_limits, settings.retain);
+        Ok(Self { store, ledger: OnceLock::new(), holds: Mutex::default(), owner, limits, retain, turns })
+    }
+
+    /// Takes all of the names or none.
+    pub fn hold(&self, names: &[Name]) -> Result<()> {
+        let mut holds = lock(&self.holds);
+        match names.iter().find_map(|name| holds.get(name)) {
+            Some(hold) => Err(hold.refusal()),
+            None => {
+                holds.extend(names.iter().map(|name| (name.clone(), Hold::Live)));
+                Ok(())
+            }
+        }
+    }
+
+    pub fn set(&self, names: &[Name], hold: &Hold) {
+        lock(&self.holds).extend(names.iter().map(|name| (name.clone(), hold.clone())));
+    }
+
+    pub fn release(&self, names: &[Name]) {
+        lock(&self.holds).retain(|name, _| !names.contains(name));
+    }
+
+    pub fn holds(&self) -> HashMap<Name, Hold> {
+        lock(&self.holds).clone()
+    }
+
+    pub async fn latest(&self, name: &Name) -> Result<Option<Stored>> {
+        match (name, self.retain) {
+            (Name::Key(_), _) => Ok(self.store.versions(name).await?.pop()),
+            (Name::Run(_), Some(age)) => {
+                Ok(self.store.versions(name).await?.pop().filter(|stored| !stored.is_older_than(age)))
+            }
+            (Name::Run(_), None) => Ok(None),
+        }
+    }
+
+    /// Fills a cell in which nothing has run yet with the key's work or else the id's, if there is any.
+    pub async fn restore(&self, cell: &Cell, id: ExecutionId, options: &Options) -> Result<Option<Version>> {
+        let mut found = None;
+        if let Some(key) = &options.key {
+            let mut versions = self.store.versions(&Name::Key(key.clone())).await?;
+            if let Some(claim) = options.claim {
+                // In a fleet only what is on record counts, or else what a single daemon has saved.
+                versions
+                    .retain(|stored| claim.saved.map_or(stored.version.epoch == 0, |saved| saved == stored.version));
+            }
+            found = versions.pop();
+        }
+        if found.is_none() {
+            found = self.latest(&Name::Run(id)).await?;
+        }
+        let Some(stored) = found else { return Ok(None) };
+        self.unpack(&stored, cell.host_view()?, Flavor::Save).await?;
+        Ok(Some(stored.version))
+    }
+
+    pub async fn unpack(&self, stored: &Stored, into: Workspace, flavor: Flavor) -> Result<()> {
+        let _turn = self.turns[1].acquire().await;
+        let archive = SyncIoBridge::new(StreamReader::new(self.store.read(stored).await?));
+        let unpacked = blocking(move || into.prune(flavor).and_then(|()| into.unpack(archive, flavor, &Limits::NONE)));
+        // It is not the caller's archive, so not the caller's fault.
+        unpacked
+            .await
+            .map(drop)
+            .map_err(|error| if error.kind() == ErrorKind::Invalid { ErrorKind::Failed.error(error) } else { error })
+    }
+
+    /// No container may be left on these folders. It can be repeated.
+    pub async fn save(&self, folders: &Folders, manifest: &Manifest) -> Result<()> {
+        let version = manifest.version;
+        for name in manifest.names() {
+            self.pack(folders, &name, version).await?;
+            let counts = match (&name, self.ledger.get()) {
+                (Name::Key(key), Some(ledger)) if version.epoch > 0 => ledger.record(key, version).await?,
+                _ => true,
+            };
+            if !counts {
+                tracing::warn!(key = manifest.key, "dropping a save: a later run has taken its key");
+            }
+            // What this leaves behind, the next save deletes.
+            let _ = self.store.delete(&name, |other| if counts { other < version } else { other == version }).await;
+        }
+        Ok(())
+    }
+
+    async fn pack(&self, folders: &Folders, name: &Name, version: Version) -> Result<()> {
+        let _turn = self.turns[0].acquire().await;
+        let (workspace, limits) = (Workspace::open(&folders.workspace, self.owner, Modules::Plain)?, self.limits);
+        let begun =
+            blocking(move || workspace.unlock().and_then(|()| Ok((workspace.pack(Flavor::Save, &limits)?, workspace))));
+        let pieces = stream::try_unfold(begun.await?, |(mut packer, workspace)| {
+            blocking(move || Ok(packer.piece(&workspace)?.map(|piece| (piece.into(), (packer, workspace)))))
+        });
+        self.store.write(name, version, pieces).await
+    }
+}
+
+impl Hold {
+    pub fn refusal(&self) -> Error {
+        match self {
+            Self::Live => ErrorKind::Conflict.error("a live run has this workspace").with_code("WORKSPACE_IN_USE"),
+            Self::Unsaved { cause, .. } => {
+                ErrorKind::Conflict.error(format!("this workspace is not saved yet: {cause}")).with_code(SAVE_PENDING)
+            }
+        }
+    }
+}

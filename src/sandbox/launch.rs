@@ -1,0 +1,136 @@
+//! The steps from a create, or from what an earlier daemon left, to a sandbox that is ready.
+
+use super::{
+    Sandbox, cell::Cell, checkout, host::Host, manifest::Manifest, options::Options, pool::Pool, root::Folders, tokens,
+};
+use crate::{
+    engine::Image,
+    error::{ErrorKind, Result},
+    model::{Command, ExecutionId, Lowered},
+    runner::wire::PROXY_ADDRESS,
+    store::Version,
+};
+use std::{collections::BTreeMap, sync::Arc, time::SystemTime};
+
+/// After a failure nothing is left.
+pub async fn launch(host: &Arc<Host>, pool: &Pool, id: ExecutionId, options: Options) -> Result<Sandbox> {
+    let settings = &host.ground.settings;
+    let name = options.image.as_ref().unwrap_or(&settings.image);
+    let (image, warning) =
+        host.ground.current_image(name).await.map_err(|error| error.at_step("pull", "PULL_FAILED"))?;
+    let cell = match *name == settings.image && options.limits == Lowered::default() {
+        true => pool.claim(&image).await?,
+        false => Cell::create(host.clone(), &image, settings.limits.lowered(options.limits)).await?,
+    };
+    let furnished = furnish(&cell, id, &image, warning, options).await;
+    if let Err(error) = &furnished {
+        // In case it was the manifest's writing that failed, halfway.
+        let _ = Manifest::remove(&cell.folders);
+        cell.discard(error).await;
+    }
+    furnished
+}
+
+async fn furnish(
+    cell: &Arc<Cell>,
+    id: ExecutionId,
+    image: &Image,
+    warning: Option<String>,
+    options: Options,
+) -> Result<Sandbox> {
+    let host = &cell.host;
+    let restored =
+        host.keeper.restore(cell, id, &options).await.map_err(|error| error.at_step("restore", "RESTORE_FAILED"))?;
+    let commit = match &options.checkout {
+        Some(asked) => checkout::check_out(cell, asked, restored.is_some())
+            .await
+            .map_err(|error| error.at_step("checkout", "CHECKOUT_FAILED"))?,
+        None => None,
+    };
+    let now = SystemTime::now();
+    let micros = now.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_micros() as u64;
+    let stamp = micros.max(restored.map_or(0, |version| version.stamp + 1));
+    let manifest = Manifest {
+        execution_id: id,
+        created_at: now,
+        ends_at: options.time_limit.and_then(|limit| now.checked_add(limit)),
+        image: image.name.clone(),
+        image_id: image.id.clone(),
+        image_digest: image.digest.clone().unwrap_or_else(|| image.id.clone()),
+        overlay: cell.container.overlay.is_some(),
+        limits: options.limits,
+        egress: options.egress,
+        commit,
+        key: options.key,
+        retain: host.ground.settings.retain.is_some(),
+        version: Version { stamp, epoch: options.claim.map_or(0, |claim| claim.epoch) },
+        inject_token: options.inject_token,
+        token_hashes: Vec::new(),
+        ended: false,
+    };
+    let sandbox = assemble(cell.clone(), manifest, options.env, warning).await?;
+    if let Some(mut setup) = options.setup {
+        let limit = setup.timeout.unwrap_or(host.ground.settings.exec_timeout);
+        setup.timeout = Some(options.time_limit.map_or(limit, |whole| whole.min(limit)));
+        set_up(&sandbox, setup).await.map_err(|error| error.at_step("setup", "SETUP_FAILED"))?;
+    }
+    sandbox.persist(false).await.map(|()| sandbox)
+}
+
+async fn set_up(sandbox: &Sandbox, setup: Command) -> Result<()> {
+    let output = tokio::select! {
+        output = sandbox.exec(setup) => output?,
+        never = sandbox.watch_disk_alone() => never,
+    };
+    output.exit.failure().map_or(Ok(()), |(_, why)| Err(ErrorKind::Failed.error(why).with_output(output.text)))
+}
+
+/// Gives a run that an earlier daemon left new containers, under today's settings.
+pub async fn adopt(
+    host: &Arc<Host>,
+    folders: Folders,
+    manifest: Manifest,
+    last_activity: SystemTime,
+) -> Result<Sandbox> {
+    let image = host.ground.local_image(&manifest.image_id.parse()?).await?;
+    let limits = host.ground.settings.limits.lowered(manifest.limits);
+    let cell = Cell::describe(host.clone(), folders, &image, limits, manifest.overlay).await?;
+    let adopted = async {
+        cell.host_view()?.unlock()?;
+        cell.open().await?;
+        let sandbox = assemble(cell.clone(), manifest, BTreeMap::new(), None).await?;
+        sandbox.0.activity.backdate(last_activity);
+        sandbox.persist(false).await.map(|()| sandbox)
+    };
+    let adopted = adopted.await;
+    if adopted.is_err() {
+        let _ = cell.close().await;
+    }
+    adopted
+}
+
+/// Opens the exit, and adds what the run's commands are told to `env`.
+async fn assemble(
+    cell: Arc<Cell>,
+    mut manifest: Manifest,
+    env: BTreeMap<String, String>,
+    warning: Option<String>,
+) -> Result<Sandbox> {
+    let (policy, mut all) = (&cell.host.ground.settings.egress, BTreeMap::new());
+    let mut rules = manifest.egress.clone().unwrap_or_else(|| policy.allow.clone());
+    // The operator may have narrowed the list since an adopted run began.
+    rules.retain(|rule| policy.covers(rule));
+    if let Some(gate) = cell.gate.as_ref().filter(|_| !rules.is_empty()) {
+        gate.open(rules).await.map_err(|error| error.at_step("opening the exit", "EGRESS_FAILED"))?;
+        let proxy = format!("http://{PROXY_ADDRESS}");
+        for (name, value) in [("HTTP_PROXY", &*proxy), ("HTTPS_PROXY", &proxy), ("NO_PROXY", "localhost,127.0.0.1,::1")]
+        {
+            all.extend([name.to_owned(), name.to_lowercase()].map(|name| (name, value.to_owned())));
+        }
+    }
+    all.extend(env);
+    if manifest.inject_token {
+        all.insert("SANDBOX_RUN_TOKEN".into(), tokens::mint(&mut manifest));
+    }
+    Ok(Sandbox::new(cell, manifest, all, warning))
+}

@@ -1,0 +1,237 @@
+//! Where workspaces outlive their runs: a folder or an S3 bucket. The only user of `object_store`.
+//!
+//! ```text
+//! keys/<workspaceKey>/<stamp>-<epoch>.v1.tar.gz
+//! runs/<execution id>/<stamp>-<epoch>.v1.tar.gz
+//! ```
+//!
+//! Each run writes an object of its own, which appears whole or not at all, and the highest stamp
+//! counts. So a save that comes late can't overwrite that of a later run.
+
+use crate::{
+    error::{Error, ErrorKind, Result},
+    model::ExecutionId,
+};
+use bytes::Bytes;
+use futures::{Stream, StreamExt, TryStreamExt, stream::BoxStream};
+use object_store::{
+    ClientOptions, ObjectMeta, ObjectStore, ObjectStoreExt, RetryConfig, aws::AmazonS3Builder, buffered::BufWriter,
+    local::LocalFileSystem, path::Path, prefix::PrefixStore,
+};
+use serde::{Deserialize, Serialize};
+use std::{
+    collections::BTreeMap,
+    fmt, io,
+    os::unix::fs::DirBuilderExt,
+    path::PathBuf,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+use tokio::io::AsyncWriteExt;
+
+const FORMAT: &str = "v1.tar.gz";
+/// S3 takes 10,000 parts.
+const PART: usize = 8 << 20;
+
+#[derive(Clone, Debug)]
+pub enum Settings {
+    Folder(PathBuf),
+    Bucket { bucket: String, prefix: String, options: Options },
+}
+
+/// The `AWS_*` variables.
+#[derive(Clone)]
+pub struct Options(pub Vec<(String, String)>);
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Name {
+    Key(String),
+    Run(ExecutionId),
+}
+
+/// One run's save of a name.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Version {
+    /// When the run began, in microseconds, but always above the stamp that it began from.
+    pub stamp: u64,
+    /// That of a fleet's claim, or 0.
+    pub epoch: u64,
+}
+
+#[derive(Clone, Debug)]
+pub struct Stored {
+    pub version: Version,
+    pub size: u64,
+    pub saved_at: SystemTime,
+    path: Path,
+}
+
+pub struct Store {
+    objects: Arc<dyn ObjectStore>,
+    folder: Option<PathBuf>,
+}
+
+impl Store {
+    pub fn open(settings: &Settings) -> Result<Self> {
+        let unusable =
+            |error: &dyn fmt::Display| ErrorKind::Setup.error(format!("SANDBOX_STORE can't be used: {error}"));
+        match settings {
+            Settings::Folder(folder) => {
+                std::fs::DirBuilder::new()
+                    .recursive(true)
+                    .mode(0o700)
+                    .create(folder)
+                    .map_err(|error| unusable(&error))?;
+                let files = LocalFileSystem::new_with_prefix(folder).map_err(|error| unusable(&error))?;
+                Ok(Self {
+                    objects: Arc::new(files.with_fsync(true).with_automatic_cleanup(true)),
+                    folder: Some(folder.clone()),
+                })
+            }
+            Settings::Bucket { bucket, prefix, options } => {
+                crate::task::install_tls();
+                let is_plain =
+                    options.0.iter().any(|(name, value)| name.contains("ENDPOINT") && value.starts_with("http://"));
+                // A limit on pauses, not on a whole download. Failed saves are retried by their caller.
+                let client = ClientOptions::new()
+                    .with_allow_http(is_plain)
+                    .with_timeout_disabled()
+                    .with_read_timeout(Duration::from_secs(60));
+                let retry =
+                    RetryConfig { max_retries: 3, retry_timeout: Duration::from_secs(10), ..RetryConfig::default() };
+                let builder = AmazonS3Builder::new().with_client_options(client).with_retry(retry);
+                let known =
+                    options.0.iter().filter_map(|(name, value)| Some((name.to_lowercase().parse().ok()?, value)));
+                let builder = known.fold(builder, |builder, (key, value)| builder.with_config(key, value));
+                let bucket = builder.with_bucket_name(bucket).build().map_err(|error| unusable(&error))?;
+                Ok(Self { objects: Arc::new(PrefixStore::new(bucket, prefix.as_str())), folder: None })
+            }
+        }
+    }
+
+    /// Oldest first.
+    pub async fn versions(&self, name: &Name) -> Result<Vec<Stored>> {
+        let mut versions: Vec<Stored> = self.list(&name.folder()).map_ok(|(_, stored)| stored).try_collect().await?;
+        versions.sort_by_key(|stored| stored.version);
+        Ok(versions)
+    }
+
+    /// The latest of each key, for up to `most` keys.
+    pub async fn keys(&self, most: usize) -> Result<BTreeMap<String, Stored>> {
+        let (mut listing, mut latest) = (self.list(&"keys".into()), BTreeMap::<String, Stored>::new());
+        while let Some((key, stored)) = listing.try_next().await? {
+            if latest.get(&key).is_none_or(|known| known.version < stored.version) {
+                latest.insert(key, stored);
+            }
+            if latest.len() > most {
+                return Err(ErrorKind::TooLarge.error(format!("more than {most} workspaces to list")));
+            }
+        }
+        Ok(latest)
+    }
+
+    pub async fn read(&self, stored: &Stored) -> Result<BoxStream<'static, io::Result<Bytes>>> {
+        if !stored.path.as_ref().ends_with(FORMAT) {
+            return Err(ErrorKind::Conflict.error("the workspace was saved in a later format: upgrade this daemon"));
+        }
+        match self.objects.get(&stored.path).await.map_err(unavailable)? {
+            // In larger reads than the library's own.
+            object_store::GetResult { payload: object_store::GetResultPayload::File(file, _), .. } => {
+                Ok(tokio_util::io::ReaderStream::with_capacity(tokio::fs::File::from_std(file), 256 << 10).boxed())
+            }
+            object => Ok(object.into_stream().map_err(io::Error::other).boxed()),
+        }
+    }
+
+    pub async fn write(&self, name: &Name, version: Version, pieces: impl Stream<Item = Result<Bytes>>) -> Result<()> {
+        let path = name.path(version);
+        if let Some(folder) = &self.folder {
+            // What the library had staged when an earlier attempt was killed.
+            let _ = std::fs::remove_file(folder.join(format!("{path}#1")));
+        }
+        let mut writer = BufWriter::with_capacity(self.objects.clone(), path, PART).with_max_concurrency(2);
+        let written = async {
+            let mut pieces = std::pin::pin!(pieces);
+            while let Some(piece) = pieces.try_next().await? {
+                writer.put(piece).await.map_err(unavailable)?;
+            }
+            Ok(())
+        };
+        if let Err(error) = written.await {
+            let _ = writer.abort().await;
+            return Err(error);
+        }
+        writer.shutdown().await.map_err(unavailable)
+    }
+
+    /// Deletes the versions that `doomed` picks.
+    pub async fn delete(&self, name: &Name, doomed: impl Fn(Version) -> bool) -> Result<()> {
+        for stored in self.versions(name).await?.iter().filter(|stored| doomed(stored.version)) {
+            self.delete_one(stored).await?;
+        }
+        Ok(())
+    }
+
+    /// Deletes the workspaces of runs that ended more than `age` ago.
+    pub async fn expire_runs(&self, age: Duration) -> Result<()> {
+        let delete = async |(_, stored): (String, Stored)| {
+            if stored.is_older_than(age) { self.delete_one(&stored).await } else { Ok(()) }
+        };
+        self.list(&"runs".into()).try_for_each(delete).await
+    }
+
+    async fn delete_one(&self, stored: &Stored) -> Result<()> {
+        match self.objects.delete(&stored.path).await {
+            Err(object_store::Error::NotFound { .. }) => Ok(()),
+            deleted => deleted.map_err(unavailable),
+        }
+    }
+
+    /// Each with its key or execution id.
+    fn list(&self, folder: &Path) -> BoxStream<'static, Result<(String, Stored)>> {
+        let describe = |ObjectMeta { location, size, last_modified, .. }: ObjectMeta| {
+            let (stamp, epoch) = location.filename()?.split_once('.')?.0.split_once('-')?;
+            let version = Version { stamp: stamp.parse().ok()?, epoch: epoch.parse().ok()? };
+            let name = location.as_ref().split('/').nth(1)?.to_owned();
+            Some((name, Stored { version, size, saved_at: last_modified.into(), path: location }))
+        };
+        self.objects
+            .list(Some(folder))
+            .map_err(unavailable)
+            .try_filter_map(move |meta| std::future::ready(Ok(describe(meta))))
+            .boxed()
+    }
+}
+
+impl Stored {
+    pub fn is_older_than(&self, age: Duration) -> bool {
+        self.saved_at.elapsed().is_ok_and(|elapsed| elapsed > age)
+    }
+}
+
+impl Name {
+    fn folder(&self) -> Path {
+        match self {
+            Self::Key(key) => format!("keys/{key}").into(),
+            Self::Run(id) => format!("runs/{id}").into(),
+        }
+    }
+
+    fn path(&self, Version { stamp, epoch }: Version) -> Path {
+        format!("{}/{stamp}-{epoch}.{FORMAT}", self.folder()).into()
+    }
+}
+
+impl fmt::Debug for Options {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_list().entries(self.0.iter().map(|(name, _)| name)).finish()
+    }
+}
+
+/// Without the body of S3's answer, which may repeat the access key and the signed request.
+fn unavailable(error: impl fmt::Display) -> Error {
+    let text = error.to_string();
+    let code = text.split_once("<Code>").and_then(|(_, rest)| rest.split('<').next()).unwrap_or_default();
+    let cause = text.split('<').next().unwrap_or_default();
+    ErrorKind::Unavailable.error(format!("the workspace store failed: {cause}{code}")).with_code("STORE_UNAVAILABLE")
+}
