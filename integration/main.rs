@@ -4,16 +4,25 @@
 
 mod api;
 mod archives;
+mod checkout;
 mod compose;
+mod disk;
+mod egress;
 mod exec;
+mod faults;
 mod files;
 mod harness;
+mod images;
 mod isolation;
 mod lifecycle;
 mod live;
 mod modules;
+mod options;
+mod overload;
 mod pool;
 mod processes;
 mod render;
+mod saves;
+mod soak;
 mod startup;
 mod transfers;

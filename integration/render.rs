@@ -15,10 +15,32 @@ fn brightness(sandbox: &Sandbox, file: &str) -> (u8, u8) {
     (*pixels.iter().min().unwrap(), *pixels.iter().max().unwrap())
 }
 
+fn a_package_comes_through_the_exit_and_is_rendered(sandbox: &Sandbox) {
+    sandbox.post("/packages", json!({"packages": ["extra@1.0.0"]})).output(200);
+    assert_eq!(sandbox.get("/egress").json(200)[0]["host"], "a.test");
+    let scene =
+        sandbox.text("src/root.tsx").replace("color: 'white'", "color: extra === 'extra 1.0.0' ? 'black' : 'white'");
+    sandbox.write("src/root.tsx", format!("import extra from 'extra';\n{scene}"));
+    sandbox.exec(&["npx", "remotion", "still", "Main", "out/a.png", "--frame=36", "--scale=0.25"]).output(200);
+    // This also shows that an edit counts, whatever the image's caches hold.
+    assert!(matches!(brightness(sandbox, "out/a.png"), (0..10, 0..150)), "the word is black");
+    sandbox.complete();
+}
+
 #[test]
 fn the_clients_own_calls_render_a_video_and_every_script_works() {
-    let daemon = Daemon::start(&[("SANDBOX_IMAGE", ""), ("SANDBOX_EXEC_ALLOW", "sh")]);
-    let sandbox = daemon.create();
+    let (_registry, port) = outside::npm_registry();
+    let registry = ("SANDBOX_NPM_REGISTRY", &*format!("http://a.test:{port}"));
+    let daemon = Daemon::start(&[
+        ("SANDBOX_IMAGE", ""),
+        ("SANDBOX_EXEC_ALLOW", "sh"),
+        outside::NAMES[0],
+        outside::NAMES[1],
+        registry,
+    ]);
+    a_package_comes_through_the_exit_and_is_rendered(&daemon.create());
+
+    let sandbox = daemon.create_with(json!({"egress": {"allow": []}}));
     let remotion =
         |arguments: &[&str]| sandbox.exec(&[&["npx", "remotion"], arguments, &[CLIENT_BROWSER]].concat()).output(200);
     let script = |name: &str| sandbox.exec(&["npm", "run", name]);
@@ -35,12 +57,6 @@ fn the_clients_own_calls_render_a_video_and_every_script_works() {
     );
     remotion(&["still", "Main", "out/preview/a.png", "--frame=36", "--scale=0.25"]);
     assert!(brightness(&sandbox, "out/preview/a.png").1 > 240, "the word is white");
-
-    // An edit must show, whatever the image's caches hold.
-    let root = sandbox.text("src/root.tsx");
-    sandbox.write("src/root.tsx", root.replace("color: 'white'", "color: 'black'"));
-    remotion(&["still", "Main", "out/preview/b.png", "--frame=36", "--scale=0.25"]);
-    assert!(matches!(brightness(&sandbox, "out/preview/b.png"), (0..10, 0..150)), "the word is black");
 
     remotion(&["render", "Main", "out/video.mp4", "--concurrency=2", r#"--props={"title":"a b"}"#]);
     assert_eq!(video_facts(&sandbox, "out/video.mp4"), "h264 1920 1080 30/1 180");

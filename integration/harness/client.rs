@@ -108,6 +108,20 @@ impl Api {
     pub fn create(&self) -> Sandbox {
         self.create_with(json!({}))
     }
+
+    pub fn sandboxes(&self) -> Vec<Sandbox> {
+        let listed: Vec<Value> = serde_json::from_value(self.send("GET", "/api/v1/sandboxes", ()).json(200)).unwrap();
+        let handle = |info: Value| Sandbox {
+            api: self.clone(),
+            execution_id: info["workflowExecutionId"].as_str().unwrap().into(),
+            info,
+        };
+        listed.into_iter().map(handle).collect()
+    }
+
+    pub fn end_all(&self) {
+        self.sandboxes().iter().for_each(Sandbox::complete);
+    }
 }
 
 #[derive(Clone)]

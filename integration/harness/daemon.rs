@@ -25,7 +25,12 @@ pub struct Home {
 
 impl Home {
     pub fn new() -> Arc<Self> {
-        let path = engine::state().join("tests").join(new_id());
+        Self::within("tests")
+    }
+
+    /// Below that folder of the engines' state.
+    pub fn within(folder: &str) -> Arc<Self> {
+        let path = engine::state().join(folder).join(new_id());
         fs::create_dir_all(&path).unwrap();
         if engine::is_rootless() {
             output_of(Command::new("chown").arg(format!("{}:", engine::ROOTLESS_USER)).arg(&path));
@@ -93,6 +98,25 @@ impl Home {
         traces.extend(String::from_utf8_lossy(&found).lines().map(str::to_owned));
         traces.retain(|trace| trace.contains(id));
         traces
+    }
+
+    /// The containers and volumes of this home's daemon, and the folders of its containers.
+    pub fn leftovers(&self) -> Vec<String> {
+        let folders = [self.root(), self.root().join(".executor/cells").join(self.host_id())];
+        let names = folders
+            .iter()
+            .flat_map(|folder| fs::read_dir(folder).unwrap())
+            .map(|entry| entry.unwrap().file_name().into_string().unwrap());
+        names.filter(|name| name != ".executor").chain(engine::everything(&self.host_id())).collect()
+    }
+
+    /// Whether the text is in any file below it: the root, the store and the logs.
+    pub fn mentions(&self, text: &str) -> bool {
+        let search = Command::new("grep")
+            .args(["-rqF", "--devices=skip", "--exclude-dir=proxy", "--", text])
+            .arg(&self.path)
+            .status();
+        search.unwrap().success()
     }
 }
 

@@ -2,20 +2,26 @@ mod client;
 mod daemon;
 pub mod engine;
 mod events;
+pub mod outside;
 pub mod registry;
 mod server;
+mod wire;
 
 pub use client::{Api, Reply, Sandbox};
 pub use daemon::{Daemon, Home};
 pub use events::{Event, output_in, script, with};
+pub use rustix::process::Signal;
 pub use serde_json::{Value, json};
 pub use server::{Server, free_port};
 pub use std::time::Duration;
+pub use wire::{Link, Wire};
 
 use std::{fs, process::Command, thread::sleep, time::Instant};
 
 pub const TOKEN: &str = "token-of-the-test-suite";
 pub const SMALL_IMAGE: &str = "sandbox-executor-small:local";
+
+pub const GIT_IMAGE: &str = "reelbolt-sandbox-git:local";
 
 pub fn new_id() -> String {
     uuid::Uuid::new_v4().to_string()

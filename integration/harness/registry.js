@@ -20,5 +20,6 @@ function answer(request, response) {
   response.end(JSON.stringify({name, 'dist-tags': {latest: '2.0.0'}, versions: Object.fromEntries(['1.0.0', '2.0.0'].map(release))}));
 }
 
-http.createServer(answer).listen(4873, () => fs.writeFileSync('.npmrc', 'registry=http://127.0.0.1:4873/\n'));
+http.createServer(answer).listen(process.argv[1] ?? 4873, () => fs.writeFileSync('.npmrc', 'registry=http://127.0.0.1:4873/\n'));
 setInterval(() => (fs.existsSync('stop') || process.uptime() > 300) && process.exit(), 50);
+process.on('SIGTERM', () => process.exit());

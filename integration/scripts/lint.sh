@@ -9,4 +9,4 @@ need_packages shellcheck
 cargo fmt --check
 rustfmt --check --edition 2024 src/helper/main.rs
 cargo clippy --locked --all-targets -- -D warnings
-shellcheck --external-sources .ci/run integration/scripts/*.sh runtime-image/*.sh src/sandbox/checkout/*.sh
+shellcheck --external-sources .ci/run integration/scripts/*.sh fuzz/run.sh runtime-image/*.sh src/sandbox/checkout/*.sh

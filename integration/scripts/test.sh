@@ -6,7 +6,8 @@ set -euo pipefail
 cd "$REPO"
 read -ra engines <<<"${ENGINES:-docker podman rootless}"
 
-need_packages jq docker-compose git
+need_packages jq docker-compose git docker-registry skopeo openssl python3
+[ -x "$STATE/tools/bin/weed" ] || conda_create "$STATE/tools" seaweedfs actionlint
 prepare dev "${engines[@]}"
 
 say "tsc and eslint on the template"
@@ -18,5 +19,6 @@ failed=()
 for engine in "${engines[@]}"; do
   say "integration suite on $engine"
   on_engine "$engine" "$suite" --test-threads "${TEST_THREADS:-3}" "$@" || failed+=("$engine")
+  [ $# -gt 0 ] || on_engine "$engine" "$suite" --ignored ::alone_ || failed+=("$engine")
 done
 [ ${#failed[@]} = 0 ] || die "the suite failed on: ${failed[*]}"

@@ -1,0 +1,63 @@
+//! One sandbox must not fill the host.
+
+use crate::harness::*;
+
+#[test]
+fn past_its_limit_a_sandbox_can_only_read_and_delete() {
+    let daemon = Daemon::start(&[("SANDBOX_DISK_LIMIT", "40m"), ("SANDBOX_DISK_FILE_LIMIT", "2000")]);
+    let (sandbox, neighbour) = (daemon.create(), daemon.create());
+    sandbox.sh("head -c 25M /dev/zero > a; ln a b; ln a c; truncate -s 30M sparse; sleep 1.2; rm a b c sparse");
+    sandbox.file("PUT", "/files/raw", "a", &vec![0; 41 << 20]).error(507);
+    for (folder, filler) in [
+        ("plain", "for i in $(seq 6); do head -c 10M /dev/zero > $i; done"),
+        ("node_modules/overlay", "for i in $(seq 6); do fallocate -l 10M $i; done"),
+        ("closed", "mkdir d; fallocate -l 30M d/a; fallocate -l 30M d/b; chmod 0 d"),
+        ("many", "seq 2500 | xargs touch"),
+        ("deep", "mkdir -p $(yes d | head -n 300 | tr '\\n' /)"),
+        ("single", "head -c 1G /dev/zero > a || exit"),
+    ] {
+        let killed = sandbox.try_sh(&format!("mkdir {folder}; cd {folder}; {filler}; sleep 100"), 0).json(500);
+        assert_eq!(killed["code"], "DISK_LIMIT", "{folder}: {killed}");
+        assert_eq!(sandbox.exec(&["touch", "ran"]).json(500)["code"], "DISK_LIMIT");
+        assert_eq!(sandbox.try_write("file", "x").json(507)["code"], "DISK_LIMIT");
+        assert!(sandbox.has("package.json") && !sandbox.has("ran"));
+        neighbour.sh("touch fine");
+        sandbox.remove(folder);
+        sandbox.write("file", "x");
+    }
+    assert_eq!(sandbox.sh("ulimit -Hf; ulimit -Hc"), "81920\n0");
+}
+
+#[test]
+fn below_the_floor_the_heaviest_writer_goes_first_and_hidden_files_are_freed() {
+    let daemon = Home::within("small-disk").start(&[("SANDBOX_MIN_FREE_DISK", "128m")]);
+    let (writer, bystander) = (daemon.create(), daemon.create());
+    let waiting = bystander.detach(script("head -c 5M /dev/zero > some; sleep 600"));
+    assert_eq!(writer.try_sh("fallocate -l 150M large; sleep 100", 0).json(500)["code"], "DISK_LIMIT");
+    assert_eq!(bystander.get(&format!("/execs/{waiting}")).json(200)["state"], "running");
+    let refused = daemon.try_create(&new_id(), json!({}));
+    assert!(refused.json(503)["code"] == "DISK_FULL" && refused.header("retry-after") == "2");
+    bystander.try_write("file", "x").error(507);
+    daemon.send("GET", "/ready", ()).error(503);
+    writer.remove("large");
+    daemon.create();
+
+    assert_eq!(
+        writer.try_sh("exec 3> hidden; rm hidden; head -c 150M /dev/zero >&3; sleep 100", 0).json(500)["code"],
+        "DISK_LIMIT"
+    );
+    eventually("readiness", || daemon.send("GET", "/ready", ()).status == 200);
+}
+
+#[test]
+fn what_a_killed_render_left_is_removed_once_no_other_command_runs() {
+    let daemon = Daemon::start(&[]);
+    let sandbox = daemon.create();
+    let other = sandbox
+        .detach(script("mkdir -p tmp/remotion-v4-assets; touch tmp/notes; until [ -e go ]; do sleep 0.05; done"));
+    sandbox.try_sh("mkdir -p tmp/react-motion-render1/a; sleep 100", 1).error(500);
+    assert_eq!(sandbox.names("tmp"), ["notes", "react-motion-render1", "remotion-v4-assets"]);
+    sandbox.write("go", "");
+    sandbox.result(&other);
+    assert_eq!(sandbox.names("tmp"), ["notes"]);
+}
