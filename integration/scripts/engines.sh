@@ -88,13 +88,15 @@ up() {
       --pidfile "$home/run/dockerd.pid" --host "unix://$(socket_of docker)" --shutdown-timeout 2
       --containerd-namespace "$NETNS" --containerd-plugins-namespace "$NETNS-plugins")
   else
-    need_packages podman catatonit netavark aardvark-dns uidmap slirp4netns
+    need_packages podman catatonit netavark aardvark-dns uidmap slirp4netns acl
     configure_podman "$home"
     serve=("${CLI[@]}" system service --time=0 "unix://$(socket_of "$engine")")
   fi
   if [ "$engine" = rootless ]; then
     id "$ROOTLESS_USER" >/dev/null 2>&1 || useradd --no-create-home --home-dir "$home" --shell /usr/sbin/nologin "$ROOTLESS_USER"
     chown "$ROOTLESS_USER:" "$home" "$home/run"
+    # Its networks need this device. udev opens it to all users; without udev, this one alone gets it.
+    [ "$(stat -c %a /dev/net/tun)" != 600 ] || setfacl --modify "user:$ROOTLESS_USER:rw" /dev/net/tun
   fi
   say "starting a private $engine engine in $home"
   setsid nsenter "--net=/run/netns/$NETNS" "${serve[@]}" </dev/null >"$home/engine.log" 2>&1 &

@@ -142,16 +142,17 @@ impl Cell {
             return Workspace::open(&workspace, owner, Modules::Plain);
         };
         let (handoff, mount_point) = (self.folders.private.join("handoff"), workspace.join(MODULES));
-        let fresh = [handoff.clone(), overlay.work];
+        let socket_folder = handoff.clone();
         blocking(move || {
             // An earlier container may have left a link for the engine to mount over.
             if !mount_point.symlink_metadata().is_ok_and(|metadata| metadata.is_dir()) {
                 remove_tree(&mount_point)?;
                 make_folder(&mount_point, 0o755, Some(owner))?;
             }
-            fresh
-                .iter()
-                .try_for_each(|folder| remove_tree(folder).and_then(|()| make_folder(folder, 0o755, Some(owner))))
+            if !overlay.work.exists() {
+                make_folder(&overlay.work, 0o755, Some(owner))?;
+            }
+            remove_tree(&socket_folder).and_then(|()| make_folder(&socket_folder, 0o755, Some(owner)))
         })
         .await?;
         self.host.ground.engine.start(&self.container).await?;
@@ -285,9 +286,8 @@ impl Cell {
 
     /// Removes all of a cell whose workspace nobody wants. What fails is left to the sweeper.
     pub async fn destroy(&self) {
-        let folders = self.folders.clone();
         if self.close().await.is_ok() {
-            let _ = blocking(move || folders.remove()).await;
+            let _ = self.host.remove_folders(&self.folders).await;
         }
         self.folders.release();
     }

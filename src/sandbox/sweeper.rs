@@ -2,12 +2,14 @@
 
 use super::{
     host::Host,
+    job::Job,
     keeper::{Hold, SAVE_PENDING},
     manifest::Manifest,
-    root::{EXIT_PREFIX, Folders, JOB_PREFIX, SANDBOX_PREFIX},
+    root::{EXIT_PREFIX, Folders, JOB_PREFIX, SANDBOX_PREFIX, make_folder},
     span_of,
 };
 use crate::{
+    engine::Overlay,
     error::{ErrorKind, Result},
     task::blocking,
 };
@@ -33,10 +35,27 @@ impl Host {
             self.keeper.set(&manifest.names(), &Hold::Unsaved { id: folders.id().into(), cause });
             return Err(ErrorKind::Unavailable.error(kept).with_code(SAVE_PENDING));
         }
-        let (first, second) = (folders.clone(), folders.clone());
-        blocking(move || Manifest::remove(&first)).await?;
+        let described = folders.clone();
+        blocking(move || Manifest::remove(&described)).await?;
         manifest.iter().for_each(|manifest| self.keeper.release(&manifest.names()));
-        blocking(move || second.remove()).await
+        self.remove_folders(folders).await
+    }
+
+    pub async fn remove_folders(&self, folders: &Folders) -> Result<()> {
+        let remove = |folders: Folders| blocking(move || folders.remove());
+        let (removed, work) = (remove(folders.clone()).await, folders.private.join("work"));
+        if removed.is_ok() || !work.exists() {
+            return removed;
+        }
+        // Under rootless Podman, the overlay leaves a file there that belongs to another uid. The
+        // kernel deletes it when the folder is mounted again.
+        let mut job = Job::new(&self.ground, &self.ground.local_image(&self.ground.settings.image).await?)?;
+        let [lower, upper] = ["lower", "upper"].map(|name| job.folders.private.join(name));
+        [&lower, &upper].iter().try_for_each(|folder| make_folder(folder, 0o755, None))?;
+        job.container.overlay = Some(Overlay { lower, upper, work });
+        let mounted = job.start().await;
+        job.finish(mounted).await?;
+        remove(folders.clone()).await
     }
 
     /// While this is held, no sweep is under way.
