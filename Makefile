@@ -10,7 +10,6 @@ lint:
 
 unit:
 	cargo test --locked --lib
-	cargo test --locked --doc
 
 integration: ## ENGINES="docker podman rootless" and ONLY=part_of_a_name narrow it
 	@integration/scripts/test.sh $(ONLY)

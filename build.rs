@@ -1,14 +1,33 @@
 //! Compiles `src/helper` into a static program that the library embeds, so that it runs in any
-//! image and comes along with `cargo install`.
+//! image and comes along with `cargo install`. Also lists the files that `image build` carries.
 #![expect(clippy::disallowed_types, reason = "this runs at build time, not in the daemon")]
 
-use std::{env, path::Path, process::Command};
+use std::{env, fs, io, path::Path, process::Command};
+
+/// Adds an entry for a file, or for each file below a folder.
+fn list(path: &Path, entries: &mut Vec<String>) -> io::Result<()> {
+    if path.is_file() {
+        entries.push(format!("({path:?}, include_bytes!({:?})),", path.canonicalize()?));
+    } else if !path.ends_with("node_modules") {
+        fs::read_dir(path)?.try_for_each(|entry| list(&entry?.path(), entries))?;
+    }
+    Ok(())
+}
 
 fn main() {
     let variable = |name: &str| env::var(name).unwrap_or_else(|_| panic!("cargo sets {name}"));
     println!("cargo::rerun-if-changed=src/helper");
     println!("cargo::rerun-if-changed=src/runner/wire.rs");
     println!("cargo::rerun-if-changed=src/workspace/copy.rs");
+
+    let mut entries = Vec::new();
+    for path in ["template", "runtime-image/Dockerfile", "runtime-image/warm.sh", "deploy/git.Dockerfile"] {
+        println!("cargo::rerun-if-changed={path}");
+        list(Path::new(path), &mut entries).unwrap_or_else(|error| panic!("{path}: {error}"));
+    }
+    entries.sort();
+    fs::write(Path::new(&variable("OUT_DIR")).join("image_files.rs"), format!("[{}]", entries.concat()))
+        .expect("a writable OUT_DIR");
 
     // Under `cargo clippy` this is clippy's driver, so that the helper is linted like the rest.
     let mut rustc = match env::var("RUSTC_WORKSPACE_WRAPPER") {

@@ -11,7 +11,8 @@ struct Project {
 impl Project {
     fn compose(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new("/usr/bin/docker-compose");
-        command.current_dir(env!("CARGO_MANIFEST_DIR")).args(["--project-name", "suite"]).args(arguments);
+        command.current_dir(env!("CARGO_MANIFEST_DIR")).args(["--project-name", "suite", "-f", "compose.yaml"]);
+        command.args(["-f", "deploy/compose.podman.yaml"].iter().filter(|_| !engine::is_docker())).args(arguments);
         command.env("DOCKER_HOST", engine::socket()).env("SANDBOX_ENGINE_SOCKET", &engine::socket()["unix://".len()..]);
         command
             .env("SANDBOX_ROOT", self.home.root())

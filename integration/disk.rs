@@ -33,7 +33,7 @@ fn below_the_floor_the_heaviest_writer_goes_first_and_hidden_files_are_freed() {
     let daemon = Home::within("small-disk").start(&[("SANDBOX_MIN_FREE_DISK", "128m")]);
     let (writer, bystander) = (daemon.create(), daemon.create());
     let waiting = bystander.detach(script("head -c 5M /dev/zero > some; sleep 600"));
-    assert_eq!(writer.try_sh("fallocate -l 150M large; sleep 100", 0).json(500)["code"], "DISK_LIMIT");
+    assert_eq!(writer.try_sh("head -c 150M /dev/zero > large; sleep 100", 0).json(500)["code"], "DISK_LIMIT");
     assert_eq!(bystander.get(&format!("/execs/{waiting}")).json(200)["state"], "running");
     let refused = daemon.try_create(&new_id(), json!({}));
     assert!(refused.json(503)["code"] == "DISK_FULL" && refused.header("retry-after") == "2");

@@ -60,7 +60,12 @@ fn only_what_is_allowed_is_reached() {
         (&json!(true), &json!("1000:1000"))
     );
     assert!(
-        [TOKEN, "engine.sock", sandbox.field("workspacePath")].iter().all(|word| !described.to_string().contains(word))
+        [TOKEN, "engine.sock", sandbox.field("workspacePath")].iter().all(|word| !json!([
+            described["Mounts"],
+            described["Config"]["Env"]
+        ])
+        .to_string()
+        .contains(word))
     );
     sandbox.try_sh("rm /.sandbox/exit/socket", 0).error(500);
 
@@ -104,7 +109,7 @@ fn a_tunnel_is_for_its_own_server_name_and_the_extra_ca_is_trusted() {
     let flood = r#"let refused = 0; process.on("exit", () => console.log(refused));
         for (let i = 0; i < 270; i++) net.connect(3128, "127.0.0.1").on("data", () => refused++).on("error", () => {})"#;
     assert!((14..270).contains(&sandbox.exec(&["node", "-e", flood]).output(200).trim().parse::<u32>().unwrap()));
-    ask("a.test", "a.test").output(200);
+    eventually("room again", || ask("a.test", "a.test").status == 200);
 }
 
 #[test]

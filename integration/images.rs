@@ -80,12 +80,19 @@ fn a_tag_that_is_pushed_again_takes_effect_with_a_warm_pool() {
         "PULL_FAILED"
     );
 
+    let (lock, named) =
+        (json!({"version": "1.2.3", "digest": first.field("imageDigest")}), format!("pinned-{}:local", new_id()));
+    fs::write(home.path.join("lock"), lock.to_string()).unwrap();
+    let mut pull = home.command(&[settings[4], ("SANDBOX_IMAGE", &named)]);
+    output_of(pull.args(["image", "pull", &format!("{REGISTRY}/default"), "--lock", "lock"]));
+    assert!(Daemon::start(&[("SANDBOX_IMAGE", &named)]).create().text("version").starts_with("one"));
+
     drop(registry);
     let offline = daemon.create();
     assert!(offline.text("version").starts_with("two") && offline.field("warning").contains("local copy"));
     assert!(second.info.get("warning").is_none() && !daemon.log().contains("sesame"));
     drop(daemon);
-    engine::cli(&["rmi", &default, &other]);
+    engine::cli(&["rmi", &default, &other, &named]);
 }
 
 #[test]

@@ -5,8 +5,10 @@
 mod api;
 mod archives;
 mod checkout;
+mod cli;
 mod compose;
 mod disk;
+mod doctor;
 mod egress;
 mod exec;
 mod faults;
@@ -17,6 +19,7 @@ mod isolation;
 mod lifecycle;
 mod live;
 mod modules;
+mod operations;
 mod options;
 mod overload;
 mod pool;

@@ -50,7 +50,7 @@ fn one_sandboxs_stalled_readers_and_large_bodies_starve_no_other() {
     };
     let bodies: Vec<TcpStream> = (0..8).map(begin_body).collect();
     let mut stalled: Vec<TcpStream> =
-        (0..512).map(|_| daemon.begin("GET", &crowded.url("/files/raw?path=large"), "")).collect();
+        (0..530).map(|_| daemon.begin("GET", &crowded.url("/files/raw?path=large"), "")).collect();
     let refused =
         wait_for("the sandbox to be full", || Some(crowded.get("/files")).filter(|reply| reply.status == 429));
     assert_eq!(refused.header("retry-after"), "2");
@@ -59,7 +59,7 @@ fn one_sandboxs_stalled_readers_and_large_bodies_starve_no_other() {
     assert_eq!((other.sh("cat small"), other.read("large").len()), ("fine".into(), 2 << 20));
     daemon.send("GET", "/health", ()).json(200);
     let statuses: Vec<String> = stalled.iter_mut().map(status).collect();
-    assert_eq!(["200", "429"].map(|wanted| statuses.iter().filter(|status| *status == wanted).count()), [32, 480]);
+    assert_eq!(["200", "429"].map(|wanted| statuses.iter().filter(|status| *status == wanted).count()), [32, 498]);
     eventually("bodies past the budget to be refused", || {
         bodies.iter().filter(|body| body.set_nonblocking(true).and_then(|()| body.peek(&mut [0])).is_ok()).count() == 4
     });

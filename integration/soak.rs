@@ -133,7 +133,11 @@ fn a_soak_leaks_and_loses_nothing() {
     drop(daemon);
     assert_eq!(home.leftovers(), [""; 0]);
     let root = home.root().display().to_string();
-    assert!(!std::fs::read_to_string("/proc/1/mountinfo").unwrap().contains(&root) && !home.mentions("panicked"));
-    assert_eq!(processes_with("/.sandbox/helper"), 0);
+    // This finds both a mount of the host's and any process of a container.
+    let mounts = std::fs::read_dir("/proc")
+        .unwrap()
+        .filter_map(|entry| std::fs::read_to_string(entry.ok()?.path().join("mountinfo")).ok());
+    assert_eq!(mounts.filter(|mounts| mounts.contains(&root)).count(), 0);
+    assert!(!home.mentions("panicked"));
     assert!(late.0 <= early.0 * 1.1 && late.1 <= early.1);
 }

@@ -1,17 +1,13 @@
 //! Wires the parts together, and orders start-up and shutdown.
 
 use crate::{
-    ErrorKind, Result, Sandboxes,
+    Client, ErrorKind, Result, Sandboxes,
     config::{self, Vars},
     http,
 };
-use http_body_util::Empty;
-use hyper_util::rt::TokioIo;
-use std::{
-    net::{IpAddr, Ipv4Addr, Ipv6Addr},
-    time::Duration,
-};
-use tokio::net::{TcpListener, TcpStream};
+use sd_notify::NotifyState;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 /// Serves the HTTP API, as the environment says, until `stop` completes. It then ends all commands
@@ -28,11 +24,13 @@ pub async fn serve(stop: impl Future<Output = ()>) -> Result<()> {
         }
     };
     tracing::info!(address = %listener.local_addr().unwrap_or(address), "listening");
+    let _ = sd_notify::notify(&[NotifyState::Ready]);
 
     let stopping = CancellationToken::new();
     let shutdown = async {
         stop.await;
         tracing::info!("stopping");
+        let _ = sd_notify::notify(&[NotifyState::Stopping]);
         stopping.cancel();
         sandboxes.shutdown().await
     };
@@ -49,18 +47,6 @@ pub async fn check_health() -> Result<()> {
             IpAddr::V6(Ipv6Addr::LOCALHOST)
         });
     }
-    let ask = async {
-        let (mut sender, connection) =
-            hyper::client::conn::http1::handshake(TokioIo::new(TcpStream::connect(address).await?)).await?;
-        tokio::spawn(connection);
-        let request = hyper::Request::get("/health").header("host", address.to_string()).body(Empty::<&[u8]>::new())?;
-        Ok::<_, Box<dyn std::error::Error + Send + Sync>>(sender.send_request(request).await?.status())
-    };
-    let problem = match tokio::time::timeout(Duration::from_secs(3), ask).await {
-        Ok(Ok(status)) if status.is_success() => return Ok(()),
-        Ok(Ok(status)) => status.to_string(),
-        Ok(Err(error)) => error.to_string(),
-        Err(_) => "no answer".into(),
-    };
+    let Err(problem) = Client::new(&address.to_string(), "")?.check_health().await else { return Ok(()) };
     Err(ErrorKind::Unavailable.error(format!("no healthy daemon at {address}: {problem}")))
 }

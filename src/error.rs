@@ -1,6 +1,6 @@
 //! The library's one error type. It knows no HTTP.
 
-use std::fmt::Display;
+use std::{borrow::Cow, fmt::Display};
 
 /// A result whose error is this library's.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -37,7 +37,7 @@ pub enum ErrorKind {
 pub struct Error {
     kind: ErrorKind,
     message: String,
-    code: Option<&'static str>,
+    code: Option<Cow<'static, str>>,
     output: Option<String>,
 }
 
@@ -49,7 +49,7 @@ impl Error {
 
     /// A stable name for the case, such as `SANDBOX_NOT_RUNNING`.
     pub fn code(&self) -> Option<&str> {
-        self.code
+        self.code.as_deref()
     }
 
     /// What a failed command printed.
@@ -57,8 +57,8 @@ impl Error {
         self.output.as_deref()
     }
 
-    pub(crate) fn with_code(self, code: &'static str) -> Self {
-        Self { code: Some(code), ..self }
+    pub(crate) fn with_code(self, code: impl Into<Cow<'static, str>>) -> Self {
+        Self { code: Some(code.into()), ..self }
     }
 
     pub(crate) fn with_output(self, output: String) -> Self {
@@ -84,7 +84,7 @@ impl Error {
     /// For a create that failed at one of its steps. It keeps a kind that tells the caller to retry.
     pub(crate) fn at_step(self, step: &str, code: &'static str) -> Self {
         let kind = if self.kind == ErrorKind::NotFound { ErrorKind::Failed } else { self.kind };
-        Self { kind, code: self.code.or(Some(code)), ..self.context(format_args!("{step} failed")) }
+        Self { kind, code: self.code.clone().or(Some(code.into())), ..self.context(format_args!("{step} failed")) }
     }
 
     pub(crate) fn invalid_path() -> Self {
@@ -116,4 +116,11 @@ impl<T, E: Into<std::io::Error>> Doing<T> for Result<T, E> {
             if full { ErrorKind::NoSpace } else { ErrorKind::Failed }.error(format!("can't {what}: {error}"))
         })
     }
+}
+
+pub(crate) fn root_cause(mut error: &dyn std::error::Error) -> String {
+    while let Some(source) = error.source() {
+        error = source;
+    }
+    error.to_string()
 }

@@ -1,8 +1,8 @@
 //! A fresh, locked-down container and a workspace for every run, on Docker or Podman.
 //!
-//! [`serve`] is the whole daemon. To embed sandboxes without HTTP, start from [`Sandboxes`]:
+//! [`serve`] is the whole daemon, and [`Client`] talks to one. To embed sandboxes without HTTP, start from [`Sandboxes`]:
 //!
-//! ```no_run
+//! ```
 //! use sandbox_executor::{Command, ExecutionId, Sandboxes, Settings};
 //!
 //! # #[tokio::main]
@@ -21,12 +21,15 @@
 //! Imports point one way: `http` → `sandbox` → `engine`, `workspace`, `runner` → `model`, `error`.
 //! `docs/architecture.md` has the map.
 
+mod cli;
+mod client;
 mod config;
 mod daemon;
 mod egress;
 mod engine;
 mod error;
 mod http;
+mod metrics;
 mod model;
 mod remotion;
 mod runner;
@@ -35,9 +38,12 @@ mod store;
 mod task;
 mod workspace;
 
+#[doc(hidden)]
+pub use cli::main;
+pub use client::{Client, CreateOptions, FileInfo, RemoteEvent, RemoteExecution, RemoteExit, SandboxInfo};
 pub use daemon::{check_health, serve};
 pub use egress::serve_egress;
 pub use error::{Error, ErrorKind, Result};
 pub use model::{Command, ExecutionId, Exit, Outcome, Progress, Stage};
-pub use sandbox::{Created, Download, Event, Execution, Output, Sandbox, Sandboxes, Settings, Upload};
+pub use sandbox::{Created, Download, Event, Execution, HostInfo, Output, Sandbox, Sandboxes, Settings, Upload};
 pub use workspace::Entry;

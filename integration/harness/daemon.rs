@@ -70,7 +70,8 @@ impl Home {
                 assert_eq!(status.code(), Some(1), "{text}");
                 return Some(Err(text));
             }
-            Some(Ok(text.split_once("listening address=")?.1.split_once('\n')?.0.to_owned()))
+            let line = text.split_once("listening")?.1.split_once('\n')?.0;
+            Some(Ok(line.trim_matches(|letter: char| !letter.is_ascii_digit()).to_owned()))
         })?;
         Ok(Daemon { api: Api::new(&address), home: self.clone(), child, log })
     }
@@ -141,6 +142,13 @@ impl Daemon {
 
     pub fn log(&self) -> String {
         fs::read_to_string(&self.log).unwrap()
+    }
+
+    /// The command line's client, aimed at this daemon.
+    pub fn client(&self, arguments: &[&str]) -> Command {
+        let mut command = self.home.command(&[("SANDBOX_URL", &self.address)]);
+        command.args(arguments);
+        command
     }
 
     pub fn pid(&self) -> u32 {

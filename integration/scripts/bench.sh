@@ -8,10 +8,7 @@ read -ra engines <<<"${ENGINES:-docker podman}"
 
 need_packages jq docker.io nginx-light wrk python3-venv
 prepare release "${engines[@]}"
-if [ ! -x "$STATE/swe-rex/bin/swerex-remote" ]; then
-  { as_root python3 -m venv "$STATE/swe-rex" && as_root "$STATE/swe-rex/bin/pip" install --quiet swe-rex aiohttp; } ||
-    say "SWE-ReX could not be installed, and is left out"
-fi
+need_python_tool swerex-remote swe-rex aiohttp || say "SWE-ReX could not be installed, and is left out"
 
 benchmarks=$(built_by bench --bench benchmarks)
 for engine in "${engines[@]}"; do on_engine "$engine" "$benchmarks" "$@"; done

@@ -43,6 +43,13 @@ conda_create() {
   as_root micromamba create --quiet --yes --prefix "$1" --channel conda-forge "${@:2}" >/dev/null
 }
 
+need_tools() { [ -x "$STATE/tools/bin/weed" ] || conda_create "$STATE/tools" seaweedfs actionlint; }
+
+# need_python_tool PROGRAM PACKAGES...: installs them in a folder of the first one's name.
+need_python_tool() {
+  [ -x "$STATE/$2/bin/$1" ] || { as_root python3 -m venv "$STATE/$2" && as_root "$STATE/$2/bin/pip" install --quiet "${@:2}"; }
+}
+
 # Prints the socket of the private engine `docker`, `podman` or `rootless`.
 socket_of() { echo "$STATE/$1/run/engine.sock"; }
 

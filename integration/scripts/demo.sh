@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# From nothing to video.mp4: starts a daemon and then uses only its HTTP API.
+# From nothing to video.mp4: starts a daemon and then uses only its HTTP API, through the client in the same program.
 set -euo pipefail
 # shellcheck source=integration/scripts/common.sh
 . "$(dirname "$0")/common.sh"
@@ -19,7 +19,7 @@ finish() {
 }
 trap finish EXIT
 
-need_packages curl jq
+need_packages curl
 choose_engine
 build_runtime_image
 cargo build --locked --release
@@ -42,18 +42,16 @@ until address=$(grep -soP 'listening address=\K\S+' "$scratch/log"); do
   sleep 0.2
 done
 
-id=$(cat /proc/sys/kernel/random/uuid)
-api() { curl -sS --fail-with-body -H @<(echo "Authorization: Bearer $token") -X "$1" "http://$address/api/v1/sandboxes$2" "${@:3}"; }
-run() { api POST "/$id/exec" -d "$1" | jq -r '.output, .error // empty' | grep . | tail -n 5; }
+export SANDBOX_URL=$address SANDBOX_API_TOKEN=$token
+client=${CARGO_TARGET_DIR:-target}/release/sandbox-executor
 
-say "creating a sandbox"
-api POST "" -d "{\"workflowExecutionId\": \"$id\"}" | jq -r .containerName
-say "writing a component"
-jq -Rs '{contentBase64: @base64}' integration/demo.tsx | api PUT "/$id/files/content?path=src/root.tsx" -d @- >/dev/null
+say "creating a sandbox, and writing a component"
+id=$("$client" create)
+"$client" cp integration/demo.tsx "$id:src/root.tsx"
 say "type-checking"
-run '{"command": "npm", "args": ["run", "typecheck"]}'
+"$client" exec "$id" npm run typecheck
 say "rendering"
-run '{"command": "npx", "args": ["remotion", "render", "Main", "out/video.mp4"]}'
-api GET "/$id/files/raw?path=out/video.mp4" -o video.mp4
-api POST "/$id/complete" >/dev/null
+"$client" exec "$id" npx remotion render Main out/video.mp4 | tail -n 3
+"$client" cp "$id:out/video.mp4" video.mp4
+"$client" rm "$id"
 say "done: $REPO/video.mp4"

@@ -23,7 +23,7 @@ select_cli() {
     rootless)
       CLI=(setpriv --reuid "$ROOTLESS_USER" --regid "$ROOTLESS_USER" --init-groups
         env --ignore-environment --chdir "$home" "PATH=/usr/sbin:/usr/bin:/sbin:/bin" "HOME=$home"
-        "XDG_RUNTIME_DIR=$home/run" "${podman[@]}" podman)
+        "XDG_RUNTIME_DIR=/run/$ROOTLESS_USER" "${podman[@]}" podman)
       ;;
     *) die "unknown engine $1: use docker, podman or rootless" ;;
   esac
@@ -95,6 +95,8 @@ up() {
   if [ "$engine" = rootless ]; then
     id "$ROOTLESS_USER" >/dev/null 2>&1 || useradd --no-create-home --home-dir "$home" --shell /usr/sbin/nologin "$ROOTLESS_USER"
     chown "$ROOTLESS_USER:" "$home" "$home/run"
+    # Its networks fail with a run-time folder outside /run.
+    install -d -m 700 -o "$ROOTLESS_USER" "/run/$ROOTLESS_USER"
     # Its networks need this device. udev opens it to all users; without udev, this one alone gets it.
     [ "$(stat -c %a /dev/net/tun)" != 600 ] || setfacl --modify "user:$ROOTLESS_USER:rw" /dev/net/tun
   fi

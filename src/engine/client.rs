@@ -1,7 +1,7 @@
 //! [`Engine`] on a Docker or Podman socket.
 
 use super::{
-    Container, Engine, Image, Kind, Reach, Settings,
+    Container, Engine, Image, Kind, Load, Reach, Settings,
     connection::{Connection, found},
     lockdown::{Surroundings, USER, lockdown, map, strings},
 };
@@ -15,7 +15,7 @@ use bollard::{
     container::LogOutput,
     exec::{StartExecOptions, StartExecResults},
     models::ExecConfig,
-    query_parameters::{CreateContainerOptions, RemoveContainerOptions, RemoveVolumeOptions},
+    query_parameters::{CreateContainerOptions, RemoveContainerOptions, RemoveVolumeOptions, StatsOptions},
 };
 use futures::StreamExt;
 use std::{collections::HashMap, io, time::Duration};
@@ -50,6 +50,11 @@ impl Client {
             );
         }
         Ok(Self { connection, settings, host_id, creating_network: Default::default() })
+    }
+
+    pub fn describe(&self) -> String {
+        let facts = &self.connection.facts;
+        format!("{:?} {}{}", facts.kind, facts.version, if facts.rootless { ", rootless" } else { "" })
     }
 
     pub(super) fn labels(&self) -> HashMap<String, String> {
@@ -138,6 +143,24 @@ impl Engine for Client {
 
     async fn containers(&self) -> Result<Vec<String>> {
         self.own_containers().await
+    }
+
+    fn name(&self) -> &'static str {
+        if self.connection.facts.kind == Kind::Docker { "docker" } else { "podman" }
+    }
+
+    async fn load(&self, container: &str) -> Result<Load> {
+        let mut samples = self.connection.api.stats(container, Some(StatsOptions { stream: false, one_shot: true }));
+        match self.connection.call("read the container's use", async { samples.next().await.transpose() }).await {
+            Ok(Some(stats)) => Ok(Load {
+                cpu: stats.cpu_stats.and_then(|cpu| cpu.cpu_usage?.total_usage).map(Duration::from_nanos),
+                memory: stats.memory_stats.and_then(|memory| memory.usage),
+                pids: stats.pids_stats.and_then(|pids| pids.current),
+            }),
+            Err(error) if error.kind() == ErrorKind::Unavailable => Err(error),
+            // The container is down, or has no control groups of its own.
+            _ => Ok(Load::default()),
+        }
     }
 
     async fn ping(&self) -> Result<()> {

@@ -1,7 +1,7 @@
 //! Finds the engine and learns what it is.
 
 use super::Kind;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, root_cause};
 use bollard::{API_DEFAULT_VERSION, Docker, errors::Error as ApiError};
 use std::{os::unix::fs::MetadataExt, path::PathBuf, time::Duration};
 use tokio::time::{sleep, timeout};
@@ -93,6 +93,7 @@ pub fn translate(error: ApiError) -> Error {
         | ApiError::IOError { .. } => ErrorKind::Unavailable
             .error(format!("the container engine does not answer: {}", root_cause(&error)))
             .with_code("ENGINE_UNAVAILABLE"),
+        ApiError::DockerStreamError { error } => ErrorKind::Failed.error(error.trim()),
         _ => ErrorKind::Failed.error(root_cause(&error)),
     }
 }
@@ -100,11 +101,4 @@ pub fn translate(error: ApiError) -> Error {
 /// Turns "no such thing" into `None`.
 pub fn found<T>(result: Result<T>) -> Result<Option<T>> {
     result.map(Some).or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(None) } else { Err(error) })
-}
-
-fn root_cause(mut error: &dyn std::error::Error) -> String {
-    while let Some(source) = error.source() {
-        error = source;
-    }
-    error.to_string()
 }

@@ -86,7 +86,7 @@ struct Login {
 }
 
 /// The most specific login of the first file that has one. Read at each pull, since tokens are renewed.
-fn credentials(files: &[PathBuf], repository: &str) -> Option<DockerCredentials> {
+pub(super) fn credentials(files: &[PathBuf], repository: &str) -> Option<DockerCredentials> {
     let logins_for = |file: &PathBuf| {
         let file: AuthFile = serde_json::from_slice(&std::fs::read(file).ok()?).ok()?;
         let fitting = file.auths.into_iter().filter(|(place, login)| {

@@ -1,5 +1,6 @@
 //! Containers. This is the only module that uses bollard, and no bollard type leaves it.
 
+mod build;
 mod client;
 mod connection;
 mod images;
@@ -7,6 +8,7 @@ mod lockdown;
 mod network;
 mod purge;
 
+pub use build::Build;
 pub use client::Client;
 
 use crate::{
@@ -94,6 +96,14 @@ pub struct Overlay {
     pub work: PathBuf,
 }
 
+/// What a container uses, as far as the engine can tell.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Load {
+    pub cpu: Option<Duration>,
+    pub memory: Option<u64>,
+    pub pids: Option<u64>,
+}
+
 /// The seam between sandboxes and what runs them.
 #[async_trait]
 pub trait Engine: Send + Sync {
@@ -114,6 +124,10 @@ pub trait Engine: Send + Sync {
 
     /// The names of the containers that carry this host's label.
     async fn containers(&self) -> Result<Vec<String>>;
+
+    fn name(&self) -> &'static str;
+
+    async fn load(&self, container: &str) -> Result<Load>;
 
     /// Whether the engine answers.
     async fn ping(&self) -> Result<()>;

@@ -4,6 +4,7 @@ use super::{
     State,
     body::pour,
     failure::Reply,
+    openapi::Binary,
     request::{Id, Live, Query},
 };
 use crate::sandbox::{Export, Import, Imported};
@@ -16,7 +17,7 @@ use axum::{
 use futures::{TryStreamExt, stream};
 use serde::Serialize;
 
-#[derive(Serialize)]
+#[derive(Serialize, utoipa::ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Restored {
     files: u64,
@@ -27,6 +28,10 @@ pub struct Restored {
     extra_dependencies: Vec<String>,
 }
 
+/// Packs a workspace's sources, also after the run's end if it is retained.
+#[utoipa::path(get, path = "/api/v1/sandboxes/{id}/workspace/archive", operation_id = "exportWorkspace",
+    responses((status = 200, description = "A gzipped tar", content_type = "application/gzip", body = Binary,
+        headers(("X-Workspace-Entries" = u64), ("X-Workspace-Bytes" = u64), ("X-Workspace-Skipped" = u64)))))]
 pub async fn export(api: State, Id(id): Id) -> Reply<Response> {
     Ok(send(match api.sandboxes.get(id) {
         Ok(sandbox) => sandbox.export().await?,
@@ -45,6 +50,10 @@ fn send(export: Export) -> Response {
     ([(header::CONTENT_TYPE, "application/gzip")], totals, Body::from_stream(pieces)).into_response()
 }
 
+/// Checks an archive, and then replaces the workspace with it or merges it in.
+#[utoipa::path(put, path = "/api/v1/sandboxes/{id}/workspace/archive", operation_id = "importWorkspace",
+    params(("replace" = Option<bool>, Query)), request_body(content = Binary, content_type = "application/gzip"),
+    responses((status = 200, description = "Done", body = Restored)))]
 pub async fn import(Live(sandbox): Live, query: Query, body: Body) -> Reply<Json<Restored>> {
     let (replace, import) = (query.flag("replace")?.unwrap_or(true), sandbox.import().await?);
     import.expect(body.size_hint().lower())?;

@@ -1,7 +1,7 @@
 //! Files as base64 in JSON. A read holds one chunk at a time; a write holds its request and one chunk.
 
 use super::{
-    State,
+    Done, State,
     failure::Reply,
     files::{chunks, sized},
     lenient::Escaped,
@@ -27,13 +27,27 @@ const BASE64: GeneralPurpose = GeneralPurpose::new(
         .with_decode_padding_mode(DecodePaddingMode::Indifferent),
 );
 
-#[derive(Deserialize)]
+#[derive(Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "camelCase")]
 struct WriteRequest<'a> {
     #[serde(borrow)]
+    #[schema(value_type = Option<String>, content_encoding = "base64")]
     content_base64: Option<Escaped<'a>>,
 }
 
+/// The reply is written piece by piece, so this only describes it.
+#[derive(utoipa::ToSchema)]
+#[schema(rename_all = "camelCase")]
+#[expect(dead_code)]
+struct FileContent {
+    path: String,
+    content_base64: String,
+}
+
+/// Reads a file of up to 64 MiB as base64.
+#[utoipa::path(get, path = "/api/v1/sandboxes/{id}/files/content", operation_id = "readFile",
+    params(("path" = String, Query, description = "Relative to the workspace")),
+    responses((status = 200, description = "Done", body = FileContent)))]
 pub async fn read(Live(sandbox): Live, query: Query) -> Reply<Response> {
     let path = query.path()?;
     let download = sandbox.download_up_to(&path, MAX_READ).await?;
@@ -47,7 +61,11 @@ pub async fn read(Live(sandbox): Live, query: Query) -> Reply<Response> {
     ))
 }
 
-pub async fn write(api: State, Live(sandbox): Live, query: Query, body: Body) -> Reply<Json<Value>> {
+/// Writes a file from base64, all or nothing.
+#[utoipa::path(put, path = "/api/v1/sandboxes/{id}/files/content", operation_id = "writeFile",
+    params(("path" = String, Query, description = "Relative to the workspace")),
+    request_body = WriteRequest, responses((status = 200, description = "Done", body = Done)))]
+pub async fn write(api: State, Live(sandbox): Live, query: Query, body: Body) -> Reply<Json<Done>> {
     let mut upload = sandbox.upload(&query.path()?).await?;
     let body = api.bodies.read(body).await?;
     upload.make_room(body.len() as u64 / 4 * 3).await?;

@@ -11,47 +11,59 @@ use std::{collections::BTreeMap, time::Duration};
 /// A hundred years.
 const MAX_SECONDS: i64 = 100 * 365 * 86_400;
 
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+#[derive(Default, Deserialize, utoipa::ToSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct CreateRequest {
     /// The caller's name for the run: a UUID.
+    #[schema(required, format = "uuid")]
+    #[serde(default)]
     workflow_execution_id: String,
     /// Within `SANDBOX_IMAGE_ALLOW`.
+    #[serde(default)]
     image: String,
     checkout: Option<CheckoutRequest>,
     /// Names work that outlives the run.
+    #[serde(default)]
     workspace_key: String,
     setup: Option<Setup>,
     /// Ends the run however busy it is.
+    #[serde(default)]
     time_limit_seconds: i64,
+    #[serde(default)]
     limits: LimitsRequest,
     /// For the run's commands alone.
+    #[serde(default)]
     env: BTreeMap<String, String>,
     /// Gives the run's commands a run token as `SANDBOX_RUN_TOKEN`.
+    #[serde(default)]
     inject_token: bool,
+    #[serde(default)]
     egress: Egress,
     /// The pool of hosts that a gateway queues the run for.
+    #[serde(default)]
     pub pool: String,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
+#[derive(Default, Deserialize, utoipa::ToSchema)]
 struct CheckoutRequest {
+    #[serde(default)]
     url: String,
     /// A branch, tag, full ref or commit. By default, the default branch.
+    #[serde(default)]
     r#ref: String,
+    #[serde(default)]
     dir: String,
     credential: Option<Credential>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, utoipa::ToSchema)]
 #[serde(untagged, expecting = "expected a token, user:password, or an object with username and password")]
 enum Credential {
     Text(String),
     Login { username: String, password: String },
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, utoipa::ToSchema)]
 #[serde(default, rename_all = "camelCase")]
 struct Setup {
     command: String,
@@ -60,22 +72,21 @@ struct Setup {
     cwd: String,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
+#[derive(Default, Deserialize, utoipa::ToSchema)]
 struct LimitsRequest {
     memory: Option<Memory>,
     cpus: Option<f64>,
     pids: Option<u32>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, utoipa::ToSchema)]
 #[serde(untagged, expecting = "expected a number of bytes, or a size such as 512m")]
 enum Memory {
     Bytes(u64),
     Size(String),
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, utoipa::ToSchema)]
 #[serde(default)]
 struct Egress {
     /// Within `SANDBOX_EGRESS_ALLOW`. Empty means no exit.

@@ -11,27 +11,39 @@ use axum::{
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+#[derive(Default, Deserialize, utoipa::ToSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct ExecRequest<'a> {
+    #[schema(required, example = "npm")]
+    #[serde(default)]
     command: String,
+    #[schema(example = json!(["run", "typecheck"]))]
+    #[serde(default)]
     args: Vec<String>,
+    #[serde(default)]
     timeout_seconds: i64,
+    #[serde(default)]
     env: BTreeMap<String, String>,
+    #[serde(default)]
     cwd: String,
     #[serde(borrow)]
+    #[schema(value_type = Option<String>, content_encoding = "base64")]
     stdin_base64: Option<Escaped<'a>>,
+    /// Of output in events: `text` or `base64`.
+    #[serde(default)]
     encoding: String,
+    /// For a detached command. It makes a retry safe.
+    #[serde(default)]
     id: String,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, utoipa::ToSchema)]
 #[serde(default)]
 struct PackagesRequest {
     packages: Vec<String>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, utoipa::ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Ran {
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -70,6 +82,11 @@ pub async fn read_command(api: &Api, body: Body) -> Result<(Command, Option<Stri
     if is_large { blocking(parse).await } else { parse() }
 }
 
+/// Runs a command to its end, or streams it to a caller who accepts `text/event-stream`.
+#[utoipa::path(post, path = "/api/v1/sandboxes/{id}/exec", operation_id = "exec",
+    request_body = ExecRequest,
+    responses((status = 200, description = "It succeeded, or its events follow",
+        content((Ran = "application/json"), (String = "text/event-stream")))))]
 pub async fn exec(api: State, Live(sandbox): Live, headers: HeaderMap, body: Body) -> Reply<Response> {
     let (command, _, share) = read_command(&api, body).await?;
     let mut accepted = headers.get_all(header::ACCEPT).iter().filter_map(|value| value.to_str().ok());
@@ -80,6 +97,9 @@ pub async fn exec(api: State, Live(sandbox): Live, headers: HeaderMap, body: Bod
     Ok(ran(share.hold_while_starting(sandbox.exec(command)).await?).into_response())
 }
 
+/// Installs npm packages.
+#[utoipa::path(post, path = "/api/v1/sandboxes/{id}/packages", operation_id = "installPackages",
+    request_body = PackagesRequest, responses((status = 200, description = "Done", body = Ran)))]
 pub async fn packages(api: State, Live(sandbox): Live, body: Body) -> Reply<(StatusCode, Json<Ran>)> {
     let request: PackagesRequest = api.bodies.parse(body).await?;
     Ok(ran(sandbox.install(&request.packages).await?))

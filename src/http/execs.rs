@@ -3,8 +3,9 @@
 use super::{
     State,
     events::{self, Ending},
-    exec::read_command,
+    exec::{ExecRequest, read_command},
     failure::Reply,
+    openapi::optional,
     request::{Live, Recorded},
     timestamp,
 };
@@ -17,12 +18,12 @@ use axum::{
 };
 use serde::Serialize;
 
-#[derive(Serialize)]
+#[derive(Serialize, utoipa::ToSchema)]
 pub struct Started {
     id: String,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, utoipa::ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ExecState {
     id: String,
@@ -32,6 +33,7 @@ pub struct ExecState {
     #[serde(skip_serializing_if = "Option::is_none")]
     progress: Option<Progress>,
     #[serde(flatten)]
+    #[schema(schema_with = optional::<Ending>)]
     ending: Option<Ending>,
 }
 
@@ -46,24 +48,40 @@ fn describe(record: &Record) -> ExecState {
     }
 }
 
+/// Starts a command that outlives this connection.
+#[utoipa::path(post, path = "/api/v1/sandboxes/{id}/execs", operation_id = "startExec",
+    request_body = ExecRequest, responses((status = 202, description = "Started", body = Started)))]
 pub async fn start(api: State, Live(sandbox): Live, body: Body) -> Reply<(StatusCode, Json<Started>)> {
     let (command, id, _share) = read_command(&api, body).await?;
     Ok((StatusCode::ACCEPTED, Json(Started { id: sandbox.detach(id, command).await?.id.clone() })))
 }
 
+/// Lists streamed and detached commands, oldest first.
+#[utoipa::path(get, path = "/api/v1/sandboxes/{id}/execs", operation_id = "listExecs",
+    responses((status = 200, description = "Done", body = Vec<ExecState>)))]
 pub async fn list(Live(sandbox): Live) -> Json<Vec<ExecState>> {
     Json(sandbox.records().iter().map(|record| describe(record)).collect())
 }
 
+/// Gives a command's state.
+#[utoipa::path(get, path = "/api/v1/sandboxes/{id}/execs/{execId}", operation_id = "getExec",
+    responses((status = 200, description = "Done", body = ExecState)))]
 pub async fn get(Recorded(record): Recorded) -> Json<ExecState> {
     Json(describe(&record))
 }
 
+/// Cancels a command, and answers once none of its processes is left.
+#[utoipa::path(delete, path = "/api/v1/sandboxes/{id}/execs/{execId}", operation_id = "cancelExec",
+    responses((status = 200, description = "Done", body = ExecState)))]
 pub async fn cancel(Recorded(record): Recorded) -> Json<ExecState> {
     record.cancel().await;
     Json(describe(&record))
 }
 
+/// Replays a detached command's events, and then follows them.
+#[utoipa::path(get, path = "/api/v1/sandboxes/{id}/execs/{execId}/events", operation_id = "followExec",
+    params(("Last-Event-ID" = Option<u64>, Header, nullable = false)),
+    responses((status = 200, description = "Events", content_type = "text/event-stream", body = String)))]
 pub async fn events(Recorded(record): Recorded, headers: HeaderMap) -> Reply<Response> {
     let last = record.journal()?.last_number() + u64::from(record.state().result.is_some());
     let seen = headers.get("last-event-id").filter(|value| !value.is_empty()).map(|value| {

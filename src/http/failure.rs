@@ -13,8 +13,9 @@ pub struct Failure(pub Error);
 
 pub type Reply<T> = Result<T, Failure>;
 
-#[derive(Serialize)]
-struct ErrorBody<'a> {
+#[derive(Serialize, utoipa::ToSchema)]
+#[schema(as = Error, description = "A failed command's also has `exitCode`, `durationMs` and `truncated`.")]
+pub struct ErrorBody<'a> {
     error: &'a str,
     #[serde(skip_serializing_if = "Option::is_none")]
     code: Option<&'a str>,

@@ -1,11 +1,12 @@
 //! Routes for listings, deletion and raw files.
 
 use super::{
-    State,
+    Done, State,
     admission::holding,
     body::pour,
     failure::{self, Reply},
     ok,
+    openapi::Binary,
     range::{self, Wanted},
     request::{Live, Query},
     timestamp,
@@ -20,7 +21,6 @@ use axum::{
 use bytes::Bytes;
 use futures::{Stream, stream};
 use serde::Serialize;
-use serde_json::Value;
 use std::time::Duration;
 use tokio::time::timeout;
 
@@ -28,7 +28,7 @@ use tokio::time::timeout;
 const SMALL_LISTING: usize = 2000;
 pub const MAX_LARGE_LISTINGS: usize = 4;
 
-#[derive(Serialize)]
+#[derive(Serialize, utoipa::ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Listed {
     name: String,
@@ -40,6 +40,10 @@ pub struct Listed {
     mod_time: String,
 }
 
+/// Lists a folder, or a tree.
+#[utoipa::path(get, path = "/api/v1/sandboxes/{id}/files", operation_id = "listFiles",
+    params(("path" = Option<String>, Query), ("recursive" = Option<bool>, Query)),
+    responses((status = 200, description = "Done", body = Vec<Listed>)))]
 pub async fn list(api: State, Live(sandbox): Live, query: Query) -> Reply<Response> {
     let (folder, recursive) = (query.get("path").unwrap_or_default(), query.flag("recursive")?.unwrap_or(false));
     let listed = move |Entry { name, path, is_dir, size, modified }| Listed {
@@ -60,18 +64,36 @@ pub async fn list(api: State, Live(sandbox): Live, query: Query) -> Reply<Respon
     Ok(blocking(move || Ok(holding(reply(entries), place))).await?)
 }
 
-pub async fn remove(Live(sandbox): Live, query: Query) -> Reply<Json<Value>> {
+/// Removes a file, link or tree, if it is there.
+#[utoipa::path(delete, path = "/api/v1/sandboxes/{id}/files", operation_id = "removeFile",
+    params(("path" = String, Query, description = "Relative to the workspace")),
+    responses((status = 200, description = "Done", body = Done)))]
+pub async fn remove(Live(sandbox): Live, query: Query) -> Reply<Json<Done>> {
     sandbox.remove(&query.path()?).await?;
     Ok(ok())
 }
 
-pub async fn upload(Live(sandbox): Live, query: Query, body: Body) -> Reply<Json<Value>> {
+/// Writes a file, all or nothing.
+#[utoipa::path(put, path = "/api/v1/sandboxes/{id}/files/raw", operation_id = "uploadFile",
+    params(("path" = String, Query, description = "Relative to the workspace")),
+    request_body(content = Binary, content_type = "application/octet-stream"),
+    responses((status = 200, description = "Done", body = Done)))]
+pub async fn upload(Live(sandbox): Live, query: Query, body: Body) -> Reply<Json<Done>> {
     let mut upload = sandbox.upload(&query.path()?).await?;
     upload.expect(body.size_hint().lower()).await?;
     pour(body, upload, Upload::write).await?.commit().await?;
     Ok(ok())
 }
 
+/// Reads a file, or a range of it.
+#[utoipa::path(method(get, head), path = "/api/v1/sandboxes/{id}/files/raw", operation_id = "downloadFile",
+    params(("path" = String, Query, description = "Relative to the workspace"),
+        ("Range" = Option<String>, Header, nullable = false), ("If-Range" = Option<String>, Header, nullable = false),
+        ("If-None-Match" = Option<String>, Header, nullable = false)),
+    responses((status = 200, description = "The file", content_type = "application/octet-stream", body = Binary),
+        (status = 206, description = "The range", content_type = "application/octet-stream", body = Binary),
+        (status = 304, description = "Unchanged"),
+        (status = 416, description = "The range lies beyond the end", body = super::failure::ErrorBody)))]
 pub async fn download(Live(sandbox): Live, query: Query, headers: HeaderMap) -> Reply<Response> {
     let mut download = sandbox.download(&query.path()?).await?;
     let (size, tag) = (download.remaining(), format!("\"{}\"", download.version()));

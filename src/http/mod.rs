@@ -12,10 +12,13 @@ mod execs;
 mod failure;
 mod files;
 mod lenient;
+mod observe;
+pub mod openapi;
 mod range;
 mod request;
 mod sandboxes;
 mod server;
+mod trace;
 mod workspaces;
 
 pub use server::serve;
@@ -27,11 +30,10 @@ use axum::{
     middleware,
     routing::{get, post},
 };
-use serde_json::{Value, json};
 use std::{
     net::SocketAddr,
     sync::Arc,
-    time::{Duration, Instant, SystemTime},
+    time::{Instant, SystemTime},
 };
 use tokio::sync::{Mutex, Semaphore};
 
@@ -63,14 +65,18 @@ pub fn router(sandboxes: Sandboxes, token: String) -> Router {
     let all = get(sandboxes::list).post(sandboxes::create);
     let one = |rest: &str| format!("/api/v1/sandboxes/{{id}}{rest}");
     Router::new()
-        .route("/health", get(async || Json(json!({"status": "ok"}))))
-        .route("/ready", get(ready))
+        .route("/health", get(observe::health))
+        .route("/ready", get(observe::ready))
+        .route("/metrics", get(observe::metrics))
+        .route("/api/v1/openapi.json", get(openapi::serve))
+        .route("/api/v1/hosts", get(observe::hosts))
         .route("/api/v1/workspaces", get(workspaces::list))
         .route("/api/v1/workspaces/{key}", get(workspaces::download).delete(workspaces::delete))
         .route("/api/v1/sandboxes", all.clone())
         .route("/api/v1/sandboxes/", all)
         .route(&one(""), get(sandboxes::get).delete(sandboxes::destroy))
-        .route(&one("/complete"), post(sandboxes::destroy))
+        .route(&one("/complete"), post(sandboxes::complete))
+        .route(&one("/stats"), get(observe::stats))
         .route(&one("/status"), get(sandboxes::status))
         .route(&one("/tokens"), post(sandboxes::issue_token))
         .route(&one("/egress"), get(sandboxes::egress))
@@ -87,22 +93,17 @@ pub fn router(sandboxes: Sandboxes, token: String) -> Router {
         .method_not_allowed_fallback(async || failure::plain(StatusCode::METHOD_NOT_ALLOWED, "method not allowed"))
         .layer(middleware::from_fn_with_state(admission::Admission::default(), admission::admit))
         .layer(middleware::from_fn_with_state(api.clone(), auth::guard))
+        .layer(middleware::from_fn(trace::trace))
         .with_state(api)
 }
 
-async fn ready(api: State) -> failure::Reply<Json<Value>> {
-    let mut last = api.readiness.lock().await;
-    if last.is_none_or(|(_, time)| time.elapsed() > Duration::from_secs(1)) {
-        *last = Some((api.sandboxes.is_ready().await, Instant::now()));
-    }
-    match *last {
-        Some((true, _)) => Ok(Json(json!({"status": "ready"}))),
-        _ => Err(crate::ErrorKind::Unavailable.error("not ready").into()),
-    }
+#[derive(serde::Serialize, utoipa::ToSchema)]
+struct Done {
+    ok: bool,
 }
 
-fn ok() -> Json<Value> {
-    Json(json!({"ok": true}))
+fn ok() -> Json<Done> {
+    Json(Done { ok: true })
 }
 
 fn timestamp(time: SystemTime) -> String {

@@ -4,6 +4,7 @@ use super::{
     State,
     create::CreateRequest,
     failure::Reply,
+    openapi::optional,
     request::{Id, Live},
     timestamp,
 };
@@ -11,8 +12,9 @@ use crate::{ErrorKind, Sandbox, sandbox::SAVE_PENDING};
 use axum::{Json, body::Body, http::StatusCode};
 use serde::Serialize;
 
-#[derive(Serialize)]
+#[derive(Serialize, utoipa::ToSchema)]
 #[serde(rename_all = "camelCase")]
+#[schema(as = Sandbox)]
 pub struct Described {
     id: String,
     workflow_execution_id: String,
@@ -31,7 +33,7 @@ pub struct Described {
     warning: Option<String>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, utoipa::ToSchema)]
 pub struct Ended {
     ok: bool,
     /// False if the workspace was to be saved and is still waiting for that.
@@ -41,12 +43,12 @@ pub struct Ended {
     warning: Option<String>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, utoipa::ToSchema)]
 pub struct Token {
     token: String,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, utoipa::ToSchema)]
 pub struct EgressDecision {
     time: String,
     host: String,
@@ -55,7 +57,7 @@ pub struct EgressDecision {
     reason: String,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, utoipa::ToSchema)]
 #[serde(rename_all = "camelCase")]
 struct Details {
     container_name: String,
@@ -64,21 +66,20 @@ struct Details {
     last_activity: String,
 }
 
-#[derive(Serialize)]
+/// With no sandbox, it has `exists` alone.
+#[derive(Default, Serialize, utoipa::ToSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct Status {
     exists: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    ready: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    has_package_json: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    has_node_modules: Option<bool>,
     #[serde(flatten)]
-    existing: Option<Existing>,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Existing {
-    ready: bool,
-    has_package_json: bool,
-    has_node_modules: bool,
-    #[serde(flatten)]
-    details: Details,
+    #[schema(schema_with = optional::<Details>)]
+    details: Option<Details>,
 }
 
 fn details(sandbox: &Sandbox) -> Details {
@@ -104,20 +105,34 @@ fn describe(sandbox: &Sandbox) -> Described {
     }
 }
 
+/// Creates a sandbox, and answers once all of it is usable.
+#[utoipa::path(post, path = "/api/v1/sandboxes", operation_id = "createSandbox",
+    request_body = CreateRequest,
+    responses((status = 201, description = "Created", body = Described),
+        (status = 200, description = "It existed", body = Described)))]
 pub async fn create(api: State, body: Body) -> Reply<(StatusCode, Json<Described>)> {
     let (id, options) = api.bodies.parse::<CreateRequest>(body).await?.into_parts()?;
     let created = api.sandboxes.create_with(id, &options).await?;
     Ok((if created.is_new { StatusCode::CREATED } else { StatusCode::OK }, Json(describe(&created.sandbox))))
 }
 
+/// Lists the sandboxes, oldest first.
+#[utoipa::path(get, path = "/api/v1/sandboxes", operation_id = "listSandboxes",
+    responses((status = 200, description = "Done", body = Vec<Described>)))]
 pub async fn list(api: State) -> Json<Vec<Described>> {
     Json(api.sandboxes.list().iter().map(describe).collect())
 }
 
+/// Describes a sandbox.
+#[utoipa::path(get, path = "/api/v1/sandboxes/{id}", operation_id = "getSandbox",
+    responses((status = 200, description = "Done", body = Described)))]
 pub async fn get(Live(sandbox): Live) -> Json<Described> {
     Json(describe(&sandbox))
 }
 
+/// Ends a run, and answers once its workspace is saved and gone.
+#[utoipa::path(delete, path = "/api/v1/sandboxes/{id}", operation_id = "destroySandbox",
+    responses((status = 200, description = "Done", body = Ended)))]
 pub async fn destroy(api: State, Id(id): Id) -> Reply<Json<Ended>> {
     let warning = match api.sandboxes.destroy(id).await {
         // The run has ended all the same, and asking again would not help.
@@ -127,10 +142,23 @@ pub async fn destroy(api: State, Id(id): Id) -> Reply<Json<Ended>> {
     Ok(Json(Ended { ok: true, saved: warning.is_some().then_some(false), warning }))
 }
 
+/// The same as deleting the sandbox.
+#[utoipa::path(post, path = "/api/v1/sandboxes/{id}/complete", operation_id = "completeSandbox",
+    responses((status = 200, description = "Done", body = Ended)))]
+pub async fn complete(api: State, id: Id) -> Reply<Json<Ended>> {
+    destroy(api, id).await
+}
+
+/// Makes a token for this run alone.
+#[utoipa::path(post, path = "/api/v1/sandboxes/{id}/tokens", operation_id = "issueToken",
+    responses((status = 200, description = "Done", body = Token)))]
 pub async fn issue_token(Live(sandbox): Live) -> Reply<Json<Token>> {
     Ok(Json(Token { token: sandbox.issue_token().await? }))
 }
 
+/// Lists the exit's last 1,000 decisions, oldest first.
+#[utoipa::path(get, path = "/api/v1/sandboxes/{id}/egress", operation_id = "listEgress",
+    responses((status = 200, description = "Done", body = Vec<EgressDecision>)))]
 pub async fn egress(Live(sandbox): Live) -> Json<Vec<EgressDecision>> {
     let decisions = sandbox.egress_decisions().into_iter().map(|(time, decision)| {
         let crate::egress::Decision { host, port, allowed, reason } = decision;
@@ -139,16 +167,25 @@ pub async fn egress(Live(sandbox): Live) -> Json<Vec<EgressDecision>> {
     Json(decisions.collect())
 }
 
+/// Tells whether a sandbox exists, and whether its project is whole.
+#[utoipa::path(get, path = "/api/v1/sandboxes/{id}/status", operation_id = "getStatus",
+    responses((status = 200, description = "Done", body = Status)))]
 pub async fn status(api: State, Id(id): Id) -> Reply<Json<Status>> {
     let existing = async {
         let sandbox = api.sandboxes.get(id)?;
         let (has_package_json, has_node_modules) = sandbox.project_state().await?;
         let ready = has_package_json && has_node_modules;
-        Ok::<_, crate::Error>(Existing { ready, has_package_json, has_node_modules, details: details(&sandbox) })
+        let (ready, has_package_json, has_node_modules) = (Some(ready), Some(has_package_json), Some(has_node_modules));
+        Ok::<_, crate::Error>(Status {
+            exists: true,
+            ready,
+            has_package_json,
+            has_node_modules,
+            details: Some(details(&sandbox)),
+        })
     };
-    let existing = match existing.await {
-        Err(error) if error.kind() == ErrorKind::NotFound => None,
-        existing => Some(existing?),
-    };
-    Ok(Json(Status { exists: existing.is_some(), existing }))
+    match existing.await {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(Json(Status::default())),
+        status => Ok(Json(status?)),
+    }
 }

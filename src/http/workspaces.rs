@@ -1,6 +1,6 @@
 //! Routes for stored workspaces.
 
-use super::{State, failure::Reply, files::sized, ok, request::Key, timestamp};
+use super::{Done, State, failure::Reply, files::sized, ok, openapi::Binary, request::Key, timestamp};
 use crate::{
     ErrorKind,
     error::Doing,
@@ -9,9 +9,8 @@ use crate::{
 use axum::{Json, response::Response};
 use futures::StreamExt;
 use serde::Serialize;
-use serde_json::Value;
 
-#[derive(Serialize)]
+#[derive(Serialize, utoipa::ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct StoredWorkspace {
     key: String,
@@ -30,6 +29,9 @@ pub struct StoredWorkspace {
     path: Option<String>,
 }
 
+/// Lists the workspaces that have a key.
+#[utoipa::path(get, path = "/api/v1/workspaces", operation_id = "listWorkspaces",
+    responses((status = 200, description = "Done", body = Vec<StoredWorkspace>)))]
 pub async fn list(api: State) -> Reply<Json<Vec<StoredWorkspace>>> {
     let describe = |(key, Saved { stored, hold, folder })| {
         let (state, error) = match hold {
@@ -45,12 +47,18 @@ pub async fn list(api: State) -> Reply<Json<Vec<StoredWorkspace>>> {
     Ok(Json(api.sandboxes.saved().await?.into_iter().map(describe).collect()))
 }
 
+/// Gives a key's last save.
+#[utoipa::path(get, path = "/api/v1/workspaces/{key}", operation_id = "downloadWorkspace",
+    responses((status = 200, description = "A gzipped tar", content_type = "application/gzip", body = Binary)))]
 pub async fn download(api: State, Key(key): Key) -> Reply<Response> {
     let (size, bytes) = api.sandboxes.read_saved(&key).await?;
     Ok(sized("application/gzip", size, bytes.map(|piece| piece.doing("read the store"))))
 }
 
-pub async fn delete(api: State, Key(key): Key) -> Reply<Json<Value>> {
+/// Deletes a key's work, saved or not.
+#[utoipa::path(delete, path = "/api/v1/workspaces/{key}", operation_id = "deleteWorkspace",
+    responses((status = 200, description = "Done", body = Done)))]
+pub async fn delete(api: State, Key(key): Key) -> Reply<Json<Done>> {
     api.sandboxes.delete_saved(&key).await?;
     Ok(ok())
 }

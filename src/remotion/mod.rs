@@ -16,7 +16,7 @@ use std::sync::LazyLock;
 
 /// Where an image keeps what a new workspace starts with.
 pub const TEMPLATE: &str = "/opt/remotion-template";
-const BROWSER: &str = "/workspace/node_modules/.remotion/headless-shell";
+pub const BROWSER: &str = "/workspace/node_modules/.remotion/headless-shell";
 const REMOTION: &str = "/workspace/node_modules/.bin/remotion";
 const MAX_PACKAGES: usize = 1000;
 

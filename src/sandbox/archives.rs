@@ -120,6 +120,9 @@ impl Export {
             self.packer = Some(packer);
             self.sent += piece.len() as u64;
             self.limits.check_packed(self.sent)?;
+            if let Source::Live(lease) = &self.source {
+                lease.sandbox.host().ground.metrics.bytes_out.inc_by(piece.len() as u64);
+            }
             if !piece.is_empty() {
                 return Ok(Some(piece.into()));
             }
@@ -139,6 +142,7 @@ impl Import {
     pub async fn write(mut self, bytes: Bytes) -> Result<Self> {
         self.expect(bytes.len() as u64)?;
         self.size += bytes.len() as u64;
+        self.lease.sandbox.host().ground.metrics.bytes_in.inc_by(bytes.len() as u64);
         blocking(move || self.spool.write_all(&bytes).doing("keep the archive").map(|()| self)).await
     }
 

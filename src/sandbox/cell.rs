@@ -59,7 +59,7 @@ impl Cell {
     /// Starts a container on a fresh workspace. It must run to its end, and then leaves nothing
     /// behind if it fails.
     pub async fn create(host: Arc<Host>, image: &Image, limits: Limits) -> Result<Arc<Self>> {
-        let (folders, overlays) = (host.ground.root.new_folders(), host.overlays);
+        let (folders, overlays) = (host.ground.root.new_folders(), host.findings.no_overlay.is_none());
         let cell = Self::describe(host, folders, image, limits, overlays).await?;
         let seeded = cell.clone();
         match async {

@@ -103,13 +103,18 @@ impl Sandbox {
                 lease.sandbox.within_disk_limit(&cancel, supervise(&lease, runner, request, &mut outlet, &cancel)).await
             };
             let result = supervised.await;
+            result.iter().for_each(|exit| lease.sandbox.count_exit(exit));
             lease.sandbox.tidy_up(&result).await;
             drop((slot, lease));
             manner.on_end.into_iter().for_each(|on_end| on_end(&result));
             (outlet.backlog, result)
         };
         let task = self.host().ground.tasks.spawn(task.instrument(self.0.span.clone()));
-        Ok(Execution::new(Supervisor { live, started, task, cancel: guard }, as_text))
+        Ok(Execution::new(
+            Supervisor { live, started, task, cancel: guard },
+            as_text,
+            self.host().ground.metrics.bytes_printed.clone(),
+        ))
     }
 
     fn request(&self, command: Command, cwd: &WorkspacePath, merge_output: bool) -> Request {

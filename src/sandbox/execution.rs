@@ -7,6 +7,7 @@ use crate::{
     runner::{Chunk, Stream},
 };
 use bytes::Bytes;
+use prometheus::IntCounter;
 use std::collections::VecDeque;
 use tokio::{
     sync::{mpsc, oneshot},
@@ -55,12 +56,13 @@ pub struct Execution {
     ending: Option<(VecDeque<Chunk>, Option<Result<Exit>>)>,
     ready: VecDeque<Event>,
     streams: [(ProgressReader, Option<WholeCharacters>); 2],
+    printed: IntCounter,
 }
 
 impl Execution {
-    pub(super) fn new(supervisor: Supervisor, as_text: bool) -> Self {
+    pub(super) fn new(supervisor: Supervisor, as_text: bool, printed: IntCounter) -> Self {
         let streams = [(); 2].map(|()| (ProgressReader::default(), as_text.then(WholeCharacters::default)));
-        Self { supervisor, ending: None, ready: VecDeque::new(), streams }
+        Self { supervisor, ending: None, ready: VecDeque::new(), streams, printed }
     }
 
     /// The next event, or `None` after the exit or an error. It is cancel-safe.
@@ -115,6 +117,7 @@ impl Execution {
 
     async fn chunk(&mut self) -> Option<Chunk> {
         if let Some(chunk) = self.supervisor.live.recv().await {
+            self.printed.inc_by(chunk.1.len() as u64);
             return Some(chunk);
         }
         if self.ending.is_none() {

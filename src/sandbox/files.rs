@@ -138,6 +138,7 @@ impl Download {
             };
             chunk = blocking(read).await?;
         }
+        self.lease.sandbox.host().ground.metrics.bytes_out.inc_by(chunk.len() as u64);
         self.left.start += chunk.len() as u64;
         Ok(Some(chunk.into()))
     }
@@ -188,6 +189,13 @@ impl Upload {
     /// Puts it in place.
     pub async fn commit(self) -> Result<()> {
         let Self { mut lease, staged, room: _room, .. } = self;
+        lease
+            .sandbox
+            .host()
+            .ground
+            .metrics
+            .bytes_in
+            .inc_by(staged.file.metadata().map_or(0, |metadata| metadata.len()));
         lease.sandbox.0.cell.files(move |workspace| workspace.commit(staged)).await?;
         lease.carry_out();
         Ok(())

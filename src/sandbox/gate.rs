@@ -160,6 +160,7 @@ async fn attend(
         let _ = first_line.send(lines.next().await.and_then(Result::ok).unwrap_or_default());
         while let Some(Ok(line)) = lines.next().await {
             let Ok(decision) = serde_json::from_str::<Decision>(&line) else { continue };
+            host.ground.metrics.egress_refusals.inc_by(u64::from(!decision.allowed));
             tracing::debug!(?decision, "egress");
             let mut decisions = lock(&decisions);
             if decisions.len() == MAX_DECISIONS {

@@ -17,6 +17,7 @@ use crate::{
     egress::Program,
     engine::{Container, Engine, Image, Mount, Reach},
     error::{ErrorKind, Result},
+    metrics::Metrics,
     runner::{Runner, wire::HELPER},
     task::blocking,
     workspace::{self, Owner},
@@ -36,6 +37,7 @@ pub struct Ground {
     pub engine: Arc<dyn Engine>,
     pub root: Root,
     pub pulls: Pulls,
+    pub metrics: Metrics,
     /// Work that no dropped request may cancel, and that shutdown waits for.
     pub tasks: TaskTracker,
     pub stopping: CancellationToken,
@@ -45,7 +47,7 @@ pub struct Ground {
 pub struct Host {
     pub ground: Arc<Ground>,
     pub owner: Owner,
-    pub overlays: bool,
+    pub findings: Findings,
     pub templates: Templates,
     pub mirrors: Mirrors,
     pub keeper: Keeper,
@@ -87,7 +89,8 @@ impl Host {
         started
     }
 
-    pub fn new(ground: Arc<Ground>, Findings { owner, overlays }: Findings) -> Result<Self> {
+    pub fn new(ground: Arc<Ground>, findings: Findings) -> Result<Self> {
+        let owner = findings.owner;
         Ok(Self {
             templates: Templates::new(ground.clone(), owner),
             mirrors: Mirrors::default(),
@@ -100,7 +103,7 @@ impl Host {
             retries: Default::default(),
             ground,
             owner,
-            overlays,
+            findings,
         })
     }
 }
@@ -112,6 +115,7 @@ impl Ground {
             engine,
             root,
             pulls: Pulls::default(),
+            metrics: Metrics::new(),
             tasks: TaskTracker::new(),
             stopping: CancellationToken::new(),
         }

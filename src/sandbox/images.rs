@@ -88,4 +88,5 @@ fn missing(name: &ImageName, advice: &str) -> Error {
     let name = name.as_str();
     ErrorKind::Setup
         .error(format!("the engine has no image {name}: build it with `sandbox-executor image build`, or {advice}"))
+        .with_code("NO_IMAGE")
 }

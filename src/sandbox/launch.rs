@@ -16,8 +16,10 @@ use std::{collections::BTreeMap, sync::Arc, time::SystemTime};
 pub async fn launch(host: &Arc<Host>, pool: &Pool, id: ExecutionId, options: Options) -> Result<Sandbox> {
     let settings = &host.ground.settings;
     let name = options.image.as_ref().unwrap_or(&settings.image);
-    let (image, warning) =
-        host.ground.current_image(name).await.map_err(|error| error.at_step("pull", "PULL_FAILED"))?;
+    let (image, warning) = host.ground.current_image(name).await.map_err(|error| match error.code() {
+        Some("NO_IMAGE") => error.with_code("PULL_FAILED").context("pull failed"),
+        _ => error,
+    })?;
     let cell = match *name == settings.image && options.limits == Lowered::default() {
         true => pool.claim(&image).await?,
         false => Cell::create(host.clone(), &image, settings.limits.lowered(options.limits)).await?,

@@ -18,6 +18,7 @@ mod lease;
 mod manifest;
 #[cfg(test)]
 mod model_test;
+mod observe;
 mod options;
 mod pool;
 mod probe;
@@ -38,6 +39,7 @@ pub use files::{Download, Upload};
 pub use images::Pull;
 pub use journal::Gap;
 pub use keeper::{Hold, SAVE_PENDING};
+pub use observe::HostInfo;
 pub use options::Options;
 pub use records::{Followed, Record};
 pub use registry::{Created, Sandboxes};

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     Command, ErrorKind, ExecutionId, Result,
-    engine::{Container, Engine, Image},
+    engine::{Container, Engine, Image, Load},
     model::ImageName,
     runner::{Pipe, wire::*},
     task::lock,
@@ -106,6 +106,14 @@ impl Engine for Fake {
         self.call(|world| Ok(world.containers.keys().cloned().collect())).await
     }
 
+    fn name(&self) -> &'static str {
+        "fake"
+    }
+
+    async fn load(&self, _: &str) -> Result<Load> {
+        Ok(Load::default())
+    }
+
     async fn ping(&self) -> Result<()> {
         Ok(())
     }
@@ -183,9 +191,11 @@ async fn any_interleaving_leaks_nothing_loses_nothing_and_runs_nothing_twice() {
         let (settings, engine) = (Settings::from_vars(vars).unwrap(), Fake::default());
         let (root, world) = (Root::open(&settings.root, Some("host".into())).unwrap(), engine.0.clone());
         let owner = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
-        let host =
-            Host::new(Arc::new(Ground::new(settings, Arc::new(engine), root)), Findings { owner, overlays: false })
-                .unwrap();
+        let host = Host::new(
+            Arc::new(Ground::new(settings, Arc::new(engine), root)),
+            Findings { owner, no_overlay: Some("there is no kernel".into()), unenforced: None },
+        )
+        .unwrap();
         let image = host.ground.local_image(&host.ground.settings.image).await.unwrap();
         std::fs::create_dir(host.ground.root.templates().join(format!("image-{}", owner.0))).unwrap();
         host.templates.get(&image).await.unwrap();

@@ -26,17 +26,24 @@ impl Pool {
 
     /// A cell of that image, for the caller alone: from the pool if it has a live one, else a new one.
     pub async fn claim(&self, image: &Image) -> Result<Arc<Cell>> {
+        let count = |result| self.host.ground.metrics.pool_claims.with_label_values(&[result]).inc();
         while let Some(cell) = self.take() {
             if cell.container.image.id == image.id
                 && let Some((runner, generation)) = cell.idle_runner().await
             {
                 cell.keep(runner, generation).await;
+                count("hit");
                 return Ok(cell);
             }
             tracing::info!(container = cell.container.name, "discarding a pooled container that is dead or outdated");
             self.discard(cell);
         }
+        count("miss");
         Cell::create(self.host.clone(), image, self.host.ground.settings.limits).await
+    }
+
+    pub fn size(&self) -> usize {
+        lock(&self.ready).len()
     }
 
     fn take(&self) -> Option<Arc<Cell>> {

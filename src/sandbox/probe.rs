@@ -16,32 +16,35 @@ use crate::{
 };
 use std::{fs, os::unix::fs::MetadataExt, sync::Arc};
 
+#[derive(Clone)]
 pub struct Findings {
     pub owner: Owner,
-    pub overlays: bool,
+    /// Why overlays don't work, if they don't.
+    pub no_overlay: Option<String>,
+    /// Which limits the engine ignores, if the operator puts up with that.
+    pub unenforced: Option<String>,
 }
 
 pub async fn run(ground: &Ground, image: &Image) -> Result<Findings> {
-    let mut overlay_failure = "SANDBOX_COPY_MODULES is set".to_owned();
+    let mut reason = "SANDBOX_COPY_MODULES is set".to_owned();
     if !ground.settings.copy_modules {
         match attempt(ground, image, true).await {
-            Err(error) if error.kind() == ErrorKind::Failed => overlay_failure = error.to_string(),
-            owner => return Ok(Findings { owner: owner?, overlays: true }),
+            Err(error) if error.kind() == ErrorKind::Failed => reason = error.to_string(),
+            findings => return findings,
         }
     }
-    let owner = attempt(ground, image, false).await.map_err(|error| match error.kind() {
-        ErrorKind::Failed => ErrorKind::Setup.error(format!(
-            "a trial container failed: {error}. If the daemon runs in a container, mount SANDBOX_ROOT ({}) at the \
-             same path that it has on the engine's host",
-            ground.root.path.display()
-        )),
+    let findings = attempt(ground, image, false).await.map_err(|error| match error.kind() {
+        ErrorKind::Failed => ErrorKind::Setup
+            .error(format!(
+                "a trial container failed: {error}. The usual cause is that SANDBOX_ROOT ({}) is not the same folder \
+                 for the engine: if the daemon runs in a container, mount it at the same path on both sides",
+                ground.root.path.display()
+            ))
+            .with_code("TRIAL_FAILED"),
         _ => error,
     })?;
-    tracing::warn!(
-        reason = overlay_failure,
-        "no overlay: each sandbox gets a full copy of node_modules, which is slow"
-    );
-    Ok(Findings { owner, overlays: false })
+    tracing::warn!(reason, "no overlay: each sandbox gets a full copy of node_modules, which is slow");
+    Ok(Findings { no_overlay: Some(reason), ..findings })
 }
 
 /// Opens an exit that allows nothing, if sandboxes are to have exits.
@@ -58,13 +61,13 @@ pub async fn try_exit(host: &Arc<Host>, image: &Image) -> Result<()> {
     })
 }
 
-async fn attempt(ground: &Ground, image: &Image, overlay: bool) -> Result<Owner> {
+async fn attempt(ground: &Ground, image: &Image, overlay: bool) -> Result<Findings> {
     let mut job = Job::new(ground, image)?;
     let result = examine(ground, &mut job, overlay).await;
     job.finish(result).await
 }
 
-async fn examine(ground: &Ground, job: &mut Job<'_>, overlay: bool) -> Result<Owner> {
+async fn examine(ground: &Ground, job: &mut Job<'_>, overlay: bool) -> Result<Findings> {
     // Open to all, since the sandbox's user is not known yet. The root above them is closed.
     let [workspace, handoff, lower, upper, work] =
         ["workspace", "handoff", "lower", "upper", "work"].map(|name| job.folders.private.join(name));
@@ -83,11 +86,11 @@ async fn examine(ground: &Ground, job: &mut Job<'_>, overlay: bool) -> Result<Ow
     let metadata = fs::metadata(mark).doing("see a file that the container made")?;
     let owner = (metadata.uid(), metadata.gid());
     check_owner(owner)?;
-    check_limits(&limits, ground.settings.limits, ground.settings.allow_unenforced_limits)?;
+    let unenforced = check_limits(&limits, ground.settings.limits, ground.settings.allow_unenforced_limits)?;
     if overlay && !receive_workspace(handoff, workspace, owner).await?.has_modules() {
         return Err(ErrorKind::Failed.error("the container's handle does not show the overlay"));
     }
-    Ok(owner)
+    Ok(Findings { owner, no_overlay: None, unenforced })
 }
 
 fn check_owner((user, _): Owner) -> Result<()> {
@@ -99,11 +102,11 @@ fn check_owner((user, _): Owner) -> Result<()> {
         "sandboxes write files as uid {user}, which this daemon (uid {}) could not change or delete: run it as root, as \
          uid {user}, or as the user of a rootless Podman",
         own.as_raw()
-    )))
+    )).with_code("OWNERSHIP"))
 }
 
 /// `seen` is the memory limit and the process limit, a line each.
-fn check_limits(seen: &str, asked: Limits, allow_unenforced: bool) -> Result<()> {
+fn check_limits(seen: &str, asked: Limits, allow_unenforced: bool) -> Result<Option<String>> {
     let mut seen = seen.lines().map(|line| line.parse().unwrap_or(u64::MAX));
     let asked = [("memory", asked.memory.0), ("pids", asked.pids.into())];
     let missing: Vec<&str> = asked
@@ -113,10 +116,10 @@ fn check_limits(seen: &str, asked: Limits, allow_unenforced: bool) -> Result<()>
         .collect();
     let problem = format!("the engine does not enforce the {} limit", missing.join(" and the "));
     if missing.is_empty() {
-        Ok(())
+        Ok(None)
     } else if allow_unenforced {
         tracing::warn!("{problem}: one sandbox can exhaust this machine");
-        Ok(())
+        Ok(Some(problem))
     } else {
         Err(ErrorKind::Setup.error(format!(
             "{problem}. A rootless engine needs cgroup v2 with those controllers delegated. To run without, set \

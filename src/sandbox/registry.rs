@@ -18,7 +18,6 @@ use super::{
     options::Options,
     pool::Pool,
     root::Root,
-    span_of,
 };
 use crate::{
     engine::Client,
@@ -129,7 +128,10 @@ impl Sandboxes {
 
     async fn begin(self, id: ExecutionId, options: Options, held: Vec<Name>) -> Result<Sandbox> {
         let ground = &self.host.ground;
+        let started = std::time::Instant::now();
         let made = launch(&self.host, &self.pool, id, options).await;
+        let result = if made.is_ok() { "created" } else { "failed" };
+        ground.metrics.creates.with_label_values(&[result]).observe(started.elapsed().as_secs_f64());
         let mut slots = lock(&self.slots);
         match &made {
             Ok(sandbox) => {
@@ -158,6 +160,19 @@ impl Sandboxes {
         if let Some(Slot::Ending(ended)) = slot {
             let _ = ended.await;
         }
+    }
+
+    /// How many are starting, live, ending and pooled.
+    pub(crate) fn census(&self) -> [usize; 4] {
+        let mut counts = [0, 0, 0, self.pool.size()];
+        for slot in lock(&self.slots).values() {
+            counts[match slot {
+                Slot::Starting(_) => 0,
+                Slot::Live(_) => 1,
+                Slot::Ending(_) => 2,
+            }] += 1;
+        }
+        counts
     }
 
     /// Whether a create could succeed now.
@@ -213,6 +228,7 @@ impl Sandboxes {
     /// The one teardown. What it can't finish is the sweeper's.
     fn end(&self, slots: &mut Slots, sandbox: Sandbox, reason: &'static str) {
         let (id, all) = (sandbox.execution_id(), self.slots.clone());
+        self.host.ground.metrics.endings.with_label_values(&[reason]).inc();
         sandbox.0.activity.close();
         sandbox.0.ended.cancel();
         let teardown = async move {
@@ -248,7 +264,7 @@ impl Sandboxes {
         id: ExecutionId,
         work: impl Future<Output = Result<T>> + Send + 'static,
     ) -> Pending<T> {
-        let task = self.host.ground.tasks.spawn(work.instrument(span_of(id)));
+        let task = self.host.ground.tasks.spawn(work.instrument(tracing::error_span!("run", execution = %id)));
         async { task.await.doing("finish a background task")? }.boxed().shared()
     }
 }

@@ -30,6 +30,7 @@ impl Host {
         if let Some(manifest) = &manifest
             && let Err(cause) = self.keeper.save(folders, manifest).instrument(span_of(manifest.execution_id)).await
         {
+            self.ground.metrics.save_failures.inc();
             let kept =
                 format!("the workspace is kept in {}, since it can't be saved: {cause}", folders.workspace.display());
             self.keeper.set(&manifest.names(), &Hold::Unsaved { id: folders.id().into(), cause });

@@ -54,7 +54,7 @@ impl Sandboxes {
         let (host, settings) = (&self.host, &self.host.ground.settings);
         let seconds = Duration::from_secs;
         let expiry = || async {
-            self.end_all("time limit", |sandbox| sandbox.0.ends_at.is_some_and(|end| end <= SystemTime::now()));
+            self.end_all("time_limit", |sandbox| sandbox.0.ends_at.is_some_and(|end| end <= SystemTime::now()));
             self.end_all("idle", |sandbox| sandbox.0.activity.close_if_idle_for(settings.ttl));
             Ok(())
         };

@@ -1,0 +1,130 @@
+//! The command line.
+
+mod copy;
+mod doctor;
+mod exec;
+mod image;
+mod process;
+mod render;
+mod sandboxes;
+
+use crate::{
+    Client, ExecutionId,
+    error::{Doing, Result},
+};
+use clap::{CommandFactory, Parser, Subcommand};
+use std::{io::Write, process::ExitCode};
+
+/// A fresh, locked-down container and a workspace for every AI-agent run.
+///
+/// With no command it serves the HTTP API. Settings are environment variables, of which only
+/// SANDBOX_API_TOKEN is required. The client's commands find the daemon at SANDBOX_URL
+/// (http://127.0.0.1:8080), and take the same token.
+#[derive(Parser)]
+#[command(name = "sandbox-executor", version)]
+struct Arguments {
+    #[command(subcommand)]
+    action: Option<Action>,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// Render a local Remotion project in a fresh sandbox
+    Render(render::Arguments),
+    /// Create a sandbox, and print its id
+    Create(Box<sandboxes::Create>),
+    /// Run a command in a sandbox, and exit with its code
+    Exec(exec::Arguments),
+    /// Copy a file or folder into or out of a sandbox
+    Cp(copy::Arguments),
+    /// List sandboxes
+    Ls(Format),
+    /// End runs
+    Rm {
+        #[arg(required = true)]
+        ids: Vec<ExecutionId>,
+    },
+    /// List the hosts that are reporting in
+    Hosts(Format),
+    /// Check this machine by starting a real sandbox
+    Doctor(Format),
+    /// Build or fetch the images that sandboxes need
+    #[command(subcommand)]
+    Image(image::Action),
+    /// Exit with 0 if the daemon on PORT is healthy
+    Health,
+    /// Print the API's OpenAPI document
+    Openapi,
+    /// Print completions for a shell
+    Completions { shell: clap_complete::Shell },
+    /// What the daemon runs in an egress container
+    #[command(hide = true)]
+    EgressProxy,
+}
+
+#[derive(clap::Args, Clone, Copy)]
+struct Format {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+/// Is the `sandbox-executor` program.
+pub fn main() -> ExitCode {
+    let action = Arguments::parse().action;
+    let result = tokio::runtime::Runtime::new().doing("start").and_then(|runtime| {
+        let result = runtime.block_on(run(action));
+        // A thread may still be reading stdin.
+        runtime.shutdown_background();
+        result
+    });
+    result.unwrap_or_else(|error| {
+        error
+            .output()
+            .filter(|output| !output.is_empty())
+            .inspect(|output| eprintln!("{}", printable(output.trim_end())));
+        eprintln!("error: {}", printable(&error.to_string()));
+        ExitCode::FAILURE
+    })
+}
+
+async fn run(action: Option<Action>) -> Result<ExitCode> {
+    let client = Client::from_env;
+    match action {
+        None => crate::serve(process::become_service()?).await?,
+        Some(Action::Render(arguments)) => return render::run(&client()?, arguments).await,
+        Some(Action::Create(arguments)) => sandboxes::create(&client()?, *arguments).await?,
+        Some(Action::Exec(arguments)) => return exec::run(&client()?, arguments).await,
+        Some(Action::Cp(arguments)) => copy::run(&client()?, arguments).await?,
+        Some(Action::Ls(format)) => sandboxes::list(&client()?, format).await?,
+        Some(Action::Rm { ids }) => return sandboxes::remove(&client()?, ids).await,
+        Some(Action::Hosts(format)) => sandboxes::hosts(&client()?, format).await?,
+        Some(Action::Doctor(format)) => return doctor::run(format).await,
+        Some(Action::Image(action)) => image::run(action).await?,
+        Some(Action::Health) => crate::check_health().await?,
+        Some(Action::Openapi) => print(format_args!("{:#}", crate::http::openapi::document())),
+        Some(Action::Completions { shell }) => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "sandbox-executor", &mut script);
+            print(String::from_utf8_lossy(&script));
+        }
+        Some(Action::EgressProxy) => crate::serve_egress().await?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// A line on stdout. A reader that has left, as `head` does, is no error.
+fn print(line: impl std::fmt::Display) {
+    let _ = writeln!(std::io::stdout(), "{line}");
+}
+
+/// Without the characters by which a sandbox's text could steer a terminal.
+fn printable(text: &str) -> String {
+    text.replace(|letter: char| letter.is_control() && !"\n\t".contains(letter), "")
+}
+
+/// `NAME=value`, or `NAME` for its value here, which keeps a secret off the command line.
+fn variable(text: &str) -> Result<(String, String), String> {
+    let inherited = || Ok((text.into(), std::env::var(text).map_err(|_| "it is not set here")?));
+    text.split_once('=').map_or_else(inherited, |(name, value)| Ok((name.into(), value.into())))
+}

@@ -1,0 +1,55 @@
+//! Logging, signals and limits of this process.
+
+use crate::{
+    config::Vars,
+    error::{Doing, ErrorKind, Result},
+};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use std::io::{self, IsTerminal};
+use tokio::signal::unix::{SignalKind, signal};
+use tracing_subscriber::{EnvFilter, filter::LevelFilter};
+
+/// Libraries whose finer log lines may hold secrets, whatever `RUST_LOG` says.
+const QUIET: [&str; 4] = ["async_nats", "object_store", "reqwest", "hyper_util"];
+
+pub fn start_logging() -> Result<()> {
+    let invalid =
+        |error: &dyn std::fmt::Display| ErrorKind::Setup.error(format!("RUST_LOG is not a valid filter: {error}"));
+    let filter = EnvFilter::builder().with_default_directive(LevelFilter::INFO.into()).from_env();
+    let quiet = QUIET.iter().filter_map(|library| format!("{library}=warn").parse().ok());
+    let filter = quiet.fold(filter.map_err(|error| invalid(&error))?, EnvFilter::add_directive);
+    let log = tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_writer(io::stderr);
+    match Vars::new(std::env::vars_os()).choice("SANDBOX_LOG_FORMAT", &[("text", false), ("json", true)])? {
+        true => log.json().flatten_event(true).with_current_span(false).init(),
+        false => log.with_ansi(io::stderr().is_terminal()).init(),
+    }
+    Ok(())
+}
+
+/// Sets a long-running process up, and gives the signal to stop.
+pub fn become_service() -> Result<impl Future<Output = ()>> {
+    start_logging()?;
+    // The daemon's image sets it from its VERSION build argument.
+    let version = std::env::var("SANDBOX_VERSION").ok().filter(|version| !version.is_empty());
+    tracing::info!(version = version.as_deref().unwrap_or(env!("CARGO_PKG_VERSION")), "sandbox-executor starting");
+
+    // Each sandbox and connection holds a few descriptors, and the usual soft limit is 1024.
+    let most = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
+    interruption()
+}
+
+/// Completes at Ctrl-C or SIGTERM, which from now on no longer end the process.
+pub fn interruption() -> Result<impl Future<Output = ()>> {
+    let listen = |kind| signal(kind).doing("listen for signals");
+    let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}
+
+/// A shell's code for a program that Ctrl-C has ended.
+pub const INTERRUPTED: u8 = 130;

@@ -1,0 +1,126 @@
+//! `create`, `ls`, `rm` and `hosts`.
+
+use super::{Format, print, printable, variable};
+use crate::{Client, Command, CreateOptions, ExecutionId, Result, model::Size};
+use serde_json::json;
+use std::{process::ExitCode, time::Duration};
+
+#[derive(clap::Args)]
+pub struct Create {
+    /// The run's id, a UUID [default: a new one]
+    id: Option<ExecutionId>,
+    /// Another image than the daemon's own
+    #[arg(long)]
+    image: Option<String>,
+    /// Restore the work of this name, and save it at the end
+    #[arg(long)]
+    key: Option<String>,
+    /// Check this repository out, with the credential in SANDBOX_GIT_CREDENTIAL if that is set
+    #[arg(long, value_name = "URL")]
+    repo: Option<String>,
+    /// Its branch, tag or commit
+    #[arg(long = "ref", value_name = "REF", requires = "repo")]
+    reference: Option<String>,
+    /// Its folder in the workspace [default: repo]
+    #[arg(long, requires = "repo")]
+    dir: Option<String>,
+    /// A variable for the run's commands. A name alone takes its value from here
+    #[arg(short, long, value_name = "NAME[=VALUE]", value_parser = variable)]
+    env: Vec<(String, String)>,
+    /// Narrow the exit to these hosts, with commas between them. Empty means no exit
+    #[arg(long, value_name = "HOSTS", value_delimiter = ',')]
+    egress: Option<Vec<String>>,
+    /// End the run after this long, such as 30m
+    #[arg(long, value_parser = humantime::parse_duration)]
+    time_limit: Option<Duration>,
+    /// A lower memory limit, such as 512m
+    #[arg(long)]
+    memory: Option<Size>,
+    /// A lower CPU limit
+    #[arg(long)]
+    cpus: Option<f64>,
+    /// The pool of a fleet
+    #[arg(long)]
+    pool: Option<String>,
+    #[command(flatten)]
+    format: Format,
+    /// A command that sets the workspace up
+    #[arg(last = true)]
+    setup: Vec<String>,
+}
+
+pub async fn create(client: &Client, asked: Create) -> Result<()> {
+    let options = CreateOptions {
+        image: asked.image,
+        workspace_key: asked.key,
+        repository: asked.repo,
+        reference: asked.reference,
+        checkout_dir: asked.dir,
+        credential: std::env::var("SANDBOX_GIT_CREDENTIAL").ok(),
+        setup: asked.setup.split_first().map(|(program, arguments)| Command::new(program, arguments)),
+        env: asked.env.into_iter().collect(),
+        egress: asked.egress.map(|hosts| hosts.into_iter().filter(|host| !host.is_empty()).collect()),
+        time_limit: asked.time_limit,
+        memory: asked.memory.map(|size| size.0),
+        cpus: asked.cpus,
+        pool: asked.pool,
+        ..CreateOptions::default()
+    };
+    let sandbox = client.create(asked.id.unwrap_or_else(ExecutionId::random), &options).await?;
+    sandbox.warning.iter().for_each(|warning| eprintln!("warning: {}", printable(warning)));
+    if asked.format.json {
+        print(json!(sandbox))
+    } else {
+        print(sandbox.workflow_execution_id)
+    }
+    Ok(())
+}
+
+pub async fn list(client: &Client, format: Format) -> Result<()> {
+    table(format, &client.list().await?, ["ID", "CREATED", "LAST ACTIVITY", "IMAGE", "KEY"], |sandbox| {
+        let (id, key) = (sandbox.workflow_execution_id.to_string(), sandbox.workspace_key.clone().unwrap_or_default());
+        [id, to_the_second(&sandbox.created_at), to_the_second(&sandbox.last_activity), sandbox.image.clone(), key]
+    });
+    Ok(())
+}
+
+pub async fn hosts(client: &Client, format: Format) -> Result<()> {
+    table(format, &client.hosts().await?, ["ID", "POOL", "ENGINE", "RUNNING", "LAST SEEN"], |host| {
+        let running = format!("{}/{}", host.running, host.capacity);
+        [host.id.clone(), host.pool.clone(), host.engine.clone(), running, to_the_second(&host.last_seen)]
+    });
+    Ok(())
+}
+
+/// It goes on after a failure.
+pub async fn remove(client: &Client, ids: Vec<ExecutionId>) -> Result<ExitCode> {
+    let mut code = ExitCode::SUCCESS;
+    for id in ids {
+        if let Some(problem) = client.destroy(id).await.unwrap_or_else(|error| Some(error.to_string())) {
+            eprintln!("error: {id}: {}", printable(&problem));
+            code = ExitCode::FAILURE;
+        }
+    }
+    Ok(code)
+}
+
+fn to_the_second(time: &str) -> String {
+    format!("{time:.19}Z")
+}
+
+fn table<T: serde::Serialize, const N: usize>(
+    format: Format,
+    items: &[T],
+    head: [&str; N],
+    row: impl Fn(&T) -> [String; N],
+) {
+    if format.json {
+        return print(json!(items));
+    }
+    let rows: Vec<[String; N]> = [head.map(str::to_owned)].into_iter().chain(items.iter().map(row)).collect();
+    let widths: [usize; N] = std::array::from_fn(|column| rows.iter().map(|row| row[column].len()).max().unwrap_or(0));
+    for row in rows {
+        let line: String = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect();
+        print(printable(line.trim_end()));
+    }
+}

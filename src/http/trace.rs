@@ -1,0 +1,44 @@
+//! Gives each request an id, and puts it and the caller's trace on the log's lines.
+
+use super::request::run_in_path;
+use axum::{
+    extract::{MatchedPath, Request},
+    http::{HeaderValue, Method},
+    middleware::Next,
+    response::Response,
+};
+use std::time::Instant;
+use tracing::{Instrument, field::display};
+use uuid::Uuid;
+
+const REQUEST_ID: &str = "x-request-id";
+
+pub async fn trace(mut request: Request, next: Next) -> Response {
+    let id = plain_header(&request, REQUEST_ID).map_or_else(|| Uuid::new_v4().to_string(), str::to_owned);
+    let header = HeaderValue::from_str(&id).ok();
+    // At the highest level, so that no filter takes it off the lines within.
+    let span =
+        tracing::error_span!("request", id = %id, traceparent = plain_header(&request, "traceparent").map(display));
+    // The route and not the path, which holds the caller's own text.
+    let (method, route) = (request.method().clone(), request.extensions().get::<MatchedPath>().cloned());
+    let (execution, started) = (run_in_path(request.uri().path()).map(|(id, _)| display(id)), Instant::now());
+    request.headers_mut().extend(header.clone().map(|id| (axum::http::HeaderName::from_static(REQUEST_ID), id)));
+
+    let mut response = next.run(request).instrument(span.clone()).await;
+    let (status, route, ms) =
+        (response.status().as_u16(), route.as_ref().map(MatchedPath::as_str), started.elapsed().as_millis() as u64);
+    // Reads come by the thousand, and anyone can send a request that is turned away.
+    if matches!(method, Method::GET | Method::HEAD) || status == 401 || route.is_none() {
+        tracing::debug!(parent: &span, %method, route, execution, status, ms, "answered");
+    } else {
+        tracing::info!(parent: &span, %method, route, execution, status, ms, "answered");
+    }
+    header.into_iter().for_each(|id| drop(response.headers_mut().insert(REQUEST_ID, id)));
+    response
+}
+
+/// Its value, if that can do no harm in a log.
+fn plain_header<'a>(request: &'a Request, name: &str) -> Option<&'a str> {
+    let value = request.headers().get(name)?.to_str().ok()?;
+    crate::model::check_label(name, value).ok().map(|()| value)
+}

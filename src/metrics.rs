@@ -1,0 +1,82 @@
+//! What the daemon counts. Every label's values are words of this program's own.
+
+use prometheus::{
+    HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGaugeVec, Opts, Registry, TextEncoder, core::Collector,
+};
+
+const SECONDS: [f64; 14] = [0.002, 0.005, 0.01, 0.025, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 30.0, 120.0, 600.0, 3600.0];
+
+pub struct Metrics {
+    registry: Registry,
+    /// Set when they are read.
+    pub sandboxes: IntGaugeVec,
+    pub pool_claims: IntCounterVec,
+    pub creates: HistogramVec,
+    pub execs: HistogramVec,
+    pub endings: IntCounterVec,
+    pub oom_kills: IntCounter,
+    pub egress_refusals: IntCounter,
+    pub save_failures: IntCounter,
+    pub bytes_in: IntCounter,
+    pub bytes_out: IntCounter,
+    pub bytes_printed: IntCounter,
+}
+
+/// The names are constants, so neither step can fail.
+fn add<C: Collector + Clone + 'static>(registry: &Registry, made: prometheus::Result<C>) -> C {
+    made.and_then(|metric| registry.register(Box::new(metric.clone())).map(|()| metric)).expect("a valid metric")
+}
+
+impl Metrics {
+    pub fn new() -> Self {
+        let registry = Registry::new();
+        let counter = |name: &str, help: &str| add(&registry, IntCounter::new(name, help));
+        let counters = |name: &str, help: &str, label, values: &[&str]| {
+            let counters = add(&registry, IntCounterVec::new(Opts::new(name, help), &[label]));
+            // So that a rate sees the first event too.
+            values.iter().for_each(|value| drop(counters.with_label_values(&[value])));
+            counters
+        };
+        let seconds = |name: &str, help: &str, label| {
+            add(&registry, HistogramVec::new(HistogramOpts::new(name, help).buckets(SECONDS.into()), &[label]))
+        };
+        let bytes = counters(
+            "sandbox_moved_bytes_total",
+            "Bytes of files and archives in and out, and of commands' output.",
+            "kind",
+            &[],
+        );
+        Self {
+            sandboxes: add(
+                &registry,
+                IntGaugeVec::new(Opts::new("sandbox_sandboxes", "Sandboxes by state."), &["state"]),
+            ),
+            pool_claims: counters(
+                "sandbox_pool_claims_total",
+                "Creates that found a pooled container, or none.",
+                "result",
+                &["hit", "miss"],
+            ),
+            creates: seconds("sandbox_create_duration_seconds", "Time to make a sandbox.", "result"),
+            execs: seconds("sandbox_exec_duration_seconds", "Time that commands ran.", "outcome"),
+            endings: counters(
+                "sandbox_endings_total",
+                "Runs that ended.",
+                "reason",
+                &["requested", "idle", "time_limit", "shutdown"],
+            ),
+            oom_kills: counter("sandbox_oom_kills_total", "Commands that failed at the memory limit."),
+            egress_refusals: counter("sandbox_egress_refusals_total", "Connections that an exit refused."),
+            save_failures: counter("sandbox_save_failures_total", "Attempts to save a workspace that failed."),
+            bytes_in: bytes.with_label_values(&["upload"]),
+            bytes_out: bytes.with_label_values(&["download"]),
+            bytes_printed: bytes.with_label_values(&["output"]),
+            registry,
+        }
+    }
+
+    /// In Prometheus's text format.
+    pub fn text(&self) -> String {
+        TextEncoder::new().encode_to_string(&self.registry.gather()).unwrap_or_default()
+    }
+}
