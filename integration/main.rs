@@ -13,6 +13,7 @@ mod egress;
 mod exec;
 mod faults;
 mod files;
+mod fleet;
 mod harness;
 mod images;
 mod isolation;

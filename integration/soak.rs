@@ -92,7 +92,7 @@ fn a_soak_leaks_and_loses_nothing() {
             }
             let mut last = begun.load(Relaxed);
             while clients.iter().any(|client| !client.is_finished()) {
-                sleep(Duration::from_millis(fastrand::u64(..1000)));
+                sleep(Duration::from_millis(fastrand::u64(..300)));
                 // By lifecycles, so that a slow engine gets as many faults as a fast one.
                 if begun.load(Relaxed) >= last + 10 {
                     let fault = match fastrand::u8(..10) {

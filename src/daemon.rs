@@ -3,10 +3,11 @@
 use crate::{
     Client, ErrorKind, Result, Sandboxes,
     config::{self, Vars},
+    fleet::{Gateway, Host},
     http,
 };
 use sd_notify::NotifyState;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
@@ -16,25 +17,57 @@ pub async fn serve(stop: impl Future<Output = ()>) -> Result<()> {
     let vars = Vars::new(std::env::vars_os());
     let (settings, http::Settings { address, token }) = (config::sandboxes(&vars)?, config::http(&vars)?);
     let sandboxes = Sandboxes::start(settings).await?;
-    let listener = match TcpListener::bind(address).await {
-        Ok(listener) => listener,
-        Err(error) => {
-            sandboxes.shutdown().await?;
-            return Err(ErrorKind::Setup.error(format!("can't listen on {address} (SANDBOX_BIND, PORT): {error}")));
-        }
-    };
+    match listen(address).await {
+        Ok(listener) => serve_until(listener, http::router(sandboxes.clone(), token), stop, sandboxes.shutdown()).await,
+        Err(error) => sandboxes.shutdown().await.and(Err(error)),
+    }
+}
+
+/// Serves the same API for a fleet.
+pub async fn serve_gateway(stop: impl Future<Output = ()>) -> Result<()> {
+    let vars = Vars::new(std::env::vars_os());
+    let (settings, http::Settings { address, token }) = (config::fleet(&vars)?, config::http(&vars)?);
+    let router = http::gateway::router(Gateway::start(&settings).await?, token);
+    serve_until(listen(address).await?, router, stop, async { Ok(()) }).await
+}
+
+/// Runs sandboxes for a fleet.
+pub async fn serve_host(stop: impl Future<Output = ()>) -> Result<()> {
+    let vars = Vars::new(std::env::vars_os());
+    let (fleet, settings) = (config::fleet(&vars)?, config::sandboxes(&vars)?);
+    if settings.adopt {
+        return Err(
+            ErrorKind::Setup.error("SANDBOX_ON_RESTART=adopt is for a single daemon: a host lets its runs end instead")
+        );
+    }
+    let host = Host::start(&fleet, settings, http::host_router).await?;
+    let _ = sd_notify::notify(&[NotifyState::Ready]);
+    host.serve(stop, fleet.drain_timeout).await
+}
+
+async fn listen(address: SocketAddr) -> Result<TcpListener> {
+    let refused = |error| ErrorKind::Setup.error(format!("can't listen on {address} (SANDBOX_BIND, PORT): {error}"));
+    let listener = TcpListener::bind(address).await.map_err(refused)?;
     tracing::info!(address = %listener.local_addr().unwrap_or(address), "listening");
     let _ = sd_notify::notify(&[NotifyState::Ready]);
+    Ok(listener)
+}
 
+async fn serve_until(
+    listener: TcpListener,
+    router: http::Router,
+    stop: impl Future<Output = ()>,
+    shutdown: impl Future<Output = Result<()>>,
+) -> Result<()> {
     let stopping = CancellationToken::new();
     let shutdown = async {
         stop.await;
         tracing::info!("stopping");
         let _ = sd_notify::notify(&[NotifyState::Stopping]);
         stopping.cancel();
-        sandboxes.shutdown().await
+        shutdown.await
     };
-    tokio::join!(http::serve(listener, http::router(sandboxes.clone(), token), stopping.clone()), shutdown).1
+    tokio::join!(http::serve(listener, router, stopping.clone()), shutdown).1
 }
 
 /// Asks the daemon that the environment describes for `/health`.

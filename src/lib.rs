@@ -28,6 +28,7 @@ mod daemon;
 mod egress;
 mod engine;
 mod error;
+mod fleet;
 mod http;
 mod metrics;
 mod model;

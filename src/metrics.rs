@@ -27,6 +27,15 @@ fn add<C: Collector + Clone + 'static>(registry: &Registry, made: prometheus::Re
     made.and_then(|metric| registry.register(Box::new(metric.clone())).map(|()| metric)).expect("a valid metric")
 }
 
+/// Gauges by name, help and value, in Prometheus's text format.
+pub fn gauges(values: &[(&str, &str, usize)]) -> String {
+    let registry = Registry::new();
+    values
+        .iter()
+        .for_each(|&(name, help, value)| add(&registry, prometheus::IntGauge::new(name, help)).set(value as i64));
+    TextEncoder::new().encode_to_string(&registry.gather()).unwrap_or_default()
+}
+
 impl Metrics {
     pub fn new() -> Self {
         let registry = Registry::new();

@@ -1,4 +1,4 @@
-use super::{Api, SMALL_IMAGE, TOKEN, engine, new_id, output_of, wait_for};
+use super::{Api, SMALL_IMAGE, TOKEN, engine, fleet, new_id, output_of, wait_for};
 use rustix::process::{Pid, Signal, kill_process};
 use std::{
     fs::{self, File},
@@ -62,18 +62,26 @@ impl Home {
 
     /// The daemon, or its log if it refused to start.
     pub fn try_start(self: &Arc<Self>, settings: &[(&str, &str)]) -> Result<Daemon, String> {
+        match std::env::var_os("TEST_THROUGH_GATEWAY") {
+            Some(_) => fleet::host_behind_a_gateway(self, settings),
+            None => self.launch(&mut self.command(settings), "listening"),
+        }
+    }
+
+    /// Waits for the log's line with `ready` in it, which may end in an address.
+    pub fn launch(self: &Arc<Self>, command: &mut Command, ready: &str) -> Result<Daemon, String> {
         let log = self.path.join(format!("{}.log", new_id()));
-        let mut child = self.command(settings).stderr(File::create(&log).unwrap()).spawn().unwrap();
+        let mut child = command.stderr(File::create(&log).unwrap()).spawn().unwrap();
         let address = wait_for("the daemon to start", || {
             let (exit, text) = (child.try_wait().unwrap(), fs::read_to_string(&log).unwrap());
             if let Some(status) = exit {
                 assert_eq!(status.code(), Some(1), "{text}");
                 return Some(Err(text));
             }
-            let line = text.split_once("listening")?.1.split_once('\n')?.0;
+            let line = text.split_once(ready)?.1.split_once('\n')?.0;
             Some(Ok(line.trim_matches(|letter: char| !letter.is_ascii_digit()).to_owned()))
         })?;
-        Ok(Daemon { api: Api::new(&address), home: self.clone(), child, log })
+        Ok(Daemon { api: Api::new(&address), home: self.clone(), child, log, fleet: None })
     }
 
     #[track_caller]
@@ -132,6 +140,7 @@ pub struct Daemon {
     pub home: Arc<Home>,
     child: Child,
     log: PathBuf,
+    pub fleet: Option<Box<(Daemon, fleet::Nats)>>,
 }
 
 impl Daemon {
@@ -162,9 +171,13 @@ impl Daemon {
             / 1024.0
     }
 
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
     pub fn stop(&mut self, signal: Signal) -> ExitStatus {
         if self.child.try_wait().unwrap().is_none() {
-            kill_process(Pid::from_child(&self.child), signal).unwrap();
+            self.signal(signal);
         }
         self.child.wait().unwrap()
     }

@@ -23,7 +23,11 @@ pub fn state() -> PathBuf {
 }
 
 pub fn socket() -> String {
-    format!("unix://{}/{}/run/engine.sock", state().display(), name())
+    socket_of(&name())
+}
+
+pub fn socket_of(engine: &str) -> String {
+    format!("unix://{}/{engine}/run/engine.sock", state().display())
 }
 
 pub fn is_docker() -> bool {

@@ -2,6 +2,7 @@ mod client;
 mod daemon;
 pub mod engine;
 mod events;
+pub mod fleet;
 pub mod outside;
 pub mod registry;
 mod server;

@@ -62,8 +62,7 @@ fn answer(mut stream: TcpStream, heads: &Mutex<Vec<String>>) -> io::Result<()> {
 /// A self-signed certificate and its key, for these alternative names.
 pub fn certificate(home: &Home, names: &str) -> [PathBuf; 2] {
     let files = ["cert.pem", "key.pem"].map(|name| home.path.join(name));
-    let make =
-        "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test -out cert.pem -keyout key.pem";
+    let make = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -addext basicConstraints=CA:FALSE -nodes -subj /CN=test -out cert.pem -keyout key.pem";
     output_of(
         Command::new("openssl")
             .args(make.split(' '))

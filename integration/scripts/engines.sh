@@ -95,7 +95,8 @@ up() {
   if [ "$engine" = rootless ]; then
     id "$ROOTLESS_USER" >/dev/null 2>&1 || useradd --no-create-home --home-dir "$home" --shell /usr/sbin/nologin "$ROOTLESS_USER"
     chown "$ROOTLESS_USER:" "$home" "$home/run"
-    # Its networks fail with a run-time folder outside /run.
+    # Without this folder, its networks mount over all of /var/lib, and so over their own state.
+    mkdir -p /var/lib/cni
     install -d -m 700 -o "$ROOTLESS_USER" "/run/$ROOTLESS_USER"
     # Its networks need this device. udev opens it to all users; without udev, this one alone gets it.
     [ "$(stat -c %a /dev/net/tun)" != 600 ] || setfacl --modify "user:$ROOTLESS_USER:rw" /dev/net/tun

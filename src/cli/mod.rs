@@ -51,6 +51,10 @@ enum Action {
     /// Build or fetch the images that sandboxes need
     #[command(subcommand)]
     Image(image::Action),
+    /// Run sandboxes for a fleet, without listening on any port
+    Host,
+    /// Serve the HTTP API for a fleet
+    Gateway,
     /// Exit with 0 if the daemon on PORT is healthy
     Health,
     /// Print the API's OpenAPI document
@@ -72,6 +76,8 @@ struct Format {
 /// Is the `sandbox-executor` program.
 pub fn main() -> ExitCode {
     let action = Arguments::parse().action;
+    #[cfg(target_env = "gnu")]
+    process::return_free_memory();
     let result = tokio::runtime::Runtime::new().doing("start").and_then(|runtime| {
         let result = runtime.block_on(run(action));
         // A thread may still be reading stdin.
@@ -92,6 +98,8 @@ async fn run(action: Option<Action>) -> Result<ExitCode> {
     let client = Client::from_env;
     match action {
         None => crate::serve(process::become_service()?).await?,
+        Some(Action::Host) => crate::daemon::serve_host(process::become_service()?).await?,
+        Some(Action::Gateway) => crate::daemon::serve_gateway(process::become_service()?).await?,
         Some(Action::Render(arguments)) => return render::run(&client()?, arguments).await,
         Some(Action::Create(arguments)) => sandboxes::create(&client()?, *arguments).await?,
         Some(Action::Exec(arguments)) => return exec::run(&client()?, arguments).await,

@@ -39,6 +39,25 @@ pub fn become_service() -> Result<impl Future<Output = ()>> {
     interruption()
 }
 
+/// By itself, glibc keeps for good most of the memory that a burst of requests has taken. Call it
+/// before there are threads.
+#[cfg(target_env = "gnu")]
+pub fn return_free_memory() {
+    unsafe extern "C" {
+        safe fn malloc_trim(keep: usize) -> std::ffi::c_int;
+        safe fn mallopt(option: std::ffi::c_int, value: std::ffi::c_int) -> std::ffi::c_int;
+    }
+    // Set by hand, these also stop the guessing that maps and unmaps each chunk of a download.
+    let (trim_threshold, map_threshold, arenas) = ((-1, 8 << 20), (-3, 1 << 20), (-8, 1));
+    [trim_threshold, map_threshold, arenas].into_iter().for_each(|(option, value)| _ = mallopt(option, value));
+    std::thread::spawn(|| {
+        loop {
+            std::thread::sleep(std::time::Duration::from_secs(5));
+            malloc_trim(0);
+        }
+    });
+}
+
 /// Completes at Ctrl-C or SIGTERM, which from now on no longer end the process.
 pub fn interruption() -> Result<impl Future<Output = ()>> {
     let listen = |kind| signal(kind).doing("listen for signals");

@@ -10,7 +10,7 @@ pub use vars::{Vars, is_name, parse_flag};
 use crate::{
     engine::{self, Network},
     error::Result,
-    http,
+    fleet, http,
     model::{Allowlist, ImageName, Limits, Patterns},
     remotion,
     sandbox::{DiskLimits, Pull, Settings},
@@ -145,6 +145,30 @@ pub fn http(vars: &Vars) -> Result<http::Settings> {
         return Err(refuse("SANDBOX_API_TOKEN must be one line of text"));
     }
     Ok(http::Settings { address: listen_address(vars)?, token })
+}
+
+pub fn fleet(vars: &Vars) -> Result<fleet::Settings> {
+    let server = |text: &str| {
+        let url =
+            url::Url::parse(&if text.contains("://") { text.trim().into() } else { format!("nats://{}", text.trim()) })
+                .ok();
+        url.filter(|url| ["nats", "tls"].contains(&url.scheme()) && url.has_host())
+    };
+    let servers = vars.secret("SANDBOX_NATS_URL")?.and_then(|list| list.split(',').map(server).collect());
+    let file = |name| Ok::<_, crate::Error>(vars.text(name)?.map(PathBuf::from));
+    let pool = |value: &str| fleet::is_pool_name(value).then(|| value.to_owned());
+    Ok(fleet::Settings {
+        servers: servers.ok_or_else(|| refuse("SANDBOX_NATS_URL must name NATS, such as tls://nats.internal:4222"))?,
+        credentials_file: file("SANDBOX_NATS_CREDS_FILE")?,
+        token_file: file("SANDBOX_NATS_TOKEN_FILE")?,
+        ca_file: file("SANDBOX_NATS_CA_FILE")?,
+        replicas: vars.count("SANDBOX_NATS_REPLICAS", 1, 1)?,
+        pool: vars
+            .get("SANDBOX_FLEET_POOL", "up to 63 letters, digits, dashes and underscores", pool)?
+            .unwrap_or("default".into()),
+        claim_timeout: vars.duration("SANDBOX_CLAIM_TIMEOUT", 60)?,
+        drain_timeout: vars.duration("SANDBOX_DRAIN_TIMEOUT", 600)?,
+    })
 }
 
 fn engine(vars: &Vars) -> Result<engine::Settings> {

@@ -15,7 +15,5 @@ pub use policy::{Decision, Policy, Rule, Upstream};
 pub use program::Program;
 pub use proxy::serve_egress;
 
-/// Where the egress container sees the folder of its socket.
-pub const SOCKET_FOLDER: &str = "/.sandbox/gate";
 /// The proxy's first line of output. Each later one is a [`Decision`].
 pub const READY: &str = "ready";

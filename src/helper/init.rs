@@ -1,22 +1,25 @@
 //! PID 1. It installs no signal handler, so nothing inside the container can signal it.
 
-use crate::{relay::Relay, sys, tree, wire};
+use crate::{relay::Relay, sys::{self, Watch}, tree, wire};
 use std::{
     fs::File,
     io,
-    os::{fd::AsRawFd, unix::net::UnixListener},
+    os::{fd::AsRawFd, unix::{fs::MetadataExt, net::UnixListener}},
     path::Path,
     thread,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 const SWEEP_INTERVAL: Duration = Duration::from_millis(500);
+/// Longer than the daemon waits for the engine to start a container.
+const HANDOFF_PATIENCE: Duration = Duration::from_secs(150);
 
 pub fn run() -> io::Result<()> {
     let mut relay = Relay::open();
     // The folder is mounted only when the daemon wants the handles; it notices if they don't come.
     let _ = hand_over_workspace();
-    loop {
+    // An engine that is stopped while it starts a container may forget it, and leave it running.
+    while !is_removed(wire::WORKSPACE) && !is_removed(wire::GATE) {
         // Commands belong to runners. Whatever PID 1 inherits has lost its runner.
         tree::kill_descendants();
         match &mut relay {
@@ -24,6 +27,11 @@ pub fn run() -> io::Result<()> {
             None => thread::sleep(SWEEP_INTERVAL),
         }
     }
+    Ok(())
+}
+
+fn is_removed(folder: &str) -> bool {
+    Path::new(folder).metadata().is_ok_and(|metadata| metadata.nlink() == 0)
 }
 
 /// Gives the daemon, once, the workspace as the container sees it, overlay included, and the mount
@@ -31,6 +39,13 @@ pub fn run() -> io::Result<()> {
 fn hand_over_workspace() -> io::Result<()> {
     let (folder, name) = wire::HANDOFF;
     let listener = UnixListener::bind(Path::new(folder).join(name))?;
+    let (started, mut watch) = (Instant::now(), [Watch::read(Some(&listener))]);
+    while !watch[0].ready() {
+        if started.elapsed() > HANDOFF_PATIENCE || is_removed(folder) {
+            return Err(io::ErrorKind::TimedOut.into());
+        }
+        sys::wait(&mut watch, SWEEP_INTERVAL);
+    }
     let (daemon, _) = listener.accept()?;
     let handles = [File::open(wire::WORKSPACE)?, File::open("/proc/self/ns/mnt")?];
     sys::send_descriptors(&daemon, handles.each_ref().map(AsRawFd::as_raw_fd))

@@ -52,7 +52,7 @@ fn send(export: Export) -> Response {
 
 /// Checks an archive, and then replaces the workspace with it or merges it in.
 #[utoipa::path(put, path = "/api/v1/sandboxes/{id}/workspace/archive", operation_id = "importWorkspace",
-    params(("replace" = Option<bool>, Query)), request_body(content = Binary, content_type = "application/gzip"),
+    params(("replace" = Option<bool>, Query)), request_body(content = Binary, content_type = "application/octet-stream"),
     responses((status = 200, description = "Done", body = Restored)))]
 pub async fn import(Live(sandbox): Live, query: Query, body: Body) -> Reply<Json<Restored>> {
     let (replace, import) = (query.flag("replace")?.unwrap_or(true), sandbox.import().await?);

@@ -46,7 +46,7 @@ struct FileContent {
 
 /// Reads a file of up to 64 MiB as base64.
 #[utoipa::path(get, path = "/api/v1/sandboxes/{id}/files/content", operation_id = "readFile",
-    params(("path" = String, Query, description = "Relative to the workspace")),
+    params(("path" = String, Query, example = "src/index.ts")),
     responses((status = 200, description = "Done", body = FileContent)))]
 pub async fn read(Live(sandbox): Live, query: Query) -> Reply<Response> {
     let path = query.path()?;
@@ -63,7 +63,7 @@ pub async fn read(Live(sandbox): Live, query: Query) -> Reply<Response> {
 
 /// Writes a file from base64, all or nothing.
 #[utoipa::path(put, path = "/api/v1/sandboxes/{id}/files/content", operation_id = "writeFile",
-    params(("path" = String, Query, description = "Relative to the workspace")),
+    params(("path" = String, Query, example = "src/index.ts")),
     request_body = WriteRequest, responses((status = 200, description = "Done", body = Done)))]
 pub async fn write(api: State, Live(sandbox): Live, query: Query, body: Body) -> Reply<Json<Done>> {
     let mut upload = sandbox.upload(&query.path()?).await?;

@@ -90,6 +90,12 @@ impl Budget {
     }
 }
 
+impl AsRef<[u8]> for JsonBody {
+    fn as_ref(&self) -> &[u8] {
+        self.text.as_bytes()
+    }
+}
+
 impl JsonBody {
     pub fn len(&self) -> usize {
         self.text.len()
@@ -97,6 +103,11 @@ impl JsonBody {
 
     pub fn is_large(&self) -> bool {
         self.share.0.is_some()
+    }
+
+    /// It holds its part of the budget for as long as the bytes live.
+    pub fn into_bytes(self) -> Bytes {
+        Bytes::from_owner(self)
     }
 
     pub fn into_share(self) -> Share {

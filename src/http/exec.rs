@@ -86,7 +86,7 @@ pub async fn read_command(api: &Api, body: Body) -> Result<(Command, Option<Stri
 #[utoipa::path(post, path = "/api/v1/sandboxes/{id}/exec", operation_id = "exec",
     request_body = ExecRequest,
     responses((status = 200, description = "It succeeded, or its events follow",
-        content((Ran = "application/json"), (String = "text/event-stream")))))]
+        content((Ran = "application/json"), (super::openapi::ServerEvent = "text/event-stream")))))]
 pub async fn exec(api: State, Live(sandbox): Live, headers: HeaderMap, body: Body) -> Reply<Response> {
     let (command, _, share) = read_command(&api, body).await?;
     let mut accepted = headers.get_all(header::ACCEPT).iter().filter_map(|value| value.to_str().ok());

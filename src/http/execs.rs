@@ -81,7 +81,7 @@ pub async fn cancel(Recorded(record): Recorded) -> Json<ExecState> {
 /// Replays a detached command's events, and then follows them.
 #[utoipa::path(get, path = "/api/v1/sandboxes/{id}/execs/{execId}/events", operation_id = "followExec",
     params(("Last-Event-ID" = Option<u64>, Header, nullable = false)),
-    responses((status = 200, description = "Events", content_type = "text/event-stream", body = String)))]
+    responses((status = 200, description = "Events", content_type = "text/event-stream", body = super::openapi::ServerEvent)))]
 pub async fn events(Recorded(record): Recorded, headers: HeaderMap) -> Reply<Response> {
     let last = record.journal()?.last_number() + u64::from(record.state().result.is_some());
     let seen = headers.get("last-event-id").filter(|value| !value.is_empty()).map(|value| {

@@ -66,7 +66,7 @@ pub async fn list(api: State, Live(sandbox): Live, query: Query) -> Reply<Respon
 
 /// Removes a file, link or tree, if it is there.
 #[utoipa::path(delete, path = "/api/v1/sandboxes/{id}/files", operation_id = "removeFile",
-    params(("path" = String, Query, description = "Relative to the workspace")),
+    params(("path" = String, Query, example = "src/index.ts")),
     responses((status = 200, description = "Done", body = Done)))]
 pub async fn remove(Live(sandbox): Live, query: Query) -> Reply<Json<Done>> {
     sandbox.remove(&query.path()?).await?;
@@ -75,7 +75,7 @@ pub async fn remove(Live(sandbox): Live, query: Query) -> Reply<Json<Done>> {
 
 /// Writes a file, all or nothing.
 #[utoipa::path(put, path = "/api/v1/sandboxes/{id}/files/raw", operation_id = "uploadFile",
-    params(("path" = String, Query, description = "Relative to the workspace")),
+    params(("path" = String, Query, example = "src/index.ts")),
     request_body(content = Binary, content_type = "application/octet-stream"),
     responses((status = 200, description = "Done", body = Done)))]
 pub async fn upload(Live(sandbox): Live, query: Query, body: Body) -> Reply<Json<Done>> {
@@ -87,7 +87,7 @@ pub async fn upload(Live(sandbox): Live, query: Query, body: Body) -> Reply<Json
 
 /// Reads a file, or a range of it.
 #[utoipa::path(method(get, head), path = "/api/v1/sandboxes/{id}/files/raw", operation_id = "downloadFile",
-    params(("path" = String, Query, description = "Relative to the workspace"),
+    params(("path" = String, Query, example = "src/index.ts"),
         ("Range" = Option<String>, Header, nullable = false), ("If-Range" = Option<String>, Header, nullable = false),
         ("If-None-Match" = Option<String>, Header, nullable = false)),
     responses((status = 200, description = "The file", content_type = "application/octet-stream", body = Binary),

@@ -5,12 +5,14 @@ mod archives;
 mod auth;
 mod base64_file;
 mod body;
+mod carried;
 mod create;
 mod events;
 mod exec;
 mod execs;
 mod failure;
 mod files;
+pub mod gateway;
 mod lenient;
 mod observe;
 pub mod openapi;
@@ -21,11 +23,13 @@ mod server;
 mod trace;
 mod workspaces;
 
+pub use axum::Router;
+pub use carried::host_router;
 pub use server::serve;
 
 use crate::Sandboxes;
 use axum::{
-    Json, Router,
+    Json,
     http::StatusCode,
     middleware,
     routing::{get, post},

@@ -66,6 +66,17 @@ const FAILURES: [(&str, &str); 10] = [
 #[expect(dead_code, reason = "it only describes bodies")]
 pub struct Binary(Vec<u8>);
 
+/// One server-sent event. Its data is JSON.
+#[derive(ToSchema)]
+#[expect(dead_code, reason = "it only describes bodies")]
+pub struct ServerEvent {
+    /// `start`, `stdout`, `stderr`, `progress`, `gap` or `exit`.
+    event: String,
+    data: String,
+    /// Its number, in a replay.
+    id: Option<String>,
+}
+
 /// For a flattened `Option<T>`: the fields of `T`, none of which need be there.
 pub fn optional<T: PartialSchema>() -> RefOr<Schema> {
     let mut schema = T::schema();

@@ -9,7 +9,11 @@ use super::{
     timestamp,
 };
 use crate::{ErrorKind, Sandbox, sandbox::SAVE_PENDING};
-use axum::{Json, body::Body, http::StatusCode};
+use axum::{
+    Json,
+    body::Body,
+    http::{Extensions, StatusCode},
+};
 use serde::Serialize;
 
 #[derive(Serialize, utoipa::ToSchema)]
@@ -110,8 +114,9 @@ fn describe(sandbox: &Sandbox) -> Described {
     request_body = CreateRequest,
     responses((status = 201, description = "Created", body = Described),
         (status = 200, description = "It existed", body = Described)))]
-pub async fn create(api: State, body: Body) -> Reply<(StatusCode, Json<Described>)> {
-    let (id, options) = api.bodies.parse::<CreateRequest>(body).await?.into_parts()?;
+pub async fn create(api: State, extensions: Extensions, body: Body) -> Reply<(StatusCode, Json<Described>)> {
+    let (id, mut options) = api.bodies.parse::<CreateRequest>(body).await?.into_parts()?;
+    options.claim = extensions.get().copied();
     let created = api.sandboxes.create_with(id, &options).await?;
     Ok((if created.is_new { StatusCode::CREATED } else { StatusCode::OK }, Json(describe(&created.sandbox))))
 }

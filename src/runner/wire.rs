@@ -11,6 +11,8 @@ pub const HELPER: &str = "/.sandbox/helper";
 pub const HANDOFF: (&str, &str) = ("/.sandbox/handoff", "socket");
 /// The folder of the egress proxy's socket as a sandbox sees it, and the socket's name there.
 pub const EXIT: (&str, &str) = ("/.sandbox/exit", "socket");
+/// That folder as the egress container sees it.
+pub const GATE: &str = "/.sandbox/gate";
 /// Where PID 1 offers that socket as a port.
 pub const PROXY_ADDRESS: &str = "127.0.0.1:3128";
 /// Where the workspace is mounted.

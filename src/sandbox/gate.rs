@@ -5,11 +5,14 @@ use super::{
     root::{EXIT_PREFIX, Folders},
 };
 use crate::{
-    egress::{Decision, Policy, Program, READY, Rule, SOCKET_FOLDER},
+    egress::{Decision, Policy, Program, READY, Rule},
     engine::{Container, Image, Mount, Reach},
     error::{ErrorKind, Result},
     model::{Limits, Size},
-    runner::{Outlet, Runner, Stream, wire::Request},
+    runner::{
+        Outlet, Runner, Stream,
+        wire::{GATE, Request},
+    },
     task::lock,
 };
 use futures::{StreamExt, stream};
@@ -55,7 +58,7 @@ impl Gate {
         let mut container = host.ground.container(format!("{EXIT_PREFIX}{}", folders.id()), image);
         (container.limits, container.reach) = (LIMITS, Reach::Outside);
         container.mounts.extend([
-            Mount { source: folders.exit(), target: SOCKET_FOLDER, writable: true },
+            Mount { source: folders.exit(), target: GATE, writable: true },
             Mount { source: program.folder.clone(), target: Program::MOUNT, writable: false },
         ]);
         Self {

@@ -102,6 +102,12 @@ impl Keeper {
                     .retain(|stored| claim.saved.map_or(stored.version.epoch == 0, |saved| saved == stored.version));
             }
             found = versions.pop();
+            if found.is_none() && options.claim.is_some_and(|claim| claim.saved.is_some()) {
+                let advice = "give all hosts one SANDBOX_STORE, or delete the workspace to begin anew";
+                return Err(
+                    ErrorKind::Conflict.error(format!("the key's last save is not in this host's store: {advice}"))
+                );
+            }
         }
         if found.is_none() {
             found = self.latest(&Name::Run(id)).await?;

@@ -38,13 +38,13 @@ pub use execution::{Event, Execution, Output};
 pub use files::{Download, Upload};
 pub use images::Pull;
 pub use journal::Gap;
-pub use keeper::{Hold, SAVE_PENDING};
+pub use keeper::{Hold, Ledger, SAVE_PENDING};
 pub use observe::HostInfo;
-pub use options::Options;
+pub use options::{KeyClaim, Options};
 pub use records::{Followed, Record};
 pub use registry::{Created, Sandboxes};
 pub use saved::Saved;
-pub use tokens::run_of_token;
+pub use tokens::{hash, run_of_token};
 
 use crate::{
     egress::{Decision, Policy},

@@ -52,6 +52,14 @@ impl Sandboxes {
         }
     }
 
+    pub(crate) fn capacity(&self) -> usize {
+        self.host.ground.settings.max_sandboxes
+    }
+
+    pub(crate) fn hold_on(&self, key: &str) -> Option<Hold> {
+        self.host.keeper.holds().remove(&crate::store::Name::Key(key.into()))
+    }
+
     pub(crate) fn findings(&self) -> &Findings {
         &self.host.findings
     }

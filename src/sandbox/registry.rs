@@ -162,6 +162,17 @@ impl Sandboxes {
         }
     }
 
+    /// The sandbox that a create of this id would find, if there is one.
+    pub(crate) async fn rejoin(&self, id: ExecutionId) -> Option<Sandbox> {
+        self.settled(id).await;
+        self.get(id).ok().inspect(|sandbox| sandbox.0.activity.touch())
+    }
+
+    /// Whether it is starting, live or ending.
+    pub(crate) fn knows(&self, id: ExecutionId) -> bool {
+        lock(&self.slots).contains_key(&id)
+    }
+
     /// How many are starting, live, ending and pooled.
     pub(crate) fn census(&self) -> [usize; 4] {
         let mut counts = [0, 0, 0, self.pool.size()];
