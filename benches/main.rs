@@ -4,13 +4,17 @@
 
 mod cli_design;
 mod commands;
+mod egress;
 mod files;
+mod fleet;
 #[path = "../integration/harness/mod.rs"]
 #[allow(dead_code, unused_imports)]
 mod harness;
 mod lifecycle;
 mod peers;
 mod report;
+mod scale;
+mod work;
 
 const GROUPS: &[(&str, fn())] = &[
     ("create", lifecycle::create),
@@ -18,6 +22,11 @@ const GROUPS: &[(&str, fn())] = &[
     ("exec", commands::run),
     ("files", files::run),
     ("archives", files::archives),
+    ("egress", egress::run),
+    ("checkout", work::checkout),
+    ("restore", work::restore),
+    ("scale", scale::run),
+    ("fleet", fleet::run),
     ("crowd", lifecycle::crowd),
 ];
 

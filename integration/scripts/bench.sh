@@ -6,7 +6,7 @@ set -euo pipefail
 cd "$REPO"
 read -ra engines <<<"${ENGINES:-docker podman}"
 
-need_packages jq docker.io nginx-light wrk python3-venv
+need_packages jq docker.io nginx-light wrk python3-venv squid git nats-server
 prepare release "${engines[@]}"
 need_python_tool swerex-remote swe-rex aiohttp || say "SWE-ReX could not be installed, and is left out"
 

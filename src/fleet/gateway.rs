@@ -16,7 +16,7 @@ use crate::{
 };
 use async_nats::{
     Client,
-    jetstream::{self, Context, consumer::pull, kv, stream},
+    jetstream::{self, Context, consumer::pull, stream},
 };
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use std::{
@@ -50,19 +50,19 @@ impl Gateway {
         let refused = |error: Error| {
             ErrorKind::Setup.error(format!("NATS needs JetStream, and this login the right to use it: {error}"))
         };
-        let bucket = async |name: &str, max_age| match jetstream.get_key_value(name).await {
-            Ok(bucket) => Ok(bucket),
-            Err(_) => {
-                jetstream
-                    .create_key_value(kv::Config {
-                        bucket: name.into(),
-                        history: 1,
-                        max_age,
-                        num_replicas,
-                        ..Default::default()
-                    })
-                    .await
-            }
+        // As a stream, since the library's own way fails on NATS 2.9.
+        let bucket = async |name: &str, max_age| {
+            let (subjects, name_of_stream) = (vec![format!("$KV.{name}.>")], format!("KV_{name}"));
+            let config = stream::Config {
+                name: name_of_stream,
+                subjects,
+                max_age,
+                num_replicas,
+                max_messages_per_subject: 1,
+                ..Default::default()
+            };
+            jetstream.get_or_create_stream(config).await.map_err(|error| error.to_string())?;
+            jetstream.get_key_value(name).await.map_err(|error| error.to_string())
         };
         let hosts = ask(bucket(HOSTS, LEASE)).await.map_err(refused)?;
         let claims = Claims(ask(bucket("sandbox-claims", Duration::ZERO)).await.map_err(refused)?);
