@@ -32,7 +32,8 @@ fn any_ref_is_checked_out_whole_and_the_mirror_grants_nothing() {
         assert_eq!(sandbox.sh("git -C a/b branch --show-current"), branch);
     }
     let gone = id_of("side");
-    git.sh("cd project; git branch -qD side; echo three > file; git commit -qam three");
+    git.sh("cd project; git branch -qD side; echo three > file; git commit -qam three
+        git update-ref -d refs/pull/1/head; git reflog expire --expire=now --all; git gc -q --prune=now");
     let sandbox = daemon.create_with(checkout(&git, json!({"credential": {"username": "user", "password": "sesame"}})));
     assert_eq!(
         sandbox.sh("cd repo; git fsck --full; cat file; git status -sb; git remote get-url origin"),
@@ -51,6 +52,7 @@ fn any_ref_is_checked_out_whole_and_the_mirror_grants_nothing() {
 
     for (more, status, cause) in [
         (json!({"credential": "user:wrong"}), 500, "403"),
+        (json!({"ref": gone}), 500, "no branch, tag or commit"),
         (json!({"ref": "absent"}), 500, "no branch, tag or commit absent"),
         (json!({"url": format!("{}/pro/../other", git.url)}), 403, "SANDBOX_GIT_ALLOW"),
         (json!({"url": "file:///etc"}), 400, "checkout.url"),

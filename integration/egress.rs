@@ -25,7 +25,7 @@ fn exit_of(sandbox: &Sandbox) -> String {
 #[test]
 fn only_what_is_allowed_is_reached() {
     let (Web { port, heads }, other) = (Web::start(), Web::start());
-    let allow = format!("a.test:{port}, *.c.test:{port}, unlisted.test:{port}");
+    let allow = format!("a.test, a.test:{port}, *.c.test:{port}, unlisted.test:{port}");
     let daemon = Daemon::start(&[NAMES[0], NAMES[1], ("SANDBOX_EGRESS_ALLOW", &allow)]);
     let sandbox = daemon.create();
     assert_eq!(
@@ -53,6 +53,12 @@ fn only_what_is_allowed_is_reached() {
         [&json!(true), &json!(false), &json!("b.test")]
     );
     assert!(decisions[6]["reason"].as_str().unwrap().contains("198.18.1.1"), "{decisions}");
+
+    let _usual_port = Web::on(80);
+    let tunnelled = r#"http.request({host: "127.0.0.1", port: 3128, method: "CONNECT", path: process.argv[1]}).end().on("connect",
+        (_, socket) => socket.pipe(process.stdout) && socket.write("GET / HTTP/1.1\r\nHost: b.test\r\nConnection: close\r\n\r\n"))"#;
+    let host_seen = |port| sandbox.exec(&["node", "-e", tunnelled, &format!("a.test:{port}")]).output(200);
+    assert!(host_seen(80).contains("host: a.test") && host_seen(port).contains("host: b.test"));
 
     let described = engine::inspect(&exit_of(&sandbox));
     assert_eq!(

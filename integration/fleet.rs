@@ -121,7 +121,7 @@ fn once_a_lost_hosts_runs_move_and_it_overwrites_nothing_when_it_returns() {
     cut.machine.set_connected(false);
     assert_eq!(sandbox.exec(&["touch", "late"]).json(503)["code"], "HOST_LOST");
     assert_eq!(hosts(&gateway).len(), 1);
-    let moved = Sandbox { info: gateway.try_create(&sandbox.execution_id, keyed()).json(201), ..sandbox.clone() };
+    let moved = gateway.create_with(keyed());
     assert!(other.has(&moved) && moved.text("file") == "first");
     moved.write("file", "newer");
     moved.complete();

@@ -61,7 +61,7 @@ fn one_sandboxs_stalled_readers_and_large_bodies_starve_no_other() {
     let statuses: Vec<String> = stalled.iter_mut().map(status).collect();
     assert_eq!(["200", "429"].map(|wanted| statuses.iter().filter(|status| *status == wanted).count()), [32, 498]);
     eventually("bodies past the budget to be refused", || {
-        bodies.iter().filter(|body| body.set_nonblocking(true).and_then(|()| body.peek(&mut [0])).is_ok()).count() == 4
+        bodies.iter().filter(|body| body.set_nonblocking(true).and_then(|()| body.peek(&mut [0])).is_ok()).count() == 6
     });
     assert!(count(&daemon, "task") < 60 && daemon.memory_mib("VmHWM") < 128.0, "{}", daemon.memory_mib("VmHWM"));
 }

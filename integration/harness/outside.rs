@@ -26,7 +26,11 @@ pub struct Web {
 
 impl Web {
     pub fn start() -> Self {
-        let (listener, heads) = (TcpListener::bind("0.0.0.0:0").unwrap(), Arc::<Mutex<Vec<String>>>::default());
+        Self::on(0)
+    }
+
+    pub fn on(port: u16) -> Self {
+        let (listener, heads) = (TcpListener::bind(("0.0.0.0", port)).unwrap(), Arc::<Mutex<Vec<String>>>::default());
         let web = Self { port: listener.local_addr().unwrap().port(), heads: heads.clone() };
         thread::spawn(move || {
             for stream in listener.incoming().take(2000).flatten() {

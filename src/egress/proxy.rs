@@ -79,13 +79,7 @@ async fn converse(client: UnixStream, policy: Arc<Policy>) {
     let _ends_all = conversation.over.clone().drop_guard();
     let service = service_fn(|request| {
         let conversation = conversation.clone();
-        async move {
-            Ok::<_, Infallible>(conversation.answer(request).await.unwrap_or_else(|Refusal(status, why)| {
-                let mut answer = Response::new(Either::Right(Full::from(why + "\n")));
-                *answer.status_mut() = status;
-                answer
-            }))
-        }
+        async move { or_refusal(conversation.answer(request).await) }
     });
     let served = async {
         let mut builder = http1::Builder::new();
@@ -98,6 +92,14 @@ async fn converse(client: UnixStream, policy: Arc<Policy>) {
         () = served => {}
         () = idle => {}
     }
+}
+
+fn or_refusal(answer: Result<Answer, Refusal>) -> Result<Answer, Infallible> {
+    Ok(answer.unwrap_or_else(|Refusal(status, why)| {
+        let mut answer = Response::new(Either::Right(Full::from(why + "\n")));
+        *answer.status_mut() = status;
+        answer
+    }))
 }
 
 impl Conversation {
@@ -116,7 +118,29 @@ impl Conversation {
         };
         let to = Destination { host, port };
         let server = to.dial(&self.policy).await?;
-        if is_tunnel { self.tunnel(request, server, to).await } else { self.forward(request, server, &to).await }
+        match (is_tunnel, port) {
+            (true, 80) => Ok(self.tunnel_of_requests(request, to)),
+            (true, _) => self.tunnel(request, server, to).await,
+            (false, _) => self.forward(request, server, &to).await,
+        }
+    }
+
+    /// Node tunnels plain HTTP too. Relayed blindly, its `Host` could name any other site on that server.
+    fn tunnel_of_requests(&self, request: Request<Incoming>, to: Destination) -> Answer {
+        let conversation = self.clone();
+        let service = service_fn(move |request| {
+            let (conversation, to) = (conversation.clone(), to.clone());
+            async move {
+                or_refusal(
+                    async { conversation.forward(request, to.dial(&conversation.policy).await?, &to).await }.await,
+                )
+            }
+        });
+        let serve = async move {
+            http1::Builder::new().max_buf_size(128 << 10).serve_connection(upgrade::on(request).await?, service).await
+        };
+        self.tunnels.spawn(self.over.clone().run_until_cancelled_owned(serve));
+        Response::new(Either::Right(Full::default()))
     }
 
     async fn tunnel(&self, request: Request<Incoming>, server: TcpStream, to: Destination) -> Result<Answer, Refusal> {

@@ -81,7 +81,14 @@ impl Engine for Client {
         let around = Surroundings { engine: facts, labels: self.labels(), settings: &self.settings, network };
         let options = CreateContainerOptions { name: Some(container.name.clone()), ..Default::default() };
         let start = async {
-            let created = api.create_container(Some(options), lockdown(container, around)).await?;
+            let (body, mut attempts) = (lockdown(container, around), 1..4);
+            let created = loop {
+                match api.create_container(Some(options.clone()), body.clone()).await {
+                    // Rootless Podman 4.3 now and then misreads /etc/subuid when two are created at once.
+                    Err(error) if error.to_string().contains("keep-id requires") && attempts.next().is_some() => {}
+                    created => break created?,
+                }
+            };
             api.start_container(&created.id, None).await
         };
         self.connection.call("start the container", start).await.map_err(engine_fault)

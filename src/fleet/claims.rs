@@ -17,6 +17,8 @@ pub struct Claim {
     pub holder: Option<(Place, ExecutionId)>,
     /// A key's save that counts.
     pub saved: Option<Version>,
+    /// The pool and epoch of a lost host's hold on the key. Its save still counts until another has.
+    pub displaced: Option<(String, u64)>,
     /// Its revision, or 0 if there is no such claim.
     #[serde(skip)]
     pub epoch: u64,
@@ -60,6 +62,16 @@ impl Claims {
         ask(self.0.stream.purge().filter(format!("{}{name}", self.0.prefix)).sequence(epoch + 1)).await.map(drop)
     }
 
+    /// Takes a run from its host, if that one still has it.
+    pub async fn disown(&self, (place, run): &(Place, ExecutionId)) -> Result<()> {
+        let claim = self.get(&of_run(*run)).await?;
+        if claim.holder.is_some_and(|(owner, _)| owner == *place) {
+            self.remove(&of_run(*run), claim.epoch).await
+        } else {
+            Ok(())
+        }
+    }
+
     /// Answers a host of that pool, which learns and changes nothing of another pool's claims.
     pub async fn answer(&self, pool: &str, entry: Entry) -> Result<Vec<bool>> {
         let (key, epoch, version) = match entry {
@@ -79,8 +91,13 @@ impl Claims {
             Entry::Record(key, version) => (of_key(&key), version.epoch, Some(version)),
         };
         let claim = self.get(&key).await?;
-        if claim.is_of(pool, epoch) {
-            let released = Claim { holder: None, saved: version.or(claim.saved), epoch };
+        let was_displaced = claim.displaced == Some((pool.into(), epoch));
+        if was_displaced && claim.holder.is_some() && version.is_some() {
+            return Err(unavailable("the run that has the key now may yet fail"));
+        }
+        if claim.is_of(pool, epoch) || was_displaced && version.is_some() {
+            let displaced = claim.displaced.filter(|_| version.is_none());
+            let released = Claim { holder: None, saved: version.or(claim.saved), displaced, epoch: claim.epoch };
             // If another write came between, the host asks again.
             return self
                 .replace(&key, &released)

@@ -167,13 +167,17 @@ impl Gateway {
 
     /// Frees a key's claim for the deletion of its work. It fails while a run holds the key.
     pub async fn forget_key(self: &Arc<Self>, key: &str) -> Result<()> {
-        match self.free_key(key).await {
-            // The deletion will reach the host on which it waits.
-            Err(error) if error.code() == Some(crate::sandbox::SAVE_PENDING) => {}
-            claim => drop(claim?),
-        }
         let name = claims::of_key(key);
-        self.claims.remove(&name, self.claims.get(&name).await?.epoch).await
+        let before = self.claims.get(&name).await?;
+        let claim = match self.free_key(key).await {
+            // The deletion will reach the host on which it waits.
+            Err(error) if error.code() == Some(crate::sandbox::SAVE_PENDING) => before,
+            claim => claim?,
+        };
+        if let Some(holder) = &claim.holder {
+            self.disown_if_lost(holder).await?;
+        }
+        self.claims.remove(&name, claim.epoch).await
     }
 
     async fn answer_host(&self, message: async_nats::Message) {

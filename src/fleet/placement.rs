@@ -110,15 +110,27 @@ impl Gateway {
         place: &Place,
     ) -> Result<Option<Grant>> {
         let (name, holder) = (claims::of_run(run), Some((place.clone(), run)));
-        let Some(epoch) =
-            self.claims.replace(&name, &Claim { holder: holder.clone(), saved: None, epoch: stale_epoch }).await?
+        let Some(epoch) = self
+            .claims
+            .replace(&name, &Claim { holder: holder.clone(), epoch: stale_epoch, ..Claim::default() })
+            .await?
         else {
             return Ok(None);
         };
         let Some(key) = key else { return Ok(Some(Grant { epoch, key: None })) };
         let take = async {
-            let Claim { saved, epoch: free_epoch, .. } = self.free_key(key).await?;
-            let taken = self.claims.replace(&claims::of_key(key), &Claim { holder, saved, epoch: free_epoch }).await?;
+            // A host that offers itself for a run has no earlier one of that id, and need not be asked.
+            let own = self.claims.get(&claims::of_key(key)).await?;
+            let free = if own.holder == holder { own } else { self.free_key(key).await? };
+            if let Some(former) = free.holder.as_ref().filter(|(_, former)| *former != run) {
+                self.disown_if_lost(former).await?;
+            }
+            let (saved, displaced) =
+                (free.saved, free.holder.map(|(place, _)| (place.pool, free.epoch)).or(free.displaced));
+            let taken = self
+                .claims
+                .replace(&claims::of_key(key), &Claim { holder, saved, displaced, epoch: free.epoch })
+                .await?;
             Ok(KeyClaim { epoch: taken.ok_or_else(|| Hold::Live.refusal())?, saved })
         };
         let taken = take.await;
@@ -126,6 +138,11 @@ impl Gateway {
             let _ = self.claims.remove(&name, epoch).await;
         }
         taken.map(|claim| Some(Grant { epoch, key: Some((key.into(), claim)) }))
+    }
+
+    /// A run that loses its key must not come back with its host.
+    pub(super) async fn disown_if_lost(&self, holder: &(Place, ExecutionId)) -> Result<()> {
+        if self.presence.is_lost(&holder.0) { self.claims.disown(holder).await } else { Ok(()) }
     }
 
     /// The key's claim, if no host stands behind it.

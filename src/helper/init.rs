@@ -1,10 +1,17 @@
 //! PID 1. It installs no signal handler, so nothing inside the container can signal it.
 
-use crate::{relay::Relay, sys::{self, Watch}, tree, wire};
+use crate::{
+    relay::Relay,
+    sys::{self, Watch},
+    tree, wire,
+};
 use std::{
     fs::File,
     io,
-    os::{fd::AsRawFd, unix::{fs::MetadataExt, net::UnixListener}},
+    os::{
+        fd::AsRawFd,
+        unix::{fs::MetadataExt, net::UnixListener},
+    },
     path::Path,
     thread,
     time::{Duration, Instant},

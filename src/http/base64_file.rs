@@ -67,7 +67,7 @@ pub async fn read(Live(sandbox): Live, query: Query) -> Reply<Response> {
     request_body = WriteRequest, responses((status = 200, description = "Done", body = Done)))]
 pub async fn write(api: State, Live(sandbox): Live, query: Query, body: Body) -> Reply<Json<Done>> {
     let mut upload = sandbox.upload(&query.path()?).await?;
-    let body = api.bodies.read(body).await?;
+    let body = api.bodies.read(Some(sandbox.execution_id()), body).await?;
     upload.make_room(body.len() as u64 / 4 * 3).await?;
     let fill = move |file: &mut std::fs::File| {
         let request: WriteRequest<'_> = body.parse()?;

@@ -1,12 +1,16 @@
 //! Request bodies, within limits on their size, their pauses and the memory that all of them take.
 
 use super::lenient;
-use crate::{ErrorKind, Result};
+use crate::{ErrorKind, ExecutionId, Result, task::lock};
 use axum::body::{Body, HttpBody};
 use bytes::Bytes;
 use http_body_util::BodyExt;
 use serde::{Deserialize, de::DeserializeOwned};
-use std::{sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, Weak},
+    time::Duration,
+};
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore},
     time::timeout,
@@ -22,7 +26,11 @@ const BUDGET_PATIENCE: Duration = Duration::from_secs(10);
 const MAX_JSON_TIME: Duration = Duration::from_secs(300);
 const MAX_PAUSE: Duration = Duration::from_secs(60);
 
-pub struct Budget(Arc<Semaphore>);
+pub struct Budget {
+    all: Arc<Semaphore>,
+    /// One run's bodies may take half of it.
+    each: Mutex<HashMap<Option<ExecutionId>, Weak<Semaphore>>>,
+}
 
 /// A whole JSON body, which counts against the budget until it is dropped.
 pub struct JsonBody {
@@ -31,7 +39,7 @@ pub struct JsonBody {
 }
 
 /// A part of the budget.
-pub struct Share(Option<OwnedSemaphorePermit>);
+pub struct Share(Option<[OwnedSemaphorePermit; 2]>);
 
 impl Share {
     /// Keeps it while a command's stdin may be on its way to the container, but not for all of a long command.
@@ -48,19 +56,19 @@ impl Share {
 
 impl Budget {
     pub fn new() -> Self {
-        Self(Arc::new(Semaphore::new(BUDGET)))
+        Self { all: Arc::new(Semaphore::new(BUDGET)), each: Mutex::default() }
     }
 
-    pub async fn parse<T: DeserializeOwned>(&self, body: Body) -> Result<T> {
-        self.read(body).await?.parse()
+    pub async fn parse<T: DeserializeOwned>(&self, run: Option<ExecutionId>, body: Body) -> Result<T> {
+        self.read(run, body).await?.parse()
     }
 
-    pub async fn read(&self, body: Body) -> Result<JsonBody> {
+    pub async fn read(&self, run: Option<ExecutionId>, body: Body) -> Result<JsonBody> {
         let slow = |_| ErrorKind::Invalid.error("the request's body took more than 5 minutes");
-        timeout(MAX_JSON_TIME, self.collect(body)).await.map_err(slow)?
+        timeout(MAX_JSON_TIME, self.collect(run, body)).await.map_err(slow)?
     }
 
-    async fn collect(&self, mut body: Body) -> Result<JsonBody> {
+    async fn collect(&self, run: Option<ExecutionId>, mut body: Body) -> Result<JsonBody> {
         let too_large = || ErrorKind::TooLarge.error("request body too large: JSON may have up to 96 MiB");
         let announced = body.size_hint().exact().map(|size| size as usize);
         if announced.is_some_and(|size| size > MAX_JSON) {
@@ -75,7 +83,7 @@ impl Budget {
             if size > FREE && share.is_none() {
                 // All at once, since bodies that each held a part could block one another for good.
                 let most = announced.unwrap_or(MAX_JSON);
-                share = Some(self.share(most).await?);
+                share = Some(self.share(run, most).await?);
                 bytes.reserve_exact(most - bytes.len());
             }
             bytes.extend_from_slice(&chunk);
@@ -84,9 +92,21 @@ impl Budget {
         Ok(JsonBody { text, share: Share(share) })
     }
 
-    async fn share(&self, bytes: usize) -> Result<OwnedSemaphorePermit> {
-        let share = timeout(BUDGET_PATIENCE, self.0.clone().acquire_many_owned(bytes as u32)).await;
-        share.ok().and_then(Result::ok).ok_or_else(|| ErrorKind::Busy.error("too many large requests at once"))
+    async fn share(&self, run: Option<ExecutionId>, bytes: usize) -> Result<[OwnedSemaphorePermit; 2]> {
+        let own = {
+            let mut each = lock(&self.each);
+            each.retain(|_, own| own.strong_count() > 0);
+            let own = each.get(&run).and_then(Weak::upgrade).unwrap_or_else(|| Arc::new(Semaphore::new(BUDGET / 2)));
+            each.insert(run, Arc::downgrade(&own));
+            own
+        };
+        let take = |part: Arc<Semaphore>| part.acquire_many_owned(bytes as u32);
+        let both = async { Some([take(own).await.ok()?, take(self.all.clone()).await.ok()?]) };
+        timeout(BUDGET_PATIENCE, both)
+            .await
+            .ok()
+            .flatten()
+            .ok_or_else(|| ErrorKind::Busy.error("too many large requests at once"))
     }
 }
 

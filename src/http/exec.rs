@@ -71,8 +71,8 @@ impl ExecRequest<'_> {
 }
 
 /// The command, the id that was asked for, and the memory that a large stdin takes until it is sent.
-pub async fn read_command(api: &Api, body: Body) -> Result<(Command, Option<String>, Share)> {
-    let body = api.bodies.read(body).await?;
+pub async fn read_command(api: &Api, sandbox: &crate::Sandbox, body: Body) -> Result<(Command, Option<String>, Share)> {
+    let body = api.bodies.read(Some(sandbox.execution_id()), body).await?;
     let is_large = body.is_large();
     let parse = move || {
         let request: ExecRequest<'_> = body.parse()?;
@@ -88,7 +88,7 @@ pub async fn read_command(api: &Api, body: Body) -> Result<(Command, Option<Stri
     responses((status = 200, description = "It succeeded, or its events follow",
         content((Ran = "application/json"), (super::openapi::ServerEvent = "text/event-stream")))))]
 pub async fn exec(api: State, Live(sandbox): Live, headers: HeaderMap, body: Body) -> Reply<Response> {
-    let (command, _, share) = read_command(&api, body).await?;
+    let (command, _, share) = read_command(&api, &sandbox, body).await?;
     let mut accepted = headers.get_all(header::ACCEPT).iter().filter_map(|value| value.to_str().ok());
     if accepted.any(|types| types.to_ascii_lowercase().contains(events::MEDIA_TYPE)) {
         let (record, execution) = sandbox.stream(command).await?;
@@ -101,7 +101,7 @@ pub async fn exec(api: State, Live(sandbox): Live, headers: HeaderMap, body: Bod
 #[utoipa::path(post, path = "/api/v1/sandboxes/{id}/packages", operation_id = "installPackages",
     request_body = PackagesRequest, responses((status = 200, description = "Done", body = Ran)))]
 pub async fn packages(api: State, Live(sandbox): Live, body: Body) -> Reply<(StatusCode, Json<Ran>)> {
-    let request: PackagesRequest = api.bodies.parse(body).await?;
+    let request: PackagesRequest = api.bodies.parse(Some(sandbox.execution_id()), body).await?;
     Ok(ran(sandbox.install(&request.packages).await?))
 }
 

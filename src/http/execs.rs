@@ -52,7 +52,7 @@ fn describe(record: &Record) -> ExecState {
 #[utoipa::path(post, path = "/api/v1/sandboxes/{id}/execs", operation_id = "startExec",
     request_body = ExecRequest, responses((status = 202, description = "Started", body = Started)))]
 pub async fn start(api: State, Live(sandbox): Live, body: Body) -> Reply<(StatusCode, Json<Started>)> {
-    let (command, id, _share) = read_command(&api, body).await?;
+    let (command, id, _share) = read_command(&api, &sandbox, body).await?;
     Ok((StatusCode::ACCEPTED, Json(Started { id: sandbox.detach(id, command).await?.id.clone() })))
 }
 

@@ -81,7 +81,7 @@ async fn forward(front: Shared, parts: Parts, body: Body) -> Reply<Response> {
 }
 
 async fn create(front: Shared, parts: Parts, body: Body) -> Reply<Response> {
-    let body = front.bodies.read(body).await?;
+    let body = front.bodies.read(None, body).await?;
     let request: CreateRequest = body.parse()?;
     let pool = Some(request.pool.trim()).filter(|pool| !pool.is_empty()).unwrap_or("default").to_owned();
     let (run, options) = request.into_parts()?;

@@ -115,7 +115,7 @@ fn describe(sandbox: &Sandbox) -> Described {
     responses((status = 201, description = "Created", body = Described),
         (status = 200, description = "It existed", body = Described)))]
 pub async fn create(api: State, extensions: Extensions, body: Body) -> Reply<(StatusCode, Json<Described>)> {
-    let (id, mut options) = api.bodies.parse::<CreateRequest>(body).await?.into_parts()?;
+    let (id, mut options) = api.bodies.parse::<CreateRequest>(None, body).await?.into_parts()?;
     options.claim = extensions.get().copied();
     let created = api.sandboxes.create_with(id, &options).await?;
     Ok((if created.is_new { StatusCode::CREATED } else { StatusCode::OK }, Json(describe(&created.sandbox))))

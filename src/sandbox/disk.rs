@@ -4,7 +4,7 @@
 //! is in use is measured now and then, and at once whenever the file system as a whole has lost as
 //! much as that sandbox had left.
 
-use super::{Sandbox, Sandboxes, exec::MAX_RUNNING};
+use super::{Sandbox, Sandboxes, exec::MAX_RUNNING, host::Host};
 use crate::{
     error::{Error, ErrorKind, Result},
     model::Size,
@@ -21,6 +21,8 @@ use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 const TICK: Duration = Duration::from_millis(50);
+/// A sandbox can spoil a measurement by closing a folder at the right moment. This often, it counts as over.
+const MAX_FAILURES: u32 = 3;
 const LEAST_PAUSE: Duration = Duration::from_secs(1);
 /// Below the floor, between stopping one sandbox and the next: while space still falls, and once it stands.
 const STOP_PAUSES: (Duration, Duration) = (Duration::from_millis(250), Duration::from_secs(3));
@@ -77,6 +79,8 @@ struct State {
     usage: Usage,
     /// Why it is past its limit, if it is.
     excess: Option<String>,
+    /// Measurements in a row that could not be finished.
+    failures: u32,
     /// Whether it may have changed since it was measured.
     changed: bool,
     /// What the file system had lost by then.
@@ -181,9 +185,14 @@ impl Sandbox {
         let Ok((usage, whole)) = measure.await else { return Usage::default() };
 
         let state = &mut *lock(&disk.state);
+        state.failures = if whole.is_ok() { 0 } else { state.failures + 1 };
+        let is_cut_short = whole.as_ref().is_err_and(|error| error.kind() != ErrorKind::TooLarge);
+        let usage =
+            Usage { bytes: if is_cut_short { usage.bytes.max(state.usage.bytes) } else { usage.bytes }, ..usage };
+        state.changed |= is_cut_short;
         state.excess = match whole {
             _ if usage.bytes >= limits.bytes => Some(format!("it has used up its {}", Size(limits.bytes))),
-            Err(error) if error.kind() == ErrorKind::TooLarge => Some(error.to_string()),
+            Err(error) if !is_cut_short || state.failures >= MAX_FAILURES => Some(error.to_string()),
             Err(_) => state.excess.take(),
             Ok(()) => None,
         };
@@ -203,6 +212,9 @@ impl Sandbox {
             sleep(TICK).await;
             if self.needs_measuring(self.host().space.look().1) {
                 self.measure_disk().await;
+            }
+            if self.host().space.check_floor().is_err() {
+                std::mem::take(&mut lock(&self.0.disk.state).stop).cancel();
             }
         }
     }
@@ -225,6 +237,36 @@ impl Sandbox {
 
     fn disk_limits(&self) -> DiskLimits {
         self.host().ground.settings.disk
+    }
+}
+
+impl Host {
+    /// Gives up on a job once its folder is past a sandbox's limits, or the disk is below the floor.
+    pub async fn within_disk_limits<T>(&self, folder: &Path, job: impl Future<Output = Result<T>>) -> Result<T> {
+        let limits = self.ground.settings.disk;
+        let watch = async {
+            let mut lost_then = self.space.look().1;
+            loop {
+                sleep(TICK).await;
+                self.space.check_floor()?;
+                let (lost, folder) = (self.space.look().1, folder.to_owned());
+                if lost.bytes - lost_then.bytes > limits.bytes / 8 || lost.files - lost_then.files > limits.files / 8 {
+                    let mut usage = Usage::default();
+                    if blocking(move || usage.add(&folder, limits.files).map(|()| usage.bytes))
+                        .await
+                        .map_err(no_space)?
+                        > limits.bytes
+                    {
+                        return Err(no_space(format!("it takes more than {} of disk", Size(limits.bytes))));
+                    }
+                    lost_then = lost;
+                }
+            }
+        };
+        tokio::select! {
+            result = job => result,
+            result = watch => result,
+        }
     }
 }
 

@@ -22,6 +22,7 @@ pub struct Job<'a> {
     pub folders: Folders,
     /// For its commands. Unlike the container's, it reaches neither the engine's records nor the disk.
     pub env: Vec<String>,
+    pub max_file_bytes: u64,
 }
 
 impl<'a> Job<'a> {
@@ -30,7 +31,7 @@ impl<'a> Job<'a> {
         let folders = ground.root.new_folders();
         make_folder(&folders.private, 0o755, None)?;
         let container = ground.container(format!("{JOB_PREFIX}{}", folders.id()), image);
-        Ok(Self { ground, container, folders, env: Vec::new() })
+        Ok(Self { ground, container, folders, env: Vec::new(), max_file_bytes: 0 })
     }
 
     pub async fn start(&self) -> Result<()> {
@@ -43,6 +44,7 @@ impl<'a> Job<'a> {
             argv: argv.iter().map(|&word| word.into()).collect(),
             env: self.env.clone(),
             cwd: "/".into(),
+            max_file_bytes: self.max_file_bytes,
             timeout_ms: TIME_LIMIT.as_millis() as u64,
             merge_output: true,
             ..Request::default()

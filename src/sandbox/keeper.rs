@@ -96,10 +96,9 @@ impl Keeper {
         let mut found = None;
         if let Some(key) = &options.key {
             let mut versions = self.store.versions(&Name::Key(key.clone())).await?;
-            if let Some(claim) = options.claim {
-                // In a fleet only what is on record counts, or else what a single daemon has saved.
-                versions
-                    .retain(|stored| claim.saved.map_or(stored.version.epoch == 0, |saved| saved == stored.version));
+            // In a fleet only what is on record counts. A key with no record may be older than the fleet.
+            if let Some(saved) = options.claim.and_then(|claim| claim.saved) {
+                versions.retain(|stored| stored.version == saved);
             }
             found = versions.pop();
             if found.is_none() && options.claim.is_some_and(|claim| claim.saved.is_some()) {

@@ -60,6 +60,12 @@ impl Sandboxes {
         self.host.keeper.holds().remove(&crate::store::Name::Key(key.into()))
     }
 
+    /// Why an ended run's retained workspace is still on this host, if it is.
+    pub(crate) fn unsaved(&self, id: crate::ExecutionId) -> Option<crate::Error> {
+        let hold = self.host.keeper.holds().remove(&crate::store::Name::Run(id));
+        hold.filter(|hold| matches!(hold, Hold::Unsaved { .. })).map(|hold| hold.refusal())
+    }
+
     pub(crate) fn findings(&self) -> &Findings {
         &self.host.findings
     }

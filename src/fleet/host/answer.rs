@@ -68,7 +68,10 @@ impl Host {
             Purpose::Rejoin => {
                 self.wait_while(id, |owned| !matches!(owned, Owned::Created(_))).await;
                 if self.epoch_of(id) != epoch || self.sandboxes.rejoin(id).await.is_none() {
-                    return bare(404);
+                    let Some(error) = self.sandboxes.unsaved(id) else { return bare(404) };
+                    let body = encode(&serde_json::json!({"error": error.to_string(), "code": error.code()}));
+                    let headers = vec![("content-type".into(), "application/json".into())];
+                    return Ok((Answer { status: 409, headers }, stream::iter([Ok(body)]).boxed()));
                 }
                 (head.method, head.uri) = ("GET".into(), format!("/api/v1/sandboxes/{id}"));
                 head.headers.retain(|(name, _)| name != "content-length");

@@ -182,7 +182,7 @@ impl Host {
     async fn release_ended(&self) {
         let is_over = |id: &ExecutionId, owned: &Owned| match owned {
             Owned::Granted(_, since) => since.elapsed() > LEASE,
-            Owned::Created(_) => !self.sandboxes.knows(*id),
+            Owned::Created(_) => !self.sandboxes.knows(*id) && self.sandboxes.unsaved(*id).is_none(),
             _ => false,
         };
         let over: Vec<_> = lock(&self.runs).extract_if(|id, owned| is_over(id, owned)).collect();

@@ -112,22 +112,35 @@ pub async fn check_out(cell: &Cell, checkout: &Checkout, is_restored: bool) -> R
     make_folder(&staging, 0o755, Some(host.owner))?;
     let out = if in_place { cell.folders.workspace.clone() } else { staging.clone() };
     clone.container.mounts.push(Mount { source: mirror.folder.clone(), target: MIRROR, writable: false });
-    clone.container.mounts.push(Mount { source: out, target: OUT, writable: true });
+    clone.container.mounts.push(Mount { source: out.clone(), target: OUT, writable: true });
     clone.env = git_environment(std::iter::empty());
 
+    (fetch.max_file_bytes, clone.max_file_bytes) = (ground.settings.disk.bytes, ground.settings.disk.bytes);
     let url = checkout.url.as_str();
     let fetching = async {
         fetch.start().await?;
-        fetch.run(&["sh", "-c", include_str!("fetch.sh"), "fetch", MIRROR, url, &checkout.reference]).await
+        host.within_disk_limits(
+            &mirror.folder,
+            fetch.run(&["sh", "-c", include_str!("fetch.sh"), "fetch", MIRROR, url, &checkout.reference]),
+        )
+        .await
     };
     let (fetched, started) = tokio::join!(fetching, clone.start());
     let fetched = fetched.map_err(|error| checkout.scrub(error));
+    if fetched.is_err() {
+        // Git may still be writing.
+        let _ = ground.engine.remove(&fetch.container.name).await;
+    }
     let _shared = mirror.share(fetched.is_ok()).await;
     let cloning = async {
         let fetched = started.and(fetched)?;
         let (commit, branch) = fetched.lines().next_back().and_then(|line| line.split_once(' ')).unwrap_or_default();
         let target = format!("{OUT}/{}", checkout.dir);
-        clone.run(&["sh", "-c", include_str!("clone.sh"), "clone", MIRROR, url, &target, commit, branch]).await?;
+        host.within_disk_limits(
+            &out,
+            clone.run(&["sh", "-c", include_str!("clone.sh"), "clone", MIRROR, url, &target, commit, branch]),
+        )
+        .await?;
         let staged = Workspace::open(&staging, host.owner, Modules::Plain)?;
         blocking(move || workspace.apply(&staged, false)).await?;
         Ok(Some(commit.to_owned()).filter(|commit| !commit.is_empty()))

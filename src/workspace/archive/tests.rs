@@ -107,3 +107,15 @@ fn a_long_name_is_not_read_into_memory() {
         tar(&[("././@LongLink", EntryType::GNULongName, &vec![b'a'; 2 << 20]), ("a", EntryType::Regular, b"")]);
     assert!(fresh().1.unpack(&archive[..], Flavor::Exchange, &LIMITS).unwrap_err().to_string().contains("headers"));
 }
+
+#[test]
+fn the_deepest_tree_that_is_packed_is_unpacked() {
+    let (outer, workspace) = fresh();
+    let deepest = outer.path().join("w").join(["d"; 255].join("/"));
+    fs::create_dir_all(&deepest).and_then(|()| fs::write(deepest.join("file"), "")).unwrap();
+    let mut packer = workspace.pack(Flavor::Save, &Limits::NONE).unwrap();
+    let archive: Vec<u8> = std::iter::from_fn(|| packer.piece(&workspace).unwrap()).flatten().collect();
+    assert_eq!(fresh().1.unpack(&archive[..], Flavor::Save, &Limits::NONE).unwrap().files, 1);
+    fs::create_dir(deepest.join("d")).unwrap();
+    assert!(workspace.pack(Flavor::Save, &Limits::NONE).is_err());
+}

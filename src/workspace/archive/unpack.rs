@@ -99,7 +99,7 @@ impl Unpacker<'_> {
         if kind == EntryType::XGlobalHeader {
             return Ok(());
         }
-        let path = relative(name).map_err(refuse)?;
+        let path = relative(name, kind.is_dir()).map_err(refuse)?;
         if self.flavor.leaves_out(&path) {
             return Ok(());
         }
@@ -194,7 +194,7 @@ fn copy(entry: &mut Entry<'_, impl Read>, file: &mut File, corrupt: &dyn Fn(io::
     Ok(())
 }
 
-fn relative(name: &Path) -> Result<PathBuf, &'static str> {
+fn relative(name: &Path, is_folder: bool) -> Result<PathBuf, &'static str> {
     let mut path = PathBuf::new();
     for component in name.components() {
         match component {
@@ -204,7 +204,7 @@ fn relative(name: &Path) -> Result<PathBuf, &'static str> {
             _ => return Err("is absolute or leads out of the workspace"),
         }
     }
-    let fits = path.as_os_str().len() <= MAX_PATH && path.iter().count() < MAX_DEPTH;
+    let fits = path.as_os_str().len() <= MAX_PATH && path.iter().count() + usize::from(is_folder) <= MAX_DEPTH;
     if fits { Ok(path) } else { Err("is too long or too deep") }
 }
 
