@@ -175,7 +175,7 @@ fn an_upstream_proxy_gets_allowed_requests_and_its_login_stays_out_of_the_sandbo
 }
 
 #[test]
-#[ignore = "slow: `make test-slow` runs it"]
+#[ignore = "slow: `make test-all` runs it"]
 fn slow_forty_sandboxes_with_exits_run_at_once() {
     let port = Web::start().port;
     let daemon = Daemon::start(&[NAMES[0], NAMES[1], ("SANDBOX_EGRESS_ALLOW", &format!("a.test:{port}"))]);

@@ -40,7 +40,7 @@ fn an_engine_that_is_down_or_hangs_gives_503_and_all_recovers() {
 }
 
 #[test]
-#[ignore = "it restarts the engine, so `make test` runs it by itself"]
+#[ignore = "it restarts the engine, so `make test-all` runs it by itself"]
 fn alone_a_real_restart_of_the_engine_is_survived() {
     let daemon = Daemon::start(&[("SANDBOX_POOL_SIZE", "1")]);
     let sandbox = daemon.create();

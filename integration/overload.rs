@@ -67,7 +67,7 @@ fn one_sandboxs_stalled_readers_and_large_bodies_starve_no_other() {
 }
 
 #[test]
-#[ignore = "slow: `make test-slow` runs it"]
+#[ignore = "slow: `make test-all` runs it"]
 fn slow_a_folder_of_a_million_entries_is_refused_and_removed_in_bounded_memory() {
     let daemon = Daemon::start(&[("SANDBOX_DISK_FILE_LIMIT", "2000000")]);
     let sandbox = daemon.create();

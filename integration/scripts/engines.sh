@@ -58,7 +58,7 @@ CONF
 # Run-time state of an earlier boot makes Podman refuse to start.
 forget_earlier_boot() {
   local home=$1
-  cmp -s /proc/sys/kernel/random/boot_id "$home/boot" || rm -rf "$home/run"
+  [ "$(cat /proc/sys/kernel/random/boot_id)" = "$(cat "$home/boot" 2>/dev/null)" ] || rm -rf "$home/run"
   mkdir -p "$home/run"
   cat /proc/sys/kernel/random/boot_id >"$home/boot"
 }

@@ -23,25 +23,39 @@ share_image() {
   fi
 }
 
+# share_images ENGINES IMAGE...
+share_images() {
+  local engine image pid loading=()
+  for engine in $1; do
+    for image in "${@:2}"; do share_image "$engine" "$image"; done &
+    loading+=($!)
+  done
+  for pid in "${loading[@]}"; do wait "$pid"; done
+}
+
+# What to do while the images are built, which is mostly waiting for downloads. A script may redefine it.
+meanwhile() { :; }
+
 # prepare dev|release ENGINE...: engines that were not running are stopped again at the end.
 prepare() {
-  local engine image pid loading=()
+  local engine building
   STARTED=()
   for engine in podman "${@:2}"; do
     [ -f "$STATE/$engine/run/engine.pid" ] || STARTED+=("$engine")
   done
-  trap '"$SCRIPTS/engines.sh" down "${STARTED[@]}"' EXIT
+  trap 'wait; "$SCRIPTS/engines.sh" down "${STARTED[@]}"' EXIT
   "$SCRIPTS/engines.sh" up podman "${@:2}"
-
-  build_runtime_image
-  build_image "$SMALL_IMAGE" "$(context_of integration/image)" integration/image/Dockerfile --build-arg "BASE_IMAGE=$BASE_IMAGE"
-  build_git_image
+  {
+    build_runtime_image
+    build_image "$SMALL_IMAGE" "$(context_of integration/image)" integration/image/Dockerfile --build-arg "BASE_IMAGE=$BASE_IMAGE"
+    build_git_image
+    share_images "${*:2}" "$RUNTIME_IMAGE" "$SMALL_IMAGE" "$GIT_IMAGE"
+  } &
+  building=$!
+  meanwhile
+  wait "$building"
   build_daemon_image "$1"
-  for engine in "${@:2}"; do
-    for image in "$RUNTIME_IMAGE" "$SMALL_IMAGE" "$GIT_IMAGE" "$DAEMON_IMAGE"; do share_image "$engine" "$image"; done &
-    loading+=($!)
-  done
-  for pid in "${loading[@]}"; do wait "$pid"; done
+  share_images "${*:2}" "$DAEMON_IMAGE"
 }
 
 # on_engine ENGINE COMMAND...: as root, inside the engines' network namespace.

@@ -1,32 +1,63 @@
 #!/usr/bin/env bash
-# Runs the black-box suite on each engine in ENGINES. Arguments go to the test program.
+# test.sh usual|all: lints, unit tests and the black-box suite, on each engine in ENGINES.
+# test.sh only ARGUMENTS...: the tests of the suite that the arguments choose.
 set -euo pipefail
 # shellcheck source=integration/scripts/prepare.sh
 . "$(dirname "$0")/prepare.sh"
 cd "$REPO"
+extent=$1
 read -ra engines <<<"${ENGINES:-docker podman rootless}"
 
-need_packages jq docker-compose git docker-registry skopeo openssl python3
-need_packages python3-venv prometheus systemd nats-server
+# To keep `usual` short, Docker runs every test, and each Podman those in which it most differs.
+declare -A usual=(
+  [docker]=""
+  [podman]="render:: isolation:: processes:: modules::what pool:: lifecycle::every compose:: images:: egress::each"
+  [rootless]="files:: isolation::the isolation::by modules::what lifecycle::every saves::every startup::a_refusal"
+)
+# The contract through a gateway. A full fleet queues, and a host adopts nothing.
+through_gateway=(api:: archives:: exec:: files:: lifecycle:: live:: modules:: options:: processes:: render:: transfers::
+  --skip the_limit_refuses --skip variables_reach)
+
+meanwhile() {
+  if [ "$extent" != only ]; then
+    "$SCRIPTS/lint.sh"
+    cargo test --locked --lib
+  fi
+  suite=$(built_by test --test integration)
+  need_python_tool schemathesis schemathesis
+}
+
+failed=()
+# run WHAT ENGINE ARGUMENTS...
+run() {
+  say "$1 on $2, after $SECONDS s"
+  on_engine "$2" "$suite" --test-threads "${TEST_THREADS:-4}" "${@:3}" || failed+=("$1 on $2;")
+}
+
+need_packages jq docker-compose git docker-registry skopeo openssl python3-venv prometheus systemd nats-server shellcheck
 need_tools
-need_python_tool schemathesis schemathesis
 prepare dev "${engines[@]}"
 
-say "tsc and eslint on the template"
-"${ENGINE_CLI[@]}" run --rm --network none --workdir /opt/remotion-template "$RUNTIME_IMAGE" \
-  sh -c 'npm run --silent typecheck && npm run --silent lint'
+if [ "$extent" = only ]; then
+  for engine in "${engines[@]}"; do run "tests" "$engine" "${@:2}"; done
+else
+  say "tsc and eslint on the template"
+  "${ENGINE_CLI[@]}" run --rm --network none --workdir /opt/remotion-template "$RUNTIME_IMAGE" \
+    sh -c 'npm run --silent typecheck && npm run --silent lint'
+  say "the examples in rustdoc, one of which starts a sandbox"
+  as_root env "DOCKER_HOST=$(socket_of podman)" "SANDBOX_ROOT=$STATE/rustdoc" "SANDBOX_IMAGE=$SMALL_IMAGE" cargo test --locked --doc
 
-say "the examples in rustdoc"
-# One of them starts a sandbox. The engine's socket is a file, so this needs no namespace.
-as_root env "DOCKER_HOST=$(socket_of "${engines[0]/rootless/podman}")" "SANDBOX_ROOT=$STATE/rustdoc" "SANDBOX_IMAGE=$SMALL_IMAGE" \
-  cargo test --locked --doc
-
-suite=$(built_by test --test integration)
-failed=()
-for engine in "${engines[@]}"; do
-  say "integration suite on $engine"
-  on_engine "$engine" "$suite" --test-threads "${TEST_THREADS:-3}" "$@" || failed+=("$engine")
-  [ $# -gt 0 ] || on_engine "$engine" "$suite" --ignored ::alone_ || failed+=("$engine")
-done
-[ $# -gt 0 ] || on_engine "${engines[0]}" "$suite" --test-threads "${TEST_THREADS:-3}" --ignored ::once_ || failed+=(once)
-[ ${#failed[@]} = 0 ] || die "the suite failed on: ${failed[*]}"
+  for engine in "${engines[@]}"; do
+    chosen=()
+    [ "$extent" = all ] || read -ra chosen <<<"${usual[$engine]}"
+    run "the suite" "$engine" "${chosen[@]}"
+    if [ "$extent" = all ]; then
+      run "an engine's restart" "$engine" --ignored ::alone_
+      run "the slow tests" "$engine" --ignored ::slow_
+    fi
+  done
+  run "the fleet, the OpenAPI document and the docs" "${engines[0]}" --ignored ::once_
+  [ "$extent" != all ] || TEST_THROUGH_GATEWAY=1 run "the contract through a gateway" "${engines[0]}" "${through_gateway[@]}"
+fi
+[ ${#failed[@]} = 0 ] || die "these failed: ${failed[*]}"
+say "all passed, after $SECONDS s"

@@ -25,7 +25,7 @@ pub fn run() -> io::Result<()> {
     let mut relay = Relay::open();
     // The folder is mounted only when the daemon wants the handles; it notices if they don't come.
     let _ = hand_over_workspace();
-    // An engine that is stopped while it starts a container may forget it, and leave it running.
+    // An engine that loses its run-time state removes a container without ending its processes.
     while !is_removed(wire::WORKSPACE) && !is_removed(wire::GATE) {
         // Commands belong to runners. Whatever PID 1 inherits has lost its runner.
         tree::kill_descendants();
