@@ -107,6 +107,7 @@ up() {
   wait_for "$engine (see $home/engine.log)" answers "$engine"
 }
 
+silent() { ! answers "$1"; }
 gone() { ! grep -qsF "$2" "/proc/$1/cmdline"; }
 
 down() {
@@ -117,6 +118,8 @@ down() {
   if ! gone "$pid" "$(socket_of "$1")"; then
     kill "$pid"
     wait_for "$1 to stop" gone "$pid" "$(socket_of "$1")"
+    # Rootless Podman serves from a child of that process.
+    wait_for "$1 to fall silent" silent "$1"
   fi
   rm -f "$file"
 }
