@@ -102,7 +102,8 @@ up() {
     [ "$(stat -c %a /dev/net/tun)" != 600 ] || setfacl --modify "user:$ROOTLESS_USER:rw" /dev/net/tun
   fi
   say "starting a private $engine engine in $home"
-  setsid nsenter "--net=/run/netns/$NETNS" "${serve[@]}" </dev/null >"$home/engine.log" 2>&1 &
+  # Podman leaves a file named `oom` where it was started.
+  setsid env --chdir "$home" nsenter "--net=/run/netns/$NETNS" "${serve[@]}" </dev/null >"$home/engine.log" 2>&1 &
   echo $! >"$home/run/engine.pid"
   wait_for "$engine (see $home/engine.log)" answers "$engine"
 }
