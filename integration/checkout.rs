@@ -32,6 +32,8 @@ fn any_ref_is_checked_out_whole_and_the_mirror_grants_nothing() {
         assert_eq!(sandbox.sh("git -C a/b branch --show-current"), branch);
     }
     let gone = id_of("side");
+    let control = daemon.create_with(checkout(&git, json!({})));
+    control.sh(&format!("git -C repo cat-file -e {gone}"));
     git.sh("cd project; git branch -qD side; echo three > file; git commit -qam three
         git update-ref -d refs/pull/1/head; git reflog expire --expire=now --all; git gc -q --prune=now");
     let sandbox = daemon.create_with(checkout(&git, json!({"credential": {"username": "user", "password": "sesame"}})));

@@ -7,8 +7,11 @@ if [ -e "$target/.git" ]; then
   git fetch --quiet --force --prune --tags "file://$mirror" 'refs/heads/*:refs/remotes/origin/*'
   git config remote.origin.fetch '+refs/heads/*:refs/remotes/origin/*'
 else
-  git clone --quiet --no-checkout --reference "$mirror" --dissociate "file://$mirror" "$target"
+  git clone --quiet --no-checkout --reference "$mirror" "file://$mirror" "$target"
   cd "$target"
+  # What `--dissociate` does, but with the mirror's bitmap, which spares a walk through all history.
+  git pack-objects --quiet --all --non-empty --use-bitmap-index --delta-base-offset .git/objects/pack/pack </dev/null >/dev/null
+  rm .git/objects/info/alternates
 fi
 git config remote.origin.url "$url"
 

@@ -21,6 +21,8 @@ is_served() {
 }
 
 fetch --prune "$url" 'refs/heads/*:refs/heads/*' 'refs/tags/*:refs/tags/*'
+# The first bitmap, for clone.sh. Git's own upkeep renews it.
+[ -n "$(find objects/pack -name '*.bitmap')" ] || git repack -q -a -d --write-bitmap-index
 if [ -z "$ref" ]; then
   ref=$(git ls-remote --symref "$url" HEAD | sed -n 's/^ref: \(.*\)[[:space:]]HEAD$/\1/p')
   if [ -z "$ref" ] && [ -z "$(git for-each-ref --count=1)" ]; then
