@@ -74,6 +74,17 @@ fn any_ref_is_checked_out_whole_and_the_mirror_grants_nothing() {
 }
 
 #[test]
+fn an_empty_repository_gives_a_clone_that_takes_commits() {
+    let home = Home::new();
+    let git = GitServer::start(&home);
+    git.sh("git init -q project");
+    let daemon = home.start(&[("SANDBOX_IMAGE", GIT_IMAGE), ("SANDBOX_GIT_ALLOW", &format!("{}/project", git.url))]);
+    let sandbox = daemon.create_with(checkout(&git, json!({})));
+    let commit = "git -c user.name=run -c user.email=run@example.test commit -q --allow-empty -m first";
+    assert_eq!(sandbox.sh(&format!("cd repo; {commit}; git fsck --full; git log --format=%s")), "first");
+}
+
+#[test]
 fn a_checkout_in_the_template_is_fetched_and_switched() {
     let (home, image, container) = (Home::new(), format!("baked:{}", new_id()), format!("derive-{}", new_id()));
     let git = GitServer::start(&home);
