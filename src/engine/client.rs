@@ -4,6 +4,7 @@ use super::{
     Container, Engine, Image, Kind, Load, Reach, Settings,
     connection::{Connection, found},
     lockdown::{Surroundings, USER, lockdown, map, strings},
+    turns::Turns,
 };
 use crate::{
     error::{Error, ErrorKind, Result},
@@ -29,6 +30,7 @@ pub struct Client {
     pub(super) host_id: String,
     /// Held while the network is created, since Docker 20.10 would make two of one name.
     pub(super) creating_network: tokio::sync::Mutex<()>,
+    turns: Option<Turns>,
 }
 
 impl Client {
@@ -49,7 +51,8 @@ impl Client {
                 "on Podman, sandboxes on a network can reach each other and the host, even on an internal one"
             );
         }
-        Ok(Self { connection, settings, host_id, creating_network: Default::default() })
+        let turns = facts.is_rootless_podman().then(|| Turns::at(&facts.socket));
+        Ok(Self { connection, settings, host_id, creating_network: Default::default(), turns })
     }
 
     pub fn describe(&self) -> String {
@@ -81,13 +84,10 @@ impl Engine for Client {
         let around = Surroundings { engine: facts, labels: self.labels(), settings: &self.settings, network };
         let options = CreateContainerOptions { name: Some(container.name.clone()), ..Default::default() };
         let start = async {
-            let (body, mut attempts) = (lockdown(container, around), 1..4);
-            let created = loop {
-                match api.create_container(Some(options.clone()), body.clone()).await {
-                    // Rootless Podman 4.3 now and then misreads /etc/subuid when two are created at once.
-                    Err(error) if error.to_string().contains("keep-id requires") && attempts.next().is_some() => {}
-                    created => break created?,
-                }
+            let create = api.create_container(Some(options), lockdown(container, around));
+            let created = match &self.turns {
+                Some(turns) => turns.take(create).await?,
+                None => create.await?,
             };
             api.start_container(&created.id, None).await
         };

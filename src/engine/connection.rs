@@ -15,10 +15,17 @@ const PING_LIMIT: Duration = Duration::from_secs(4);
 #[derive(Clone, Debug)]
 pub struct Facts {
     pub kind: Kind,
+    pub socket: PathBuf,
     pub version: String,
     pub rootless: bool,
     pub default_runtime: String,
     pub cpus: f64,
+}
+
+impl Facts {
+    pub fn is_rootless_podman(&self) -> bool {
+        self.kind == Kind::Podman && self.rootless
+    }
 }
 
 #[derive(Clone)]
@@ -52,6 +59,7 @@ impl Connection {
         let is_podman = version.components.iter().flatten().any(|component| component.name.contains("Podman"));
         let facts = Facts {
             kind: if is_podman { Kind::Podman } else { Kind::Docker },
+            socket: socket.into(),
             version: version.version.unwrap_or_default(),
             rootless: info.security_options.iter().flatten().any(|option| option.contains("rootless"))
                 // Podman 4.3 does not say so.

@@ -7,6 +7,7 @@ mod images;
 mod lockdown;
 mod network;
 mod purge;
+mod turns;
 
 pub use build::Build;
 pub use client::Client;
