@@ -63,6 +63,18 @@ forget_earlier_boot() {
   cat /proc/sys/kernel/random/boot_id >"$home/boot"
 }
 
+# Debian's netavark lets its bridge's hardware address change, which cuts containers off (see docs/egress.md).
+# It takes a bridge that exists as it is, and keeps one that has a port.
+pin_bridge() {
+  if in_namespace ip link show podman0-port >/dev/null 2>&1; then return; fi
+  in_namespace ip link delete podman0 2>/dev/null || true
+  in_namespace ip -batch - <<BATCH
+link add podman0 address 02:00:0a:58:00:01 up type bridge
+address add 10.88.0.1/16 dev podman0
+link add podman0-port master podman0 type veth
+BATCH
+}
+
 up() {
   local engine=$1 home=$STATE/$1 serve
   if answers "$engine"; then return; fi
@@ -92,6 +104,7 @@ up() {
     configure_podman "$home"
     serve=("${CLI[@]}" system service --time=0 "unix://$(socket_of "$engine")")
   fi
+  [ "$engine" != podman ] || pin_bridge
   if [ "$engine" = rootless ]; then
     id "$ROOTLESS_USER" >/dev/null 2>&1 || useradd --no-create-home --home-dir "$home" --shell /usr/sbin/nologin "$ROOTLESS_USER"
     chown "$ROOTLESS_USER:" "$home" "$home/run"

@@ -41,6 +41,10 @@ pub fn lockdown(container: &Container, around: Surroundings<'_>) -> ContainerCre
         format!("{}:{}:{},z", mount.source.display(), mount.target, if mount.writable { "rw" } else { "ro" })
     });
     let overlay = container.overlay.as_ref();
+    let is_rootless_podman = around.engine.is_rootless_podman();
+    // What `podman run` gives it. The API's default is a shared bridge, which an old netavark keeps interrupting.
+    let outside_network =
+        around.settings.outside_network.clone().or_else(|| is_rootless_podman.then(|| "private".into()));
 
     let host_config = HostConfig {
         readonly_rootfs: Some(true),
@@ -48,13 +52,13 @@ pub fn lockdown(container: &Container, around: Surroundings<'_>) -> ContainerCre
         security_opt: Some(strings(["no-new-privileges"])),
         ipc_mode: Some("private".into()),
         // Makes the sandbox's user the engine's own, so that a rootless daemon can share files with it.
-        userns_mode: (podman && around.engine.rootless).then(|| "keep-id:uid=1000,gid=1000".into()),
+        userns_mode: is_rootless_podman.then(|| "keep-id:uid=1000,gid=1000".into()),
         runtime: around.settings.runtime.clone(),
 
         // Docker before 26 forwards DNS out of an internal network (CVE-2024-29018).
         dns: matches!(around.network, Some((_, true))).then(|| strings(["127.0.0.1"])),
         network_mode: match around.network {
-            _ if is_outside => around.settings.outside_network.clone(),
+            _ if is_outside => outside_network,
             Some((id, _)) => Some(id),
             None => Some("none".into()),
         },
