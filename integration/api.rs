@@ -1,7 +1,11 @@
 //! What holds on every route.
 
 use crate::harness::*;
-use std::io::{BufRead, BufReader, Read};
+use std::{
+    io::{BufRead, BufReader, Read, Write},
+    net::TcpStream,
+    time::Duration,
+};
 
 const ROUTES: [(&str, &str); 11] = [
     ("GET", ""),
@@ -86,6 +90,27 @@ fn every_failure_is_json() {
 }
 
 #[test]
+fn a_refusal_before_the_body_keeps_the_connection_or_says_that_it_closes() {
+    let daemon = Daemon::start(&[]);
+    let replies = |headers: &str, rest: &str| {
+        let mut stream = TcpStream::connect(&daemon.address).unwrap();
+        write!(stream, "POST /health HTTP/1.1\r\nhost: a\r\n{headers}\r\n\r\n").unwrap();
+        std::thread::sleep(Duration::from_millis(100));
+        stream.write_all(rest.as_bytes()).unwrap();
+        std::io::read_to_string(stream).unwrap()
+    };
+    let next = "GET /health HTTP/1.1\r\nhost: a\r\nconnection: close\r\n\r\n";
+    for (headers, body) in [("content-length: 2", "{}"), ("transfer-encoding: chunked", "2\r\n{}\r\n0\r\n\r\n")] {
+        let text = replies(headers, &format!("{body}{next}"));
+        assert!(text.starts_with("HTTP/1.1 405") && text.contains("HTTP/1.1 200"), "{text}");
+    }
+    for headers in ["content-length: 1000000", "content-length: 2", "content-length: 2\r\nexpect: 100-continue"] {
+        let text = replies(headers, "");
+        assert!(text.starts_with("HTTP/1.1 405") && text.contains("connection: close"), "{text}");
+    }
+}
+
+#[test]
 fn requests_are_read_as_leniently_as_go_reads_them() {
     let daemon = Daemon::start(&[]);
     let id = "0190A1B2-C3D4-7E5F-8A6B-7C8D9E0F1A2B";
@@ -111,10 +136,11 @@ fn requests_are_read_as_leniently_as_go_reads_them() {
 fn a_json_body_may_have_96_mib_and_is_held_once() {
     let daemon = Daemon::start(&[]);
     let sandbox = daemon.create();
+    let before = daemon.memory_mib("VmHWM");
     let body = |length: usize| format!(r#"{{"contentBase64":"{}"}}"#, "A".repeat(length - 20));
     sandbox.send("PUT", "/files/content?path=big", body(96 << 20)).json(200);
     assert_eq!(sandbox.sh("stat -c %s big"), (((96 << 20) - 20) / 4 * 3).to_string());
-    assert!(daemon.memory_mib("VmHWM") < 96.0 + 32.0, "{}", daemon.memory_mib("VmHWM"));
+    assert!(daemon.memory_mib("VmHWM") < before + 96.0 + 16.0, "{before}, then {}", daemon.memory_mib("VmHWM"));
 
     let over = body((96 << 20) + 1);
     assert!(sandbox.send("PUT", "/files/content?path=big", &over).error(413).contains("96 MiB"));

@@ -96,11 +96,12 @@ fn reads_have_size_limits() {
     let sandbox = daemon.create();
     sandbox
         .sh("truncate -s 64M fits; truncate -s 67108865 over; truncate -s 100000000 raw; truncate -s 100000001 huge");
+    let before = daemon.memory_mib("VmHWM");
     assert_eq!(sandbox.read("fits").len(), 64 << 20);
     sandbox.get("/files/content?path=over").error(413);
     assert_eq!(sandbox.get("/files/raw?path=raw").bytes.len(), 100_000_000);
     sandbox.get("/files/raw?path=huge").error(413);
-    assert!(daemon.memory_mib("VmHWM") < 40.0, "{}", daemon.memory_mib("VmHWM"));
+    assert!(daemon.memory_mib("VmHWM") < before + 16.0, "{before}, then {}", daemon.memory_mib("VmHWM"));
 }
 
 #[test]

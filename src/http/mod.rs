@@ -21,6 +21,7 @@ mod request;
 mod sandboxes;
 mod server;
 mod trace;
+mod unread;
 mod workspaces;
 
 pub use axum::Router;

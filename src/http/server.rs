@@ -1,6 +1,9 @@
 //! Accepts connections, with the time limits that `axum::serve` leaves out.
 
-use super::admission::{MAX_REQUESTS, holding};
+use super::{
+    admission::{MAX_REQUESTS, holding},
+    unread::Unread,
+};
 use crate::task::lock;
 use axum::Router;
 use futures::TryFutureExt;
@@ -120,7 +123,11 @@ async fn converse(mut stream: TcpStream, router: Router, place: Arc<Place>, stop
         let service = service_fn(|request| {
             place.leave();
             let busy = Busy(place.clone());
-            router.call(request).map_ok(|response| holding(response, busy))
+            let (request, unread) = Unread::watch(request);
+            router.call(request).and_then(|mut response| async {
+                unread.settle(&mut response).await;
+                Ok(holding(response, busy))
+            })
         });
         let mut connection = std::pin::pin!(builder.serve_connection(TokioIo::new(&mut stream), service));
         if stop.run_until_cancelled(connection.as_mut()).await.is_none() {
