@@ -19,7 +19,7 @@ soak: ## 1,000 lifecycles (LIFECYCLES) on each engine, with faults at random mom
 	@integration/scripts/test.sh only --ignored --nocapture soak::
 
 fuzz: ## Ten minutes for each target
-	@fuzz/run.sh
+	@.fuzz/run.sh
 
 bench: ## ENGINES and ONLY="groups" narrow it
 	@integration/scripts/bench.sh $(ONLY)

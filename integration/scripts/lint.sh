@@ -10,5 +10,5 @@ need_tools
 cargo fmt --check
 rustfmt --check --edition 2024 src/helper/main.rs
 cargo clippy --locked --all-targets -- -D warnings
-shellcheck --external-sources .ci/run integration/scripts/*.sh fuzz/run.sh runtime-image/*.sh src/sandbox/checkout/*.sh
+shellcheck --external-sources .ci/run integration/scripts/*.sh .fuzz/run.sh runtime-image/*.sh src/sandbox/checkout/*.sh
 "$STATE/tools/bin/actionlint" .github/workflows/*.yml
