@@ -64,11 +64,15 @@ fn lifecycle(port: u16, key: Option<&str>, saved: &mut Option<String>) {
     *saved = key.map(|_| id).or(saved.take());
 }
 
-/// Memory and descriptors, once nothing but the pool is left.
-fn at_rest(daemon: &Daemon) -> (f64, usize) {
+/// Resident memory, its anonymous part, and descriptors, once nothing but the pool is left.
+fn at_rest(daemon: &Daemon) -> (f64, f64, usize) {
     eventually("all but the pool to go", || daemon.home.leftovers().len() == if engine::is_docker() { 8 } else { 6 });
     sleep(Duration::from_secs(12));
-    (daemon.memory_mib("RssAnon"), std::fs::read_dir(format!("/proc/{}/fd", daemon.pid())).unwrap().count())
+    (
+        daemon.memory_mib("VmRSS"),
+        daemon.memory_mib("RssAnon"),
+        std::fs::read_dir(format!("/proc/{}/fd", daemon.pid())).unwrap().count(),
+    )
 }
 
 #[test]
@@ -127,7 +131,7 @@ fn a_soak_leaks_and_loses_nothing() {
     *daemon.write().unwrap() = start();
     let (early, late) = (run_until(part + rest, false), run_until(total, false));
     println!(
-        "{total} lifecycles; containers, engines, daemons killed: {faults:?}; MiB and descriptors: {early:.1?}, then {late:.1?}"
+        "{total} lifecycles; containers, engines, daemons killed: {faults:?}; MiB, anonymous MiB and descriptors: {early:.1?}, then {late:.1?}"
     );
 
     drop(daemon);
@@ -138,5 +142,7 @@ fn a_soak_leaks_and_loses_nothing() {
         .unwrap()
         .filter_map(|entry| std::fs::read_to_string(entry.ok()?.path().join("mountinfo")).ok());
     assert_eq!(mounts.filter(|mounts| mounts.contains(&root)).count(), 0);
-    assert!(late.0 <= early.0 * 1.1 && late.1 <= early.1);
+    assert!(late.0 <= early.0 * 1.1 && late.2 <= early.2);
+    // Mapped code could hide a leak. The heap's fragments take up to 0.8 MiB more, and level off by 300 lifecycles.
+    assert!(late.1 <= early.1 + 1.25);
 }
