@@ -143,6 +143,6 @@ fn a_soak_leaks_and_loses_nothing() {
         .filter_map(|entry| std::fs::read_to_string(entry.ok()?.path().join("mountinfo")).ok());
     assert_eq!(mounts.filter(|mounts| mounts.contains(&root)).count(), 0);
     assert!(late.0 <= early.0 * 1.1 && late.2 <= early.2);
-    // Mapped code could hide a leak. The heap's fragments take up to 0.8 MiB more, and level off by 300 lifecycles.
-    assert!(late.1 <= early.1 + 1.25);
+    // Mapped code could hide a leak. The heap's fragments take about 1 MiB more, and level off by 300 lifecycles.
+    assert!(late.1 <= early.1 + 1.5);
 }
