@@ -162,9 +162,12 @@ impl Sandbox {
         let mut exit = exit?;
         let is_the_cause = match exit.outcome {
             Outcome::Cancelled => stop.is_cancelled(),
-            Outcome::Exited if exit.exit_code != 0 => {
-                self.is_over_disk_limit().await || exit.exit_code == FILE_TOO_LARGE
+            Outcome::Exited if exit.exit_code == FILE_TOO_LARGE => {
+                // Free space may not show this write, if others have freed as much meanwhile.
+                self.measure_disk().await;
+                true
             }
+            Outcome::Exited if exit.exit_code != 0 => self.is_over_disk_limit().await,
             _ => false,
         };
         exit.outcome = if is_the_cause { Outcome::DiskLimit } else { exit.outcome };
