@@ -1,11 +1,7 @@
 //! What holds on every route.
 
 use crate::harness::*;
-use std::{
-    io::{BufRead, BufReader, Read, Write},
-    net::TcpStream,
-    time::Duration,
-};
+use std::io::{BufRead, BufReader, Read, Write};
 
 const ROUTES: [(&str, &str); 11] = [
     ("GET", ""),
@@ -93,8 +89,7 @@ fn every_failure_is_json() {
 fn a_refusal_before_the_body_keeps_the_connection_or_says_that_it_closes() {
     let daemon = Daemon::start(&[]);
     let replies = |headers: &str, rest: &str| {
-        let mut stream = TcpStream::connect(&daemon.address).unwrap();
-        write!(stream, "POST /health HTTP/1.1\r\nhost: a\r\n{headers}\r\n\r\n").unwrap();
+        let mut stream = daemon.begin("POST", "/health", &format!("{headers}\r\n"));
         std::thread::sleep(Duration::from_millis(100));
         stream.write_all(rest.as_bytes()).unwrap();
         std::io::read_to_string(stream).unwrap()
