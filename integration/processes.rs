@@ -66,6 +66,26 @@ fn a_timeout_holds_with_a_full_process_table_and_against_a_process_that_keeps_mo
 }
 
 #[test]
+fn a_failure_after_a_refused_fork_names_the_process_limit() {
+    let daemon = Daemon::start(&[("SANDBOX_PIDS_LIMIT", "48")]);
+    let sandbox = daemon.create();
+    let forking = |count: u32, status: u8| {
+        let script = format!("for (1..{count}) {{ my $pid = fork // last; if (!$pid) {{ sleep 60; exit }} }} exit {status}");
+        sandbox.exec(&["perl", "-e", &script])
+    };
+    let refused = forking(100, 3).json(500);
+    if engine::enforces_limits() {
+        let message = "execution failed: exit status 3 (too many processes and threads, limit 48: see SANDBOX_PIDS_LIMIT)";
+        assert_eq!([&refused["code"], &refused["error"]], ["PROCESS_LIMIT", message]);
+    } else {
+        assert_eq!(refused["code"], "EXIT_STATUS");
+    }
+    // A command that copes with the refusal succeeds, and a later failure is not blamed on it.
+    forking(100, 0).output(200);
+    assert_eq!(forking(10, 3).json(500)["code"], "EXIT_STATUS");
+}
+
+#[test]
 fn a_command_that_kills_or_stops_its_runner_is_ended_all_the_same() {
     let daemon = Daemon::start(&[]);
     let sandbox = daemon.create();

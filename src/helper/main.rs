@@ -5,6 +5,7 @@
 //! `build.rs` compiles it with the standard library alone.
 #![expect(clippy::disallowed_types, reason = "starting commands is this program's job")]
 
+mod cgroup;
 #[path = "../workspace/copy.rs"]
 mod copy;
 mod init;

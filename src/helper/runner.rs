@@ -1,7 +1,7 @@
 //! Runs one command at a time for the daemon: requests on stdin, frames on stdout.
 
 use crate::{
-    jobs::cgroup_file,
+    cgroup::LimitCounters,
     sys::{self, Reaped, Resource, Watch},
     tree,
     wire::{self, Cause, HEADER_LEN, Kind, Request, Status},
@@ -75,7 +75,7 @@ impl Runner {
         if request.max_file_bytes > 0 {
             sys::lower_limit(Resource::FileSize, request.max_file_bytes);
         }
-        let oom_kills_before = oom_kills();
+        let counters_before = LimitCounters::read();
         let mut child = match spawn(request) {
             Ok(child) => child,
             Err(error) => {
@@ -83,7 +83,7 @@ impl Runner {
                 self.replies.send(&wire::frame(Kind::Stderr, &message.as_bytes()[..message.len().min(8192)]))?;
                 // A shell's numbers for "not found" and "can't be run".
                 let code = if error.kind() == ErrorKind::NotFound { 127 } else { 126 };
-                return Ok(Status { cause: Cause::Exited, code });
+                return Ok(Status { cause: counters_before.cause_of_failure(), code });
             }
         };
         let mut status = self.supervise(&mut child, request)?;
@@ -99,8 +99,8 @@ impl Runner {
                 left = if count == 0 { 0 } else { left.saturating_sub(count) };
             }
         }
-        if status.cause == Cause::Exited && status.code != 0 && oom_kills() > oom_kills_before {
-            status.cause = Cause::OutOfMemory;
+        if status.cause == Cause::Exited && status.code != 0 {
+            status.cause = counters_before.cause_of_failure();
         }
         Ok(status)
     }
@@ -195,12 +195,6 @@ fn output_pipe() -> io::Result<(Option<PipeReader>, PipeWriter)> {
     let (reader, writer) = io::pipe()?;
     sys::set_nonblocking(&reader)?;
     Ok((Some(reader), writer))
-}
-
-/// Exit status 137 does not prove that the memory limit struck; this counter does.
-fn oom_kills() -> Option<u64> {
-    let counters = cgroup_file(["memory.events", "memory/memory.oom_control"])?;
-    counters.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok())
 }
 
 /// The way to the daemon, with room for one frame of output.

@@ -29,6 +29,8 @@ pub enum Outcome {
     Interrupted,
     /// Its sandbox has used up its share of the disk, or the disk is nearly full.
     DiskLimit,
+    /// It failed after the limit of this many processes and threads had refused a new one.
+    ProcessLimit(u32),
 }
 
 impl Exit {
@@ -48,6 +50,10 @@ impl Exit {
             }
             Outcome::OutOfMemory(limit) => {
                 ("OUT_OF_MEMORY", format!("exit status {status} (killed: out of memory, limit {})", Size(limit)))
+            }
+            Outcome::ProcessLimit(limit) => {
+                let cause = format!("too many processes and threads, limit {limit}: see SANDBOX_PIDS_LIMIT");
+                ("PROCESS_LIMIT", format!("exit status {status} ({cause})"))
             }
             Outcome::Cancelled => ("CANCELLED", "signal: killed (cancelled)".into()),
             Outcome::DiskLimit => ("DISK_LIMIT", "signal: killed (disk limit reached: delete files to go on)".into()),

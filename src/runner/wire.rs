@@ -133,6 +133,7 @@ pub enum Cause {
     OutOfMemory,
     TimedOut,
     Cancelled,
+    ProcessLimit,
 }
 
 /// How a command ended. It is sent once none of the command's processes is left.
@@ -150,7 +151,7 @@ impl Status {
 
     pub fn decode(payload: &[u8]) -> Option<Self> {
         let &[cause, code] = payload else { return None };
-        let causes = [Cause::Exited, Cause::OutOfMemory, Cause::TimedOut, Cause::Cancelled];
+        let causes = [Cause::Exited, Cause::OutOfMemory, Cause::TimedOut, Cause::Cancelled, Cause::ProcessLimit];
         Some(Self { cause: *causes.get(usize::from(cause))?, code })
     }
 }

@@ -215,6 +215,7 @@ async fn supervise(
             let outcome = match status.cause {
                 Cause::Exited => Outcome::Exited,
                 Cause::OutOfMemory => Outcome::OutOfMemory(cell.container.limits.memory.0),
+                Cause::ProcessLimit => Outcome::ProcessLimit(cell.container.limits.pids),
                 Cause::TimedOut => Outcome::TimedOut(timeout),
                 Cause::Cancelled => Outcome::Cancelled,
             };
