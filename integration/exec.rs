@@ -31,13 +31,12 @@ fn only_listed_commands_run() {
         &["echo", "no"],
         &[""],
     ];
+    let hint = "a command must start with one of: echo yes, pwd, npm run build, npm run render, npm run typecheck, \
+                npm run compositions, npm run lint, npx remotion render, npx remotion still, \
+                npx remotion compositions. SANDBOX_EXEC_ALLOW adds others";
     for argv in refused {
-        let reply = sandbox.exec(argv);
-        assert_eq!(
-            (reply.status, &reply.bytes[..]),
-            (400, &br#"{"error":"command not allowed","output":""}"#[..]),
-            "{argv:?}"
-        );
+        let reply = sandbox.exec(argv).json(400);
+        assert_eq!(reply, json!({"error": "command not allowed", "output": "", "hint": hint}), "{argv:?}");
     }
     assert!(sandbox.exec(&["pwd", "a\0"]).error(400).contains("NUL"));
 }

@@ -39,6 +39,7 @@ pub struct Error {
     message: String,
     code: Option<Cow<'static, str>>,
     output: Option<String>,
+    hint: Option<Box<str>>,
 }
 
 impl Error {
@@ -55,6 +56,15 @@ impl Error {
     /// What a failed command printed.
     pub fn output(&self) -> Option<&str> {
         self.output.as_deref()
+    }
+
+    /// What to do about it, where the message is fixed by the API and can't say.
+    pub fn hint(&self) -> Option<&str> {
+        self.hint.as_deref()
+    }
+
+    pub(crate) fn with_hint(self, hint: String) -> Self {
+        Self { hint: Some(hint.into()), ..self }
     }
 
     pub(crate) fn with_code(self, code: impl Into<Cow<'static, str>>) -> Self {
@@ -98,7 +108,7 @@ impl Error {
 
 impl ErrorKind {
     pub(crate) fn error(self, message: impl Display) -> Error {
-        Error { kind: self, message: message.to_string(), code: None, output: None }
+        Error { kind: self, message: message.to_string(), code: None, output: None, hint: None }
     }
 }
 

@@ -90,6 +90,9 @@ pub fn main() -> ExitCode {
             .filter(|output| !output.is_empty())
             .inspect(|output| eprintln!("{}", printable(output.trim_end())));
         eprintln!("error: {}", printable(&error.to_string()));
+        if let Some(hint) = error.hint() {
+            eprintln!("hint: {}", printable(hint));
+        }
         ExitCode::FAILURE
     })
 }

@@ -129,10 +129,11 @@ impl Client {
             507 => ErrorKind::NoSpace,
             _ => ErrorKind::Failed,
         };
-        let Ok(Failure { error, code, output }) = response.json().await else {
+        let Ok(Failure { error, code, output, hint }) = response.json().await else {
             return Err(kind.error(format!("{} answered {status}", self.base)));
         };
         let error = code.into_iter().fold(kind.error(error), Error::with_code);
+        let error = hint.into_iter().fold(error, Error::with_hint);
         Err(output.into_iter().fold(error, Error::with_output))
     }
 }

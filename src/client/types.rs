@@ -137,4 +137,5 @@ pub(super) struct Failure {
     pub error: String,
     pub code: Option<String>,
     pub output: Option<String>,
+    pub hint: Option<String>,
 }

@@ -21,6 +21,9 @@ pub struct ErrorBody<'a> {
     code: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     output: Option<&'a str>,
+    /// What to do about it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    hint: Option<&'a str>,
 }
 
 impl From<Error> for Failure {
@@ -46,7 +49,7 @@ impl IntoResponse for Failure {
         if status.is_server_error() {
             tracing::warn!(error = error.to_string(), "request failed");
         }
-        let body = ErrorBody { error: &error.to_string(), code: error.code(), output: error.output() };
+        let body = ErrorBody { error: &error.to_string(), code: error.code(), output: error.output(), hint: error.hint() };
         let mut response = (status, Json(body)).into_response();
         if matches!(error.kind(), ErrorKind::Busy | ErrorKind::Unavailable) {
             response.headers_mut().insert(header::RETRY_AFTER, HeaderValue::from(2));
@@ -57,5 +60,5 @@ impl IntoResponse for Failure {
 
 /// A failure that only HTTP knows.
 pub fn plain(status: StatusCode, error: &str) -> Response {
-    (status, Json(ErrorBody { error, code: None, output: None })).into_response()
+    (status, Json(ErrorBody { error, code: None, output: None, hint: None })).into_response()
 }

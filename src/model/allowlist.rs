@@ -19,6 +19,13 @@ impl Allowlist {
     }
 }
 
+impl std::fmt::Display for Allowlist {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let spell = |words: &Vec<String>| if words.is_empty() { "any program".into() } else { words.join(" ") };
+        formatter.write_str(&self.0.iter().map(spell).collect::<Vec<_>>().join(", "))
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

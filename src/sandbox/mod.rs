@@ -104,7 +104,8 @@ pub struct Settings {
 impl Settings {
     fn permit(&self, command: &Command) -> Result<()> {
         if !self.allowlist.allows(&command.argv) {
-            return Err(ErrorKind::Invalid.error("command not allowed").with_output(String::new()));
+            let hint = format!("a command must start with one of: {}. SANDBOX_EXEC_ALLOW adds others", self.allowlist);
+            return Err(ErrorKind::Invalid.error("command not allowed").with_output(String::new()).with_hint(hint));
         }
         command.check()
     }
