@@ -25,6 +25,7 @@ mod options;
 mod overload;
 mod pool;
 mod processes;
+mod profile;
 mod render;
 mod saves;
 mod soak;

@@ -34,7 +34,10 @@ pub async fn serve_gateway(stop: impl Future<Output = ()>) -> Result<()> {
 /// Runs sandboxes for a fleet.
 pub async fn serve_host(stop: impl Future<Output = ()>) -> Result<()> {
     let vars = Vars::new(std::env::vars_os());
-    let (fleet, settings) = (config::fleet(&vars)?, config::sandboxes(&vars)?);
+    // A host never adopts, whatever a profile says.
+    let vars = vars.with_defaults(&[("SANDBOX_ON_RESTART", "purge")]);
+    let fleet = config::fleet(&vars)?;
+    let settings = config::sandboxes(&vars)?;
     if settings.adopt {
         return Err(
             ErrorKind::Setup.error("SANDBOX_ON_RESTART=adopt is for a single daemon: a host lets its runs end instead")

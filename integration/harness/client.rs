@@ -109,6 +109,11 @@ impl Api {
         self.create_with(json!({}))
     }
 
+    /// A handle for that id, whether or not it has a sandbox.
+    pub fn sandbox(&self, id: &str) -> Sandbox {
+        Sandbox { api: self.clone(), execution_id: id.into(), info: Value::Null }
+    }
+
     pub fn sandboxes(&self) -> Vec<Sandbox> {
         let listed: Vec<Value> = serde_json::from_value(self.send("GET", "/api/v1/sandboxes", ()).json(200)).unwrap();
         let handle = |info: Value| Sandbox {

@@ -1,6 +1,7 @@
 //! Reads the environment into each module's own settings.
 
 mod egress;
+mod profile;
 #[cfg(test)]
 mod tests;
 mod vars;
@@ -33,7 +34,15 @@ impl Settings {
 }
 
 pub fn sandboxes(vars: &Vars) -> Result<Settings> {
-    let (engine, root) = (engine(vars)?, root(vars)?);
+    let profile = profile::read(vars)?;
+    let vars = &vars.with_defaults(profile.defaults);
+    let engine = engine(vars)?;
+    let root = root(vars)?;
+    let commands = vars.list("SANDBOX_EXEC_ALLOW")?.chain(remotion::ALLOWED).chain(profile.commands.iter().copied());
+    let retain = match vars.text("SANDBOX_RETAIN")? {
+        None | Some("0" | "0s") => None,
+        Some(_) => Some(vars.duration("SANDBOX_RETAIN", 0)?),
+    };
     let save_bytes = vars.named_size("SANDBOX_SAVE_MAX_BYTES", 20 << 30)?;
     let disk = DiskLimits {
         bytes: vars.size("SANDBOX_DISK_LIMIT", 10 << 30)?.0,
@@ -57,7 +66,7 @@ pub fn sandboxes(vars: &Vars) -> Result<Settings> {
         git_image: image(vars, "SANDBOX_GIT_IMAGE", "reelbolt-sandbox-git:local")?,
         mirror_ttl: vars.duration("SANDBOX_GIT_MIRROR_TTL", 7 * 86_400)?,
         store: store(vars, &root)?,
-        retain: Some(vars.duration("SANDBOX_RETAIN", 0)?).filter(|time| !time.is_zero()),
+        retain,
         save_limits: archive::Limits {
             entries: (disk.files.saturating_mul(2), "twice SANDBOX_DISK_FILE_LIMIT"),
             bytes: save_bytes,
@@ -81,9 +90,10 @@ pub fn sandboxes(vars: &Vars) -> Result<Settings> {
         max_sandboxes: vars.count("MAX_SANDBOXES", 1, 100)?,
         pool_size: vars.count("SANDBOX_POOL_SIZE", 0, 2)?,
         ttl: vars.duration("SANDBOX_TTL", 3600)?,
+        status_is_activity: vars.flag("SANDBOX_STATUS_IS_ACTIVITY")?,
         exec_timeout: vars.duration("SANDBOX_EXEC_TIMEOUT", 300)?,
         exec_max_timeout: vars.duration("SANDBOX_EXEC_MAX_TIMEOUT", 900)?,
-        allowlist: Allowlist::new(vars.list("SANDBOX_EXEC_ALLOW")?.chain(remotion::ALLOWED)),
+        allowlist: Allowlist::new(commands),
         max_file_bytes: vars.size("SANDBOX_MAX_RENDER_BYTES", 4 << 30)?.0,
         exec_buffer_bytes: vars.size("SANDBOX_EXEC_BUFFER_BYTES", 256 << 20)?.0 as usize,
         archive_limits: archive::Limits {

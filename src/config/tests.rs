@@ -55,6 +55,7 @@ fn a_bad_value_names_its_variable() {
         ("SANDBOX_PULL", "sometimes"),
         ("SANDBOX_STORE", "gs://bucket"),
         ("SANDBOX_ON_RESTART", "keep"),
+        ("SANDBOX_PROFILE", "reelbot"),
     ] {
         assert!(read(&[(name, value)]).unwrap_err().to_string().starts_with(name), "{name}={value}");
     }
@@ -68,4 +69,24 @@ fn a_named_socket_wins_and_docker_comes_first() {
     assert_eq!(sockets(&both), [PathBuf::from("/p")]);
     assert!(sockets(&both[2..]).iter().all(|socket| socket.ends_with("podman.sock")));
     assert!(sockets(&[])[0].ends_with("docker.sock") && sockets(&[])[1].ends_with("podman.sock"));
+}
+
+#[test]
+fn a_profile_gives_defaults_that_other_settings_override() {
+    let week = std::time::Duration::from_secs(7 * 86_400);
+    let settings = read(&[("SANDBOX_PROFILE", "reelbolt"), ("SANDBOX_TTL", "")]).unwrap();
+    assert_eq!((settings.ttl, settings.retain, settings.exec_max_timeout.as_secs()), (week, Some(week), 6 * 3600));
+    assert!(settings.adopt && settings.status_is_activity);
+
+    let settings = read(&[
+        ("SANDBOX_PROFILE", "reelbolt"),
+        ("SANDBOX_TTL", "1m"),
+        ("SANDBOX_RETAIN", "0"),
+        ("SANDBOX_EXEC_MAX_TIMEOUT", "2m"),
+        ("SANDBOX_ON_RESTART", "purge"),
+        ("SANDBOX_STATUS_IS_ACTIVITY", "false"),
+    ])
+    .unwrap();
+    assert_eq!((settings.ttl.as_secs(), settings.retain, settings.exec_max_timeout.as_secs()), (60, None, 120));
+    assert!(!settings.adopt && !settings.status_is_activity);
 }

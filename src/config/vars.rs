@@ -15,6 +15,17 @@ impl Vars {
         Self(vars.into_iter().map(|(name, value)| (name.into(), value.into())).collect())
     }
 
+    /// A copy in which the absent ones among these names have the given values.
+    pub fn with_defaults(&self, defaults: &[(&str, &str)]) -> Self {
+        let mut all = self.0.clone();
+        for (name, value) in defaults {
+            if matches!(self.text(name), Ok(None)) {
+                all.insert(name.into(), value.into());
+            }
+        }
+        Self(all)
+    }
+
     pub fn text(&self, name: &str) -> Result<Option<&str>> {
         let Some(value) = self.0.get(std::ffi::OsStr::new(name)) else { return Ok(None) };
         let value = value.to_str().ok_or_else(|| refuse(format!("{name} is not UTF-8")))?;

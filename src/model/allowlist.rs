@@ -4,7 +4,8 @@
 pub struct Allowlist(Vec<Vec<String>>);
 
 impl Allowlist {
-    /// Each prefix is words with spaces between them, or `*` for every command.
+    /// Each prefix is words with spaces between them, or `*` for every command. A word `*/name`
+    /// stands for any path whose last part is that name.
     pub fn new<'a>(prefixes: impl IntoIterator<Item = &'a str>) -> Self {
         let words = |prefix: &str| match prefix.trim() {
             "" => None,
@@ -15,8 +16,17 @@ impl Allowlist {
     }
 
     pub fn allows(&self, argv: &[String]) -> bool {
-        argv.first().is_some_and(|program| !program.is_empty()) && self.0.iter().any(|prefix| argv.starts_with(prefix))
+        let starts_with = |prefix: &Vec<String>| {
+            prefix.len() <= argv.len() && prefix.iter().zip(argv).all(|(word, argument)| matches(word, argument))
+        };
+        argv.first().is_some_and(|program| !program.is_empty()) && self.0.iter().any(starts_with)
     }
+}
+
+fn matches(word: &str, argument: &str) -> bool {
+    // An option such as `--eval=code//name` is no path.
+    let file_name = argument.rsplit('/').next().filter(|_| !argument.starts_with('-'));
+    word == argument || word.strip_prefix("*/").is_some_and(|name| file_name == Some(name))
 }
 
 impl std::fmt::Display for Allowlist {
@@ -40,6 +50,16 @@ mod tests {
         assert!(!allows("git status", &["git", "statuses"]));
         assert!(!allows("git status", &["git status"]));
         assert!(!allows("git status", &["git"]));
+    }
+
+    #[test]
+    fn a_file_name_matches_in_any_folder_but_not_in_an_option() {
+        for script in ["check.mjs", "./check.mjs", "/opt/tools/check.mjs"] {
+            assert!(allows("node */check.mjs", &["node", script, "more"]), "{script}");
+        }
+        for script in ["recheck.mjs", "check.mjs/other.js", "--eval=1//check.mjs", ""] {
+            assert!(!allows("node */check.mjs", &["node", script, "check.mjs"]), "{script}");
+        }
     }
 
     #[test]

@@ -79,8 +79,11 @@ impl Sandbox {
         self.upload(path).await?.write(content.into()).await?.commit().await
     }
 
-    /// Whether `package.json` and `node_modules` are there. Asking is no activity.
+    /// Whether `package.json` and `node_modules` are there. Asking is activity only if a setting says so.
     pub(crate) async fn project_state(&self) -> Result<(bool, bool)> {
+        if self.host().ground.settings.status_is_activity {
+            self.lease()?.carry_out();
+        }
         self.0.cell.files(|workspace| Ok((workspace.has_file("package.json"), workspace.has_modules()))).await
     }
 

@@ -93,6 +93,7 @@ pub struct Settings {
     pub(crate) max_sandboxes: usize,
     pub(crate) pool_size: usize,
     pub(crate) ttl: Duration,
+    pub(crate) status_is_activity: bool,
     pub(crate) exec_timeout: Duration,
     pub(crate) exec_max_timeout: Duration,
     pub(crate) allowlist: Allowlist,
