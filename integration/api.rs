@@ -132,13 +132,14 @@ fn a_json_body_may_have_96_mib_and_is_held_once() {
     let daemon = Daemon::start(&[]);
     let sandbox = daemon.create();
     let before = daemon.memory_mib("VmHWM");
-    let body = |length: usize| format!(r#"{{"contentBase64":"{}"}}"#, "A".repeat(length - 20));
-    sandbox.send("PUT", "/files/content?path=big", body(96 << 20)).json(200);
-    assert_eq!(sandbox.sh("stat -c %s big"), (((96 << 20) - 20) / 4 * 3).to_string());
+    let body = |length: usize| format!(r#"{{"command":"true","unknown":"{}"}}"#, "A".repeat(length - 31));
+    sandbox.send("POST", "/exec", body(96 << 20)).json(200);
     assert!(daemon.memory_mib("VmHWM") < before + 96.0 + 16.0, "{before}, then {}", daemon.memory_mib("VmHWM"));
 
     let over = body((96 << 20) + 1);
-    assert!(sandbox.send("PUT", "/files/content?path=big", &over).error(413).contains("96 MiB"));
-    let chunked = &mut over.as_bytes() as &mut dyn Read;
-    sandbox.send("PUT", "/files/content?path=big", ureq::SendBody::from_reader(chunked)).error(413);
+    for (method, route) in [("POST", "/exec"), ("PUT", "/files/content?path=a")] {
+        assert!(sandbox.send(method, route, &over).error(413).contains("96 MiB"));
+        let chunked = &mut over.as_bytes() as &mut dyn Read;
+        sandbox.send(method, route, ureq::SendBody::from_reader(chunked)).error(413);
+    }
 }

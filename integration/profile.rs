@@ -42,7 +42,7 @@ fn work_outlives_a_restart_and_the_end_of_its_run() {
         daemon.try_create(&id, json!({})).json(if has_profile { 200 } else { 201 });
         sandbox.write("src/scene.tsx", "more work");
         sandbox.complete();
-        assert_eq!(daemon.home.leftovers(), vec![]);
+        assert_eq!(daemon.home.leftovers(), [""; 0]);
         assert_eq!(sandbox.get("/workspace/archive").status, if has_profile { 200 } else { 404 });
         daemon.try_create(&id, json!({})).json(201);
         assert_eq!(sandbox.has("src/scene.tsx"), has_profile);

@@ -1,7 +1,7 @@
 //! Request bodies, within limits on their size, their pauses and the memory that all of them take.
 
 use super::lenient;
-use crate::{ErrorKind, ExecutionId, Result, task::lock};
+use crate::{Error, ErrorKind, ExecutionId, Result, task::lock};
 use axum::body::{Body, HttpBody};
 use bytes::Bytes;
 use http_body_util::BodyExt;
@@ -9,7 +9,7 @@ use serde::{Deserialize, de::DeserializeOwned};
 use std::{
     collections::HashMap,
     sync::{Arc, Mutex, Weak},
-    time::Duration,
+    time::{Duration, Instant},
 };
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore},
@@ -38,6 +38,16 @@ pub struct JsonBody {
     share: Share,
 }
 
+/// Gathers JSON that arrives in pieces.
+pub struct Collector<'a> {
+    budget: &'a Budget,
+    run: Option<ExecutionId>,
+    announced: Option<usize>,
+    bytes: Vec<u8>,
+    share: Option<[OwnedSemaphorePermit; 2]>,
+    started: Instant,
+}
+
 /// A part of the budget.
 pub struct Share(Option<[OwnedSemaphorePermit; 2]>);
 
@@ -63,33 +73,23 @@ impl Budget {
         self.read(run, body).await?.parse()
     }
 
-    pub async fn read(&self, run: Option<ExecutionId>, body: Body) -> Result<JsonBody> {
-        let slow = |_| ErrorKind::Invalid.error("the request's body took more than 5 minutes");
-        timeout(MAX_JSON_TIME, self.collect(run, body)).await.map_err(slow)?
-    }
-
-    async fn collect(&self, run: Option<ExecutionId>, mut body: Body) -> Result<JsonBody> {
-        let too_large = || ErrorKind::TooLarge.error("request body too large: JSON may have up to 96 MiB");
+    pub async fn read(&self, run: Option<ExecutionId>, mut body: Body) -> Result<JsonBody> {
         let announced = body.size_hint().exact().map(|size| size as usize);
         if announced.is_some_and(|size| size > MAX_JSON) {
             return Err(too_large());
         }
-        let (mut bytes, mut share) = (Vec::new(), None);
-        while let Some(chunk) = next_chunk(&mut body).await? {
-            let size = bytes.len() + chunk.len();
-            if size > MAX_JSON {
-                return Err(too_large());
+        let collect = async {
+            let mut collector = self.collector(run, announced);
+            while let Some(chunk) = next_chunk(&mut body).await? {
+                collector.push(&chunk).await?;
             }
-            if size > FREE && share.is_none() {
-                // All at once, since bodies that each held a part could block one another for good.
-                let most = announced.unwrap_or(MAX_JSON);
-                share = Some(self.share(run, most).await?);
-                bytes.reserve_exact(most - bytes.len());
-            }
-            bytes.extend_from_slice(&chunk);
-        }
-        let text = String::from_utf8(bytes).unwrap_or_else(|bad| String::from_utf8_lossy(bad.as_bytes()).into_owned());
-        Ok(JsonBody { text, share: Share(share) })
+            Ok(collector.finish())
+        };
+        timeout(MAX_JSON_TIME, collect).await.map_err(|_| too_slow())?
+    }
+
+    pub fn collector(&self, run: Option<ExecutionId>, announced: Option<usize>) -> Collector<'_> {
+        Collector { budget: self, run, announced, bytes: Vec::new(), share: None, started: Instant::now() }
     }
 
     async fn share(&self, run: Option<ExecutionId>, bytes: usize) -> Result<[OwnedSemaphorePermit; 2]> {
@@ -110,6 +110,39 @@ impl Budget {
     }
 }
 
+impl Collector<'_> {
+    pub async fn push(&mut self, chunk: &[u8]) -> Result<()> {
+        let size = self.bytes.len() + chunk.len();
+        if size > MAX_JSON {
+            return Err(too_large());
+        }
+        if size > FREE && self.started.elapsed() > MAX_JSON_TIME {
+            return Err(too_slow());
+        }
+        if size > FREE && self.share.is_none() {
+            // All at once, since bodies that each held a part could block one another for good.
+            let most = self.announced.unwrap_or(MAX_JSON);
+            self.share = Some(self.budget.share(self.run, most).await?);
+            self.bytes.reserve_exact(most - self.bytes.len());
+        }
+        self.bytes.extend_from_slice(chunk);
+        Ok(())
+    }
+
+    pub fn finish(self) -> JsonBody {
+        let text = String::from_utf8(self.bytes).unwrap_or_else(|bad| String::from_utf8_lossy(bad.as_bytes()).into());
+        JsonBody { text, share: Share(self.share) }
+    }
+}
+
+fn too_large() -> Error {
+    ErrorKind::TooLarge.error("request body too large: JSON may have up to 96 MiB")
+}
+
+fn too_slow() -> Error {
+    ErrorKind::Invalid.error("the request's body took more than 5 minutes")
+}
+
 impl AsRef<[u8]> for JsonBody {
     fn as_ref(&self) -> &[u8] {
         self.text.as_bytes()
@@ -117,10 +150,6 @@ impl AsRef<[u8]> for JsonBody {
 }
 
 impl JsonBody {
-    pub fn len(&self) -> usize {
-        self.text.len()
-    }
-
     pub fn is_large(&self) -> bool {
         self.share.0.is_some()
     }

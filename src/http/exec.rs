@@ -1,6 +1,6 @@
 //! Routes that run a command for as long as their caller waits.
 
-use super::{Api, State, base64_file, body::Share, events, failure::Reply, lenient::Escaped, request::Live};
+use super::{Api, State, base64_text::Base64Decoder, body::Share, events, failure::Reply, lenient::Escaped, request::Live};
 use crate::{Command, ErrorKind, Output, Result, task::blocking};
 use axum::{
     Json,
@@ -63,8 +63,7 @@ impl ExecRequest<'_> {
             "base64" => false,
             _ => return Err(ErrorKind::Invalid.error("invalid encoding: use text or base64")),
         };
-        let mut stdin = Vec::new();
-        base64_file::decode("stdinBase64", self.stdin_base64.unwrap_or(Escaped("")), 64 << 10, &mut stdin)?;
+        let stdin = Base64Decoder::decode("stdinBase64", self.stdin_base64.map_or("", |text| text.0))?;
         let timeout = super::create::seconds(self.timeout_seconds);
         Ok(Command { timeout, env: self.env, cwd: self.cwd, stdin, as_text, ..Command::new(self.command, self.args) })
     }

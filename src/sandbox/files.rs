@@ -11,7 +11,7 @@ use bytes::Bytes;
 use rustix::io::{ReadWriteFlags, preadv2};
 use std::{
     fs::File,
-    io::{IoSliceMut, Write},
+    io::{IoSliceMut, Seek, Write},
     ops::Range,
     os::unix::fs::{FileExt, MetadataExt},
     sync::Arc,
@@ -171,10 +171,6 @@ impl Upload {
         if self.size.saturating_add(more) > limit {
             return Err(too_large(limit));
         }
-        self.make_room(more).await
-    }
-
-    pub(crate) async fn make_room(&mut self, more: u64) -> Result<()> {
         self.lease.check()?;
         let size = self.size + more;
         if size > CHUNK {
@@ -185,7 +181,15 @@ impl Upload {
         Ok(())
     }
 
-    pub(crate) async fn fill(mut self, fill: impl FnOnce(&mut File) -> Result<()> + Send + 'static) -> Result<Self> {
+    /// Throws away what has been written so far.
+    pub(crate) async fn clear(mut self) -> Result<Self> {
+        if std::mem::take(&mut self.size) == 0 {
+            return Ok(self);
+        }
+        self.fill(|file| file.set_len(0).and_then(|()| file.rewind()).doing("write the file")).await
+    }
+
+    async fn fill(mut self, fill: impl FnOnce(&mut File) -> Result<()> + Send + 'static) -> Result<Self> {
         blocking(move || fill(&mut self.staged.file).map(|()| self)).await
     }
 
