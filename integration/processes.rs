@@ -70,12 +70,14 @@ fn a_failure_after_a_refused_fork_names_the_process_limit() {
     let daemon = Daemon::start(&[("SANDBOX_PIDS_LIMIT", "48")]);
     let sandbox = daemon.create();
     let forking = |count: u32, status: u8| {
-        let script = format!("for (1..{count}) {{ my $pid = fork // last; if (!$pid) {{ sleep 60; exit }} }} exit {status}");
+        let script =
+            format!("for (1..{count}) {{ my $pid = fork // last; if (!$pid) {{ sleep 60; exit }} }} exit {status}");
         sandbox.exec(&["perl", "-e", &script])
     };
     let refused = forking(100, 3).json(500);
     if engine::enforces_limits() {
-        let message = "execution failed: exit status 3 (too many processes and threads, limit 48: see SANDBOX_PIDS_LIMIT)";
+        let message =
+            "execution failed: exit status 3 (too many processes and threads, limit 48: see SANDBOX_PIDS_LIMIT)";
         assert_eq!([&refused["code"], &refused["error"]], ["PROCESS_LIMIT", message]);
     } else {
         assert_eq!(refused["code"], "EXIT_STATUS");

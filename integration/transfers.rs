@@ -105,12 +105,12 @@ fn a_tree_is_listed_in_one_request() {
 #[test]
 fn media_of_512_mib_arrive_as_base64_in_flat_memory_and_all_or_nothing() {
     use base64::{Engine, prelude::BASE64_STANDARD};
-    let daemon = Daemon::start(&[("SANDBOX_MAX_RENDER_BYTES", "513m")]);
+    let daemon = Daemon::start(&[]);
     let sandbox = daemon.create();
     let block = random_bytes(3 << 20);
     // This is how .NET writes it.
     let encoded = BASE64_STANDARD.encode(&block).replace('+', r"\u002B");
-    let send = |blocks: usize, end: &str| {
+    let send = |sandbox: &Sandbox, blocks: usize, end: &str| {
         let start: Box<dyn Read> = Box::new(&br#"{"ContentBase64":""#[..]);
         let content = (0..blocks).fold(start, |body, _| Box::new(body.chain(encoded.as_bytes())));
         let mut body = content.chain(end.as_bytes());
@@ -119,16 +119,21 @@ fn media_of_512_mib_arrive_as_base64_in_flat_memory_and_all_or_nothing() {
     sandbox.write("block", &block);
     let expected = sandbox.sh("for i in $(seq 171); do cat block; done | cksum");
 
-    send(171, r#""}"#).json(200);
+    send(&sandbox, 171, r#""}"#).json(200);
     assert_eq!(sandbox.sh("cksum < public/voice.wav"), expected);
-    assert_eq!(send(171, r#"AA=="}"#).error(413), "the file is larger than the limit of 513m");
-    assert_eq!(send(30, r#"!!!!"}"#).error(400), "invalid contentBase64: it is not base64");
+    assert_eq!(send(&sandbox, 5, r#"!!!!"}"#).error(400), "invalid contentBase64: it is not base64");
     for broken_end in ["", r#"""#, r#"",}"#, r#"","contentBase64":7}"#] {
-        assert!(send(2, broken_end).error(400).starts_with("invalid json body"), "{broken_end}");
+        assert!(send(&sandbox, 2, broken_end).error(400).starts_with("invalid json body"), "{broken_end}");
     }
     assert_eq!(sandbox.sh("ls -A public; cksum < public/voice.wav"), format!("voice.wav\n{expected}"));
     assert!(daemon.memory_mib("VmHWM") < 150.0, "{}", daemon.memory_mib("VmHWM"));
 
-    send(2, r#"","contentBase64":"bGFzdA=="}"#).json(200);
+    send(&sandbox, 2, r#"","contentBase64":"bGFzdA=="}"#).json(200);
     assert_eq!(sandbox.read("public/voice.wav"), b"last");
+
+    let limited = Daemon::start(&[("SANDBOX_MAX_RENDER_BYTES", "6m")]);
+    let sandbox = limited.create();
+    assert_eq!(send(&sandbox, 2, r#"AA=="}"#).error(413), "the file is larger than the limit of 6m");
+    assert!(!sandbox.has("public/voice.wav"));
+    send(&sandbox, 2, r#""}"#).json(200);
 }

@@ -1,6 +1,8 @@
 //! Routes that run a command for as long as their caller waits.
 
-use super::{Api, State, base64_text::Base64Decoder, body::Share, events, failure::Reply, lenient::Escaped, request::Live};
+use super::{
+    Api, State, base64_text::Base64Decoder, body::Share, events, failure::Reply, lenient::Escaped, request::Live,
+};
 use crate::{Command, ErrorKind, Output, Result, task::blocking};
 use axum::{
     Json,

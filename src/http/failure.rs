@@ -49,7 +49,8 @@ impl IntoResponse for Failure {
         if status.is_server_error() {
             tracing::warn!(error = error.to_string(), "request failed");
         }
-        let body = ErrorBody { error: &error.to_string(), code: error.code(), output: error.output(), hint: error.hint() };
+        let body =
+            ErrorBody { error: &error.to_string(), code: error.code(), output: error.output(), hint: error.hint() };
         let mut response = (status, Json(body)).into_response();
         if matches!(error.kind(), ErrorKind::Busy | ErrorKind::Unavailable) {
             response.headers_mut().insert(header::RETRY_AFTER, HeaderValue::from(2));

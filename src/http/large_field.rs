@@ -153,8 +153,16 @@ mod tests {
     #[test]
     fn splitting_finds_what_the_parser_finds_wherever_the_pieces_end() {
         let names = [r#""big""#, r#""BIG""#, r#""b\u0069g""#, r#""bigger""#, r#""a\"big""#, r#""\\""#];
-        let values =
-            [r#""one""#, r#""t\"w}o\\""#, r#""""#, r#""big""#, "null", "7", r#"{"big":"inner"}"#, r#"["big",{"]":"["}]"#];
+        let values = [
+            r#""one""#,
+            r#""t\"w}o\\""#,
+            r#""""#,
+            r#""big""#,
+            "null",
+            "7",
+            r#"{"big":"inner"}"#,
+            r#"["big",{"]":"["}]"#,
+        ];
         let starts = ["", " \r\n", "\u{feff}", "null ", "["];
         let ends = ["}", "}\n", r#"} {"big":"later"}"#, ""];
         let mut random = fastrand::Rng::with_seed(12);
