@@ -13,10 +13,10 @@ function tarball(name, version) {
 }
 
 function answer(request, response) {
-  const [, name, , file] = request.url.split('/');
+  const [, name, , file] = request.url.split('/').map(decodeURIComponent);
   if (name === 'absent') return response.writeHead(404).end('{}');
   if (file) return response.end(tarball(name, file.replace('.tgz', '')));
-  const release = (version) => [version, {name, version, dist: {tarball: `http://${request.headers.host}/${name}/-/${version}.tgz`}}];
+  const release = (version) => [version, {name, version, dist: {tarball: `http://${request.headers.host}/${encodeURIComponent(name)}/-/${version}.tgz`}}];
   response.end(JSON.stringify({name, 'dist-tags': {latest: '2.0.0'}, versions: Object.fromEntries(['1.0.0', '2.0.0'].map(release))}));
 }
 

@@ -16,9 +16,19 @@ pub fn extra_dependencies(project: &str, template: &str) -> Option<Vec<String>> 
     Some(specs(project)?.difference(&specs(template)?).cloned().collect())
 }
 
-fn specs(text: &str) -> Option<BTreeSet<String>> {
+/// The version or range of each package in a `package.json`, by name.
+pub fn declared_dependencies(text: &str) -> serde_json::Result<BTreeMap<String, String>> {
+    let manifest = parse(text)?;
+    Ok(manifest.dev_dependencies.into_iter().chain(manifest.dependencies).flatten().collect())
+}
+
+fn parse(text: &str) -> serde_json::Result<Manifest> {
     // npm, too, reads past a byte order mark.
-    let manifest: Manifest = serde_json::from_str(text.trim_start_matches('\u{feff}')).ok()?;
+    serde_json::from_str(text.trim_start_matches('\u{feff}'))
+}
+
+fn specs(text: &str) -> Option<BTreeSet<String>> {
+    let manifest = parse(text).ok()?;
     let all = manifest.dependencies.into_iter().chain(manifest.dev_dependencies).flatten();
     Some(all.map(|(name, spec)| format!("{name}@{spec}")).collect())
 }

@@ -1,24 +1,19 @@
 //! All that is particular to Remotion and npm.
 
 mod dependencies;
+mod install;
 mod progress;
 
-pub use dependencies::extra_dependencies;
+pub use dependencies::{declared_dependencies, extra_dependencies};
+pub use install::{Project, install_command};
 pub use progress::ProgressReader;
 
-use crate::{
-    error::{ErrorKind, Result},
-    model::Command,
-    runner::wire::{Request, WORKSPACE},
-};
-use regex_lite::Regex;
-use std::sync::LazyLock;
+use crate::runner::wire::{Request, WORKSPACE};
 
 /// Where an image keeps what a new workspace starts with.
 pub const TEMPLATE: &str = "/opt/remotion-template";
 pub const BROWSER: &str = "/workspace/node_modules/.remotion/headless-shell";
 const REMOTION: &str = "/workspace/node_modules/.bin/remotion";
-const MAX_PACKAGES: usize = 1000;
 
 pub const ALLOWED: [&str; 8] = [
     "npm run build",
@@ -59,6 +54,17 @@ pub fn adapt(request: &mut Request) {
     }
 }
 
+/// How many stills and listings of compositions fit into that much memory at once. Each has a bundler
+/// and a browser, which take about 750 MiB for a project with three.js.
+pub fn previews_at_once(memory_bytes: u64) -> usize {
+    (memory_bytes >> 30).max(1) as usize
+}
+
+/// Whether it is a still or a listing of compositions.
+pub fn is_preview(argv: &[String]) -> bool {
+    matches!(argv, [npx, remotion, what, ..] if npx == "npx" && remotion == "remotion" && (what == "still" || what == "compositions"))
+}
+
 /// Whether a name in `tmp` is that of a render's scratch files, which only a clean exit removes.
 pub fn is_litter(name: &str) -> bool {
     let starts =
@@ -73,19 +79,6 @@ fn option<'a>(words: &[&'a str], name: &str) -> Option<&'a str> {
         rest => rest.strip_prefix('='),
     });
     values.rev().find(|value| !value.is_empty())
-}
-
-pub fn install_command(packages: &[String]) -> Result<Command> {
-    static NAME: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"^(@[a-z0-9][a-z0-9\-_.]*/)?[a-z0-9][a-z0-9\-_.]*(@[a-zA-Z0-9.\-_]+)?$").expect("a valid pattern")
-    });
-    if !(1..=MAX_PACKAGES).contains(&packages.len()) {
-        return Err(ErrorKind::Invalid.error(format!("packages must hold between 1 and {MAX_PACKAGES} names")));
-    }
-    if let Some(name) = packages.iter().find(|name| name.len() > 1024 || !NAME.is_match(name)) {
-        return Err(ErrorKind::Invalid.error(format!("invalid package name: {name:.200}")));
-    }
-    Ok(Command::new("npm", ["install", "--save", "--"].into_iter().chain(packages.iter().map(String::as_str))))
 }
 
 #[cfg(test)]

@@ -32,6 +32,8 @@ use tracing::Instrument;
 pub const MAX_RUNNING: usize = 32;
 /// Chunks, of at most 64 KiB each, that wait for a reader before the command is held back.
 const READ_AHEAD: usize = 8;
+/// Of a `package.json` or a lockfile that is read for its version of Remotion.
+const MAX_PROJECT_FILE_BYTES: u64 = 8 << 20;
 const KILLED: i32 = 137;
 /// SIGXFSZ, which `RLIMIT_FSIZE` sends.
 const FILE_TOO_LARGE: i32 = 153;
@@ -61,7 +63,10 @@ impl Sandbox {
 
     /// Adds npm packages to the project.
     pub async fn install(&self, packages: &[String]) -> Result<Output> {
-        let command = remotion::install_command(packages)?;
+        let read_project = |workspace: &Arc<Workspace>| {
+            Ok(remotion::Project::read(|path| workspace.text(path, MAX_PROJECT_FILE_BYTES)))
+        };
+        let command = remotion::install_command(packages, &self.0.cell.files(read_project).await?)?;
         let has_exit = self.0.cell.gate.as_ref().is_some_and(|gate| gate.was_opened());
         if !has_exit && self.host().ground.settings.engine.network.as_ref().is_none_or(|network| network.internal) {
             let advice = "this sandbox has no way out to a registry: add the package to template/package.json and \
@@ -206,6 +211,12 @@ async fn supervise(
 ) -> Result<Exit> {
     let run = &lease.sandbox.0;
     let (cell, timeout) = (&run.cell, Duration::from_millis(request.timeout_ms));
+    let take_turn =
+        async { if remotion::is_preview(&request.argv) { run.preview_slots.acquire().await.ok() } else { None } };
+    let Some(_turn) = cancel.run_until_cancelled(take_turn).await else {
+        cell.keep(runner, generation).await;
+        return Ok(Exit { outcome: Outcome::Cancelled, exit_code: KILLED, duration: Duration::ZERO });
+    };
     let started = Instant::now();
     let status = runner.run(request, outlet, cancel).await;
     let duration = started.elapsed();

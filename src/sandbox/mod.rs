@@ -51,7 +51,7 @@ use crate::{
     engine,
     error::{ErrorKind, Result},
     model::{Allowlist, Command, ExecutionId, ImageName, Limits, Patterns},
-    store,
+    remotion, store,
     task::{blocking, lock},
     workspace::archive,
 };
@@ -133,6 +133,8 @@ struct Run {
     /// Cancelled when teardown or shutdown begins, which ends commands and transfers.
     ended: CancellationToken,
     command_slots: Arc<Semaphore>,
+    /// Stills wait for one of these, since too many at once would use up the memory and all stall.
+    preview_slots: Semaphore,
     transfers: Arc<Semaphore>,
     records: records::Records,
     disk: disk::Disk,
@@ -164,6 +166,7 @@ impl Sandbox {
             activity: Activity::new(),
             ended: cell.host.ground.stopping.child_token(),
             command_slots: Arc::new(Semaphore::new(exec::MAX_RUNNING)),
+            preview_slots: Semaphore::new(remotion::previews_at_once(cell.container.limits.memory.0)),
             transfers: Arc::new(Semaphore::new(lease::MAX_TRANSFERS_EACH)),
             records: records::Records::default(),
             disk: disk::Disk::default(),
