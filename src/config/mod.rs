@@ -82,7 +82,7 @@ pub fn sandboxes(vars: &Vars) -> Result<Settings> {
         limits: Limits {
             memory: vars.size("SANDBOX_MEMORY_LIMIT", 2 << 30)?,
             cpus: vars.count("SANDBOX_CPU_LIMIT", 0.01, 2.0)?,
-            pids: vars.count("SANDBOX_PIDS_LIMIT", Limits::LEAST_PIDS, 256)?,
+            pids: vars.count("SANDBOX_PIDS_LIMIT", Limits::LEAST_PIDS, 1024)?,
             shm: vars.size("SANDBOX_SHM_SIZE", 1 << 30)?,
         },
         allow_unenforced_limits: vars.flag("SANDBOX_ALLOW_UNENFORCED_LIMITS")?,

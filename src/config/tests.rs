@@ -8,7 +8,7 @@ fn read(vars: &[(&str, &str)]) -> Result<Settings> {
 #[test]
 fn empty_values_give_the_defaults() {
     let settings = read(&[("SANDBOX_TTL", ""), ("SANDBOX_MEMORY_LIMIT", " "), ("SANDBOX_NETWORK", "")]).unwrap();
-    assert_eq!(settings.limits, Limits { memory: Size(2 << 30), cpus: 2.0, pids: 256, shm: Size(1 << 30) });
+    assert_eq!(settings.limits, Limits { memory: Size(2 << 30), cpus: 2.0, pids: 1024, shm: Size(1 << 30) });
     let seconds = [settings.ttl, settings.exec_timeout, settings.exec_max_timeout].map(|time| time.as_secs());
     assert_eq!(seconds, [3600, 300, 900]);
     assert_eq!((settings.max_sandboxes, settings.max_file_bytes), (100, 4_294_967_296));
