@@ -6,9 +6,13 @@ use std::{env, fs, io, path::Path, process::Command};
 
 /// Adds an entry for a file, or for each file below a folder.
 fn list(path: &Path, entries: &mut Vec<String>) -> io::Result<()> {
+    // These are a developer's own, and must not end up in a program that others get.
+    if path.ends_with("node_modules") || path.ends_with("extra-ca.crt") {
+        return Ok(());
+    }
     if path.is_file() {
         entries.push(format!("({path:?}, include_bytes!({:?})),", path.canonicalize()?));
-    } else if !path.ends_with("node_modules") {
+    } else {
         fs::read_dir(path)?.try_for_each(|entry| list(&entry?.path(), entries))?;
     }
     Ok(())
@@ -21,7 +25,7 @@ fn main() {
     println!("cargo::rerun-if-changed=src/workspace/copy.rs");
 
     let mut entries = Vec::new();
-    for path in ["template", "runtime-image/Dockerfile", "runtime-image/warm.sh", "deploy/git.Dockerfile"] {
+    for path in ["template", "runtime-image", "deploy/git.Dockerfile"] {
         println!("cargo::rerun-if-changed={path}");
         list(Path::new(path), &mut entries).unwrap_or_else(|error| panic!("{path}: {error}"));
     }

@@ -1,29 +1,53 @@
 # The image that sandboxes run. Build it from the top of the repository:
 #   docker build -f runtime-image/Dockerfile -t reelbolt-sandbox-runtime:local .
+# Behind a proxy that signs with its own CA, save that CA as runtime-image/extra-ca.crt.
+# It is used for npm during the build, and is not in the final image.
 ARG BASE_IMAGE=node:22-bookworm-slim
+
+FROM ${BASE_IMAGE} AS fonts
+RUN apt-get update \
+ && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends python3-fonttools
+WORKDIR /build
+# The pattern lets the CA be absent.
+COPY runtime-image/fonts/package.json runtime-image/fonts/package-lock.json runtime-image/extra-ca.cr[t] ./
+RUN if [ -f /build/extra-ca.crt ]; then export NODE_EXTRA_CA_CERTS=/build/extra-ca.crt; fi \
+ && npm ci --no-audit --no-fund
+COPY runtime-image/fonts/install.py ./
+RUN python3 install.py node_modules/@fontsource /fonts
 
 FROM ${BASE_IMAGE} AS system
 # Debian's browser exists for amd64 and arm64, which Remotion's own download does not promise.
 RUN apt-get update \
  && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
-      chromium-headless-shell ffmpeg fonts-liberation fonts-noto-color-emoji \
+      chromium-headless-shell ffmpeg libnss3-tools \
+      fonts-liberation fonts-noto-cjk fonts-noto-color-emoji fonts-noto-core \
  && rm -rf /var/lib/apt/lists/*
+COPY --from=fonts /fonts /usr/local/share/fonts
+COPY runtime-image/fonts/generic-families.conf /etc/fonts/conf.d/52-generic-families.conf
+COPY runtime-image/headless-shell.sh /usr/local/bin/headless-shell
+COPY runtime-image/link-browser.cjs /usr/local/lib/link-browser.cjs
+# Sandboxes can't write the font cache, and without one each browser would read every font at its start.
+RUN chmod 755 /usr/local/bin/headless-shell && fc-cache --force
+ENV NODE_OPTIONS=--require=/usr/local/lib/link-browser.cjs
 
 # The bundler's cache holds absolute paths, so the template is installed where sandboxes will see it.
 FROM system AS template
 RUN install -d -o node -g node /workspace
 USER node
 WORKDIR /workspace
-COPY --chown=node:node template/ ./
-# Behind a proxy that signs with its own CA, save that CA as runtime-image/extra-ca.crt.
-# It stays in this stage.
-COPY runtime-image/ /build/
+COPY --chown=node:node template/package.json template/package-lock.json ./
+COPY runtime-image/patch-google-fonts.mjs runtime-image/extra-ca.cr[t] /build/
 RUN if [ -f /build/extra-ca.crt ]; then export NODE_EXTRA_CA_CERTS=/build/extra-ca.crt; fi \
  && npm ci --no-audit --no-fund --cache /tmp/npm \
- && rm -rf /tmp/npm
+ && rm -rf /tmp/npm \
+ && node /build/patch-google-fonts.mjs /usr/local/share/fonts/families.json node_modules/@remotion/google-fonts
+COPY --chown=node:node template/ ./
+COPY runtime-image/warm.sh /build/
 RUN sh /build/warm.sh
 
 FROM system
 COPY --from=template --chown=node:node /workspace /opt/remotion-template
 USER node
 WORKDIR /workspace
+# Node's fetch and http then use the egress proxy. Node 22 would call that experimental at every start.
+ENV NODE_USE_ENV_PROXY=1 NODE_OPTIONS="$NODE_OPTIONS --disable-warning=UNDICI-EHPA"

@@ -1,11 +1,7 @@
 #!/bin/sh
-# Links the browser and fills the bundler cache that every sandbox starts with.
+# Fills the bundler cache that every sandbox starts with.
 # It renders a frame, so the build fails if the browser does not start.
 set -eu
-
-browser=/workspace/node_modules/.remotion/headless-shell
-mkdir -p "$(dirname "$browser")"
-ln -s "$(command -v chromium-headless-shell)" "$browser"
 
 scratch=$(mktemp -d)
 cp -p src/root.tsx "$scratch/root.tsx"
@@ -25,6 +21,7 @@ done
 rm src/warm.tsx
 cp -p "$scratch/root.tsx" src/root.tsx
 
-node_modules/.bin/remotion still Main "$scratch/still.png" --frame=36 --scale=0.25 --browser-executable="$browser"
+node_modules/.bin/remotion still Main "$scratch/still.png" --frame=36 --scale=0.25
 test -s "$scratch/still.png"
+test -x node_modules/.remotion/headless-shell
 rm -r "$scratch"

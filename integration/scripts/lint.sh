@@ -5,10 +5,13 @@ set -euo pipefail
 . "$(dirname "$0")/common.sh"
 cd "$REPO"
 
-need_packages shellcheck
+need_packages shellcheck python3-venv
 need_tools
 cargo fmt --check
 rustfmt --check --edition 2024 src/helper/main.rs
 cargo clippy --locked --all-targets -- -D warnings
 shellcheck --external-sources .ci/run integration/scripts/*.sh .fuzz/run.sh runtime-image/*.sh src/sandbox/checkout/*.sh
+need_python_tool mypy ruff mypy
+"$STATE/ruff/bin/ruff" check --no-cache .
+"$STATE/ruff/bin/mypy" --strict --ignore-missing-imports --cache-dir=/dev/null runtime-image/fonts/install.py
 "$STATE/tools/bin/actionlint" .github/workflows/*.yml

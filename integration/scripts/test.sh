@@ -11,7 +11,7 @@ read -ra engines <<<"${ENGINES:-docker podman rootless}"
 # To keep `usual` short, Docker runs every test, and each Podman those in which it most differs.
 declare -A usual=(
   [docker]=""
-  [podman]="render:: isolation:: processes:: modules::what pool:: lifecycle::every compose:: images:: egress::each"
+  [podman]="render::a_project isolation:: processes:: modules::what pool:: lifecycle::every compose:: images:: egress::each"
   [rootless]="files:: isolation::the isolation::by modules::what lifecycle::every saves::every startup::a_refusal"
 )
 # The contract through a gateway. A full fleet queues, and a host adopts nothing.
@@ -41,9 +41,14 @@ prepare dev "${engines[@]}"
 if [ "$extent" = only ]; then
   for engine in "${engines[@]}"; do run "tests" "$engine" "${@:2}"; done
 else
-  say "tsc and eslint on the template"
-  "${ENGINE_CLI[@]}" run --rm --network none --workdir /opt/remotion-template "$RUNTIME_IMAGE" \
-    sh -c 'npm run --silent typecheck && npm run --silent lint'
+  say "tsc and eslint on the template and the scripts"
+  tar -c runtime-image/*.?js integration/harness/*.js |
+    "${ENGINE_CLI[@]}" run --rm --interactive --network none --workdir /opt/remotion-template "$RUNTIME_IMAGE" sh -ec '
+      npm run --silent typecheck
+      npm run --silent lint
+      tar -x
+      npx tsc --noEmit --strict --allowJs --checkJs --skipLibCheck --module nodenext --types node runtime-image/*
+      npx eslint --rule "@typescript-eslint/no-require-imports: off" runtime-image integration'
   say "the examples in rustdoc, one of which starts a sandbox"
   as_root env "DOCKER_HOST=$(socket_of podman)" "SANDBOX_ROOT=$STATE/rustdoc" "SANDBOX_IMAGE=$SMALL_IMAGE" cargo test --locked --doc
 

@@ -29,6 +29,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 /// How long a new runner may take to answer, on a machine with every core busy.
 const RUNNER_START: Duration = Duration::from_secs(15);
 const CA_BUNDLE: &str = "/.sandbox/ca.pem";
+const EXTRA_CA: &str = "/.sandbox/extra-ca.pem";
 const PUBLIC_CAS: [&str; 2] = ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt"];
 
 /// The engine and the disk.
@@ -141,6 +142,9 @@ impl Ground {
             let names =
                 ["NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE", "GIT_SSL_CAINFO", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE"];
             container.env.extend(names.map(|name| format!("{name}={CA_BUNDLE}")));
+            // The browser has its own list of public CAs, and is given the operator's alone.
+            container.mounts.push(Mount { source: self.root.state("extra-ca.pem"), target: EXTRA_CA, writable: false });
+            container.env.push(format!("SANDBOX_EXTRA_CA_FILE={EXTRA_CA}"));
         }
     }
 
@@ -153,11 +157,9 @@ impl Ground {
             return Err(refuse("it must hold certificates in PEM and no key, since sandboxes see it"));
         }
         let public = PUBLIC_CAS.iter().find_map(|file| fs::read_to_string(file).ok()).unwrap_or_default();
-        replace(
-            &self.root.state("ca.pem"),
-            format!("{}\n{public}", extra.trim_start_matches('\u{feff}')).as_bytes(),
-            0o444,
-        )
+        let extra = extra.trim_start_matches('\u{feff}');
+        replace(&self.root.state("extra-ca.pem"), extra.as_bytes(), 0o444)?;
+        replace(&self.root.state("ca.pem"), format!("{extra}\n{public}").as_bytes(), 0o444)
     }
 
     /// A runner that has answered. The error is `Conflict` if the container can't give one, with the

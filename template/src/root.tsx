@@ -30,6 +30,9 @@ const Main: React.FC = () => {
   );
 };
 
-export const RemotionRoot: React.FC = () => (
+export const Root: React.FC = () => (
   <Composition id="Main" component={Main} width={1920} height={1080} fps={30} durationInFrames={180} />
 );
+
+// Remotion's own starter projects import it by this name.
+export const RemotionRoot: React.FC = Root;
