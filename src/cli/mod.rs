@@ -37,8 +37,14 @@ enum Action {
     Exec(exec::Arguments),
     /// Copy a file or folder into or out of a sandbox
     Cp(copy::Arguments),
-    /// List sandboxes
-    Ls(Format),
+    /// List sandboxes, or the files of one
+    Ls {
+        /// List this sandbox's files, or those below one of its folders
+        #[arg(value_name = "ID[:FOLDER]")]
+        place: Option<String>,
+        #[command(flatten)]
+        format: Format,
+    },
     /// End runs
     Rm {
         #[arg(required = true)]
@@ -107,7 +113,8 @@ async fn run(action: Option<Action>) -> Result<ExitCode> {
         Some(Action::Create(arguments)) => sandboxes::create(&client()?, *arguments).await?,
         Some(Action::Exec(arguments)) => return exec::run(&client()?, arguments).await,
         Some(Action::Cp(arguments)) => copy::run(&client()?, arguments).await?,
-        Some(Action::Ls(format)) => sandboxes::list(&client()?, format).await?,
+        Some(Action::Ls { place: None, format }) => sandboxes::list(&client()?, format).await?,
+        Some(Action::Ls { place: Some(place), format }) => sandboxes::list_files(&client()?, &place, format).await?,
         Some(Action::Rm { ids }) => return sandboxes::remove(&client()?, ids).await,
         Some(Action::Hosts(format)) => sandboxes::hosts(&client()?, format).await?,
         Some(Action::Doctor(format)) => return doctor::run(format).await,

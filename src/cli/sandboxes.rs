@@ -84,6 +84,18 @@ pub async fn list(client: &Client, format: Format) -> Result<()> {
     Ok(())
 }
 
+pub async fn list_files(client: &Client, place: &str, format: Format) -> Result<()> {
+    let (id, folder) = place.split_once(':').unwrap_or((place, ""));
+    table(format, &client.list_tree(id.parse()?, folder).await?, ["SIZE", "PATH"], |file| {
+        if file.is_dir {
+            [String::new(), format!("{}/", file.path)]
+        } else {
+            [file.size.to_string(), file.path.clone()]
+        }
+    });
+    Ok(())
+}
+
 pub async fn hosts(client: &Client, format: Format) -> Result<()> {
     table(format, &client.hosts().await?, ["ID", "POOL", "ENGINE", "RUNNING", "LAST SEEN"], |host| {
         let running = format!("{}/{}", host.running, host.capacity);

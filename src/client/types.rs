@@ -103,7 +103,7 @@ pub struct SandboxInfo {
 }
 
 /// An entry of a workspace.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct FileInfo {

@@ -1,0 +1,132 @@
+//! `render`: a local project through a fresh sandbox.
+
+mod files;
+mod packages;
+mod plan;
+mod remote;
+
+use super::{
+    copy::{copy_out, fetch},
+    print, printable,
+    process::{INTERRUPTED, interruption},
+};
+use crate::{Client, CreateOptions, ErrorKind, ExecutionId, Result};
+use plan::{Plan, Product};
+use remote::Remote;
+use std::{path::PathBuf, process::ExitCode, time::Duration};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The project's folder, with its package.json. What git would track is sent
+    dir: PathBuf,
+    /// A video, whose extension chooses the codec, or a still (.png, .jpeg, .webp, .pdf)
+    /// [default: video.mp4, still.png or frames]
+    #[arg(short, long)]
+    output: Option<PathBuf>,
+    /// Needed if the project has several
+    #[arg(short, long)]
+    composition: Option<String>,
+    /// Make a still of this frame
+    #[arg(long, allow_negative_numbers = true, conflicts_with = "sequence")]
+    frame: Option<i64>,
+    /// Make an image of each frame, in the folder that --output names
+    #[arg(long)]
+    sequence: bool,
+    /// List the project's compositions, and render nothing
+    #[arg(long, conflicts_with_all = ["output", "composition", "frame", "sequence"])]
+    list: bool,
+    /// The file that calls registerRoot, if Remotion does not find it
+    #[arg(long, value_name = "FILE")]
+    entry: Option<PathBuf>,
+    /// The input props: JSON, or a JSON file anywhere on this machine
+    #[arg(long, value_name = "JSON|FILE")]
+    props: Option<String>,
+    /// Also send this file or folder of the project, which would be skipped
+    #[arg(long, value_name = "PATH")]
+    include: Vec<PathBuf>,
+    /// Show Remotion's own output
+    #[arg(short, long)]
+    verbose: bool,
+    /// Keep the sandbox after a failure, to look into it
+    #[arg(long)]
+    keep: bool,
+    /// The pool of a fleet
+    #[arg(long)]
+    pool: Option<String>,
+    /// More options for Remotion
+    #[arg(last = true)]
+    options: Vec<String>,
+}
+
+pub async fn run(client: &Client, asked: Arguments) -> Result<ExitCode> {
+    let plan = Plan::new(&asked)?;
+    let remote = Remote::new(client, ExecutionId::random(), asked.verbose);
+    let interrupted = interruption()?;
+    let mut was_created = false;
+    let work = async {
+        remote.announce("creating");
+        client.create(remote.id, &CreateOptions { pool: asked.pool.clone(), ..CreateOptions::default() }).await?;
+        was_created = true;
+        render(&remote, &plan, asked.composition.as_deref()).await
+    };
+    let result = tokio::select! {
+        result = work => result.map(|()| ExitCode::SUCCESS),
+        () = interrupted => Ok(INTERRUPTED.into()),
+    };
+    remote.bar.finish_and_clear();
+
+    let id = remote.id;
+    if asked.keep && was_created && result.is_err() {
+        let hint = format!("the sandbox {id} is kept: give that id to `ls`, `cp` or `exec`, and then to `rm`");
+        return result.map_err(|error| error.with_hint(hint));
+    }
+    let is_gone = match tokio::time::timeout(Duration::from_secs(60), client.destroy(id)).await {
+        Ok(removed) => removed.err().is_none_or(|error| error.kind() == ErrorKind::NotFound),
+        Err(_) => false,
+    };
+    if result.is_ok() && !is_gone {
+        eprintln!("warning: the sandbox {id} could not be removed, and is left to expire");
+    }
+    result
+}
+
+async fn render(remote: &Remote<'_>, plan: &Plan, composition: Option<&str>) -> Result<()> {
+    plan.files.send(remote).await?;
+    if let Some(props) = &plan.props {
+        remote.write(plan::PROPS_FILE, props.clone()).await?;
+    }
+    packages::provide(remote, &plan.dependencies, plan.files.has_lockfile()).await?;
+
+    let Some(product) = &plan.product else {
+        let output = remote.remotion(plan.listing()).await?;
+        let table = output.rsplit("The following compositions are available:").next().unwrap_or_default();
+        remote.bar.suspend(|| print(printable(table.trim())));
+        return Ok(());
+    };
+    let composition = match composition {
+        Some(composition) => composition.to_owned(),
+        None => only_composition(&remote.remotion(plan.quiet_listing()).await?)?,
+    };
+    remote.remotion(plan.rendering(product, &composition)).await?;
+
+    remote.announce("fetching");
+    let Product { remote_path, local_path, is_folder, .. } = product;
+    if *is_folder {
+        copy_out(remote.client, remote.id, remote_path, local_path, &remote.bar).await?;
+    } else {
+        fetch(remote.client, remote.id, remote_path, local_path, &remote.bar).await?;
+    }
+    remote.bar.suspend(|| print(local_path.display()));
+    Ok(())
+}
+
+fn only_composition(listed: &str) -> Result<String> {
+    match listed.lines().next_back().unwrap_or_default().split_whitespace().collect::<Vec<_>>()[..] {
+        [only] => Ok(only.into()),
+        ref all => Err(ErrorKind::Invalid.error(format!(
+            "choose with --composition among the project's {}: {}",
+            all.len(),
+            all.join(", ")
+        ))),
+    }
+}

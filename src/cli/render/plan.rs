@@ -1,0 +1,161 @@
+//! What a render's arguments ask for. All that can be wrong with them is found here, before a sandbox is made.
+
+use super::{Arguments, files::ProjectFiles};
+use crate::{Error, ErrorKind, ExecutionId, Result, error::Doing, remotion::declared_dependencies};
+use std::{
+    collections::BTreeMap,
+    fs,
+    path::{Path, PathBuf},
+};
+
+pub const PROPS_FILE: &str = "tmp/input-props.json";
+const STILL_FORMATS: [&str; 5] = ["png", "jpeg", "jpg", "webp", "pdf"];
+
+pub struct Plan {
+    pub files: ProjectFiles,
+    pub dependencies: BTreeMap<String, String>,
+    /// JSON, which is sent as `PROPS_FILE`.
+    pub props: Option<String>,
+    /// None if the compositions are to be listed.
+    pub product: Option<Product>,
+    entry: Option<String>,
+    /// The user's own options for Remotion.
+    options: Vec<String>,
+}
+
+/// What Remotion is to make.
+pub struct Product {
+    pub remote_path: String,
+    pub local_path: PathBuf,
+    pub is_folder: bool,
+    subcommand: &'static str,
+    option: Option<String>,
+}
+
+impl Plan {
+    pub fn new(asked: &Arguments) -> Result<Self> {
+        let manifest = asked.dir.join("package.json");
+        if !manifest.is_file() {
+            return Err(invalid(format!("{} is no project: it has no package.json", asked.dir.display())));
+        }
+        let dependencies = declared_dependencies(&read(&manifest)?)
+            .map_err(|error| invalid(format!("{} is not valid: {error}", manifest.display())))?;
+        let dir = asked.dir.canonicalize().doing(format_args!("read {}", asked.dir.display()))?;
+
+        let mut options = asked.options.clone();
+        let props = take_props(&mut options).or(asked.props.clone());
+        let is_sequence = asked.sequence || options.iter().any(|option| option == "--sequence");
+        options.retain(|option| option != "--sequence");
+        let entry = asked.entry.as_deref().map(|entry| path_in_project(&dir, entry)).transpose()?;
+        let included = asked.include.iter().map(|path| path_in_project(&dir, path)).collect::<Result<Vec<_>>>()?;
+        Ok(Self {
+            product: if asked.list { None } else { Some(Product::new(asked, is_sequence)?) },
+            props: props.map(|props| read_props(&dir, &props)).transpose()?,
+            // The dot keeps a name that starts with a dash from being read as an option.
+            entry: entry.map(|entry| format!("./{}", entry.display())),
+            files: ProjectFiles::find(&dir, &included)?,
+            dependencies,
+            options,
+        })
+    }
+
+    pub fn listing(&self) -> Vec<String> {
+        self.arguments("compositions", self.options.iter().cloned())
+    }
+
+    /// The user's options are for the render, and could change what this prints.
+    pub fn quiet_listing(&self) -> Vec<String> {
+        self.arguments("compositions", ["--quiet".into()])
+    }
+
+    pub fn rendering(&self, product: &Product, composition: &str) -> Vec<String> {
+        let names = [composition.to_owned(), product.remote_path.clone()];
+        self.arguments(product.subcommand, names.into_iter().chain(product.option.clone()).chain(self.options.clone()))
+    }
+
+    fn arguments(&self, subcommand: &str, rest: impl IntoIterator<Item = String>) -> Vec<String> {
+        let mut arguments = vec![subcommand.to_owned()];
+        arguments.extend(self.entry.clone());
+        arguments.extend(rest);
+        if self.props.is_some() {
+            arguments.push(format!("--props={PROPS_FILE}"));
+        }
+        arguments
+    }
+}
+
+impl Product {
+    fn new(asked: &Arguments, is_sequence: bool) -> Result<Self> {
+        if is_sequence {
+            let local_path = asked.output.clone().unwrap_or("frames".into());
+            if local_path.is_file() {
+                return Err(invalid("with --sequence, --output must name a folder"));
+            }
+            // The project may bring an `out` of its own, whose files must not come back as frames.
+            let remote_path = format!("out/frames-{}", ExecutionId::random());
+            let option = Some("--sequence".into());
+            return Ok(Self { remote_path, local_path, is_folder: true, subcommand: "render", option });
+        }
+        let default = if asked.frame.is_some() { "still.png" } else { "video.mp4" };
+        let local_path = asked.output.clone().unwrap_or(default.into());
+        let extension = local_path.extension().filter(|_| !local_path.is_dir());
+        let extension = extension.ok_or_else(|| invalid(format!("--output must name a file, such as {default}")))?;
+        let extension = extension.to_string_lossy().to_lowercase();
+        let is_still = STILL_FORMATS.contains(&extension.as_str());
+        if asked.frame.is_some() && !is_still {
+            return Err(invalid(format!(
+                "--frame makes a still, so --output must end in {}",
+                STILL_FORMATS.join(", ")
+            )));
+        }
+        Ok(Self {
+            remote_path: format!("out/video.{extension}"),
+            local_path,
+            is_folder: false,
+            subcommand: if is_still { "still" } else { "render" },
+            option: asked.frame.map(|frame| format!("--frame={frame}")),
+        })
+    }
+}
+
+/// Removes `--props` from Remotion's options, since a file that it names is on this machine.
+fn take_props(options: &mut Vec<String>) -> Option<String> {
+    let position = options.iter().position(|option| option == "--props" || option.starts_with("--props="))?;
+    let option = options.remove(position);
+    match option.strip_prefix("--props=") {
+        Some(value) => Some(value.into()),
+        None => (position < options.len()).then(|| options.remove(position)),
+    }
+}
+
+fn read_props(project: &Path, props: &str) -> Result<String> {
+    let json = if props.trim_start().starts_with('{') { props.into() } else { read(&locate(project, props.as_ref()))? };
+    let json = json.trim_start_matches('\u{feff}');
+    match serde_json::from_str::<serde::de::IgnoredAny>(json) {
+        Ok(_) => Ok(json.into()),
+        Err(error) => Err(invalid(format!("--props is not valid JSON: {error}"))),
+    }
+}
+
+/// A relative path is looked for in the project, as Remotion does, and then in the current folder.
+fn locate(project: &Path, path: &Path) -> PathBuf {
+    let in_project = project.join(path);
+    if in_project.exists() { in_project } else { path.into() }
+}
+
+/// The path from the project's folder. Its last part may be a link that leads elsewhere.
+fn path_in_project(project: &Path, path: &Path) -> Result<PathBuf> {
+    let located = std::path::absolute(locate(project, path)).doing(format_args!("find {}", path.display()))?;
+    located.metadata().doing(format_args!("find {}", path.display()))?;
+    let folder = located.parent().and_then(|folder| folder.canonicalize().ok());
+    let relative = folder.and_then(|folder| Some(folder.strip_prefix(project).ok()?.join(located.file_name()?)));
+    relative.ok_or_else(|| invalid(format!("{} is not inside the project", path.display())))
+}
+
+fn read(file: &Path) -> Result<String> {
+    fs::read_to_string(file).doing(format_args!("read {}", file.display()))
+}
+
+fn invalid(message: impl std::fmt::Display) -> Error {
+    ErrorKind::Invalid.error(message)
+}
