@@ -3,7 +3,7 @@
 use crate::harness::*;
 use std::{fs, process::Stdio};
 
-fn interrupt(child: &mut std::process::Child) -> Option<i32> {
+pub fn interrupt(child: &mut std::process::Child) -> Option<i32> {
     rustix::process::kill_process(rustix::process::Pid::from_child(child), Signal::INT).unwrap();
     child.wait().unwrap().code()
 }
@@ -57,46 +57,13 @@ fn a_sandbox_is_created_used_and_removed() {
 }
 
 #[test]
-fn render_cleans_up_after_a_failure_and_after_ctrl_c() {
-    let image = format!("stuck:{}", new_id());
-    engine::derive_image(&image, r"printf '#!/bin/sh\ncat ./why && exit 1; sleep 600' > node_modules/.bin/remotion");
-    let daemon = Daemon::start(&[("SANDBOX_IMAGE", &image)]);
-    let project = daemon.home.path.join("project");
-    fs::create_dir(&project)
-        .and_then(|()| fs::write(project.join("package.json"), r#"{"dependencies":{"extra":"^1.0.0"}}"#))
-        .unwrap();
-
-    let mut child = daemon.client(&["render", "project"]).stderr(Stdio::null()).spawn().unwrap();
-    eventually("the render", || {
-        daemon.sandboxes().first().is_some_and(|sandbox| !sandbox.get("/execs").json(200)[0].is_null())
-    });
-    assert_eq!((interrupt(&mut child), daemon.home.leftovers()), (Some(130), vec![]));
-
-    fs::write(project.join("why"), "the cause").unwrap();
-    let failed = daemon.client(&["render", "project"]).output().unwrap();
-    let said = String::from_utf8(failed.stderr).unwrap();
-    assert!(
-        said.contains("going on without extra@1.0.0")
-            && said.ends_with("the cause\nerror: execution failed: exit status 1\n"),
-        "{said}"
-    );
-    assert!(
-        failed.status.code() == Some(1)
-            && daemon.home.leftovers().is_empty()
-            && !daemon.home.path.join("video.mp4").exists()
-    );
-    drop(daemon);
-    engine::cli(&["rmi", &image]);
-}
-
-#[test]
 fn images_are_built_through_the_engine_from_the_files_in_the_program() {
     // Stand-ins for the steps that need a network or take minutes.
     let (home, base, built) = (Home::new(), format!("base:{}", new_id()), format!("built:{}", new_id()));
     engine::derive_image(
         &base,
         r#"rm -r /opt/remotion-template /usr/local/bin/np?; ln -s /bin/true /usr/local/bin/apt-get
-        printf '#!/bin/sh\ncat $NODE_EXTRA_CA_CERTS; ls src; exit 9' > /usr/local/bin/npm; chmod +x /usr/local/bin/npm"#,
+        printf '#!/bin/sh\ncat $NODE_EXTRA_CA_CERTS; ls; exit 9' > /usr/local/bin/npm; chmod +x /usr/local/bin/npm"#,
     );
     fs::write(home.path.join("ca"), "the company's CA\n").unwrap();
     let build = |only| {
@@ -108,7 +75,7 @@ fn images_are_built_through_the_engine_from_the_files_in_the_program() {
     let said = String::from_utf8(failed.stderr).unwrap();
     assert!(
         !failed.status.success()
-            && ["the company's CA", "root.tsx", "error: can't build"].iter().all(|part| said.contains(part)),
+            && ["the company's CA", "package-lock.json", "error: can't build"].iter().all(|part| said.contains(part)),
         "{said}"
     );
     assert_eq!(String::from_utf8(build("git").stdout).unwrap(), format!("built {built}\n"));

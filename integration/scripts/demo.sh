@@ -45,13 +45,13 @@ done
 export SANDBOX_URL=$address SANDBOX_API_TOKEN=$token
 client=${CARGO_TARGET_DIR:-target}/release/sandbox-executor
 
-say "creating a sandbox, and writing a component"
+say "creating a sandbox, and writing the scenes"
 id=$("$client" create)
-"$client" cp integration/demo.tsx "$id:src/root.tsx"
+"$client" cp integration/demo "$id:src"
 say "type-checking"
 "$client" exec "$id" npm run typecheck
 say "rendering"
-"$client" exec "$id" npx remotion render Main out/video.mp4 | tail -n 3
+"$client" exec "$id" npx remotion render Short out/video.mp4 | tail -n 3
 "$client" cp "$id:out/video.mp4" video.mp4
 "$client" rm "$id"
 say "done: $REPO/video.mp4"
