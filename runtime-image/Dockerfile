@@ -23,7 +23,7 @@ RUN apt-get update \
       fonts-liberation fonts-noto-cjk fonts-noto-color-emoji fonts-noto-core \
  && rm -rf /var/lib/apt/lists/*
 COPY --from=fonts /fonts /usr/local/share/fonts
-COPY runtime-image/fonts/generic-families.conf /etc/fonts/conf.d/52-generic-families.conf
+COPY runtime-image/fonts/aliases.conf /etc/fonts/conf.d/52-aliases.conf
 COPY runtime-image/headless-shell.sh /usr/local/bin/headless-shell
 COPY runtime-image/link-browser.cjs /usr/local/lib/link-browser.cjs
 # Sandboxes can't write the font cache, and without one each browser would read every font at its start.

@@ -5,7 +5,8 @@ import fs from 'node:fs';
 import path from 'node:path';
 
 const [familiesFile, packageFolder] = process.argv.slice(2);
-const families = fs.readFileSync(familiesFile, 'utf8');
+// The package calls Source Sans 3 "Source Sans Three", for which the image has an alias.
+const families = fs.readFileSync(familiesFile, 'utf8').replace('Source Sans 3', 'Source Sans Three');
 const cure =
   `" is not in the sandbox's image and could not be downloaded. Use a family from ${familiesFile}, ` +
   'put the font in public/ and load it with @remotion/fonts, or add fonts.gstatic.com to SANDBOX_EGRESS_ALLOW.';
