@@ -100,7 +100,11 @@ fn every_family_is_drawn_in_each_of_its_weights_with_or_without_load_font() {
         format!("import * as {module} from '@remotion/google-fonts/{module}'; {module}.loadFont();\n")
     };
     let all: String = FAMILIES.iter().map(|family| load(family.0)).collect();
-    assert!(draw(&sandbox, &all, &rows) == picture);
+    // The package has another name for one family.
+    let renamed = |row: &Vec<(String, &'static str)>| {
+        row.iter().map(|(font, text)| (font.replace("Sans 3", "Sans Three"), *text)).collect()
+    };
+    assert!(draw(&sandbox, &all, &rows.iter().map(renamed).collect::<Vec<_>>()) == picture);
 
     sandbox.write_scene(100, 100, &format!("{} const Main = () => null;", load("Zilla Slab")));
     let failed = sandbox.exec(&["npx", "remotion", "still", "Main", "out/a.png"]).output(500);

@@ -37,8 +37,8 @@ fn images_videos_sound_and_fonts_load_through_the_proxy_with_the_extra_ca() {
     let _server = Server::start(server.current_dir(&home.path).stderr(std::process::Stdio::null()), tls_port);
 
     let allow = format!("a.test:{plain_port},a.test:{tls_port}");
-    let settings = [NAMES[0], NAMES[1], ("SANDBOX_IMAGE", ""), ("SANDBOX_EGRESS_ALLOW", &allow)];
-    let daemon = home.start(&[&settings[..], &[("SANDBOX_EXTRA_CA_FILE", "company.pem")]].concat());
+    let settings = [NAMES[0], NAMES[1], ("SANDBOX_EGRESS_ALLOW", &allow)];
+    let daemon = home.start_with_remotion(&[&settings[..], &[("SANDBOX_EXTRA_CA_FILE", "company.pem")]].concat());
     let sandbox = daemon.create();
     sandbox.sh("ffmpeg -v error -f lavfi -i color=red:s=64x64 -frames:v 1 red.png
          ffmpeg -v error -f lavfi -i color=blue:s=64x64:d=1 blue.mp4
@@ -63,7 +63,7 @@ fn images_videos_sound_and_fonts_load_through_the_proxy_with_the_extra_ca() {
     }
 
     // The browser still checks certificates: without the CA, it refuses the same server.
-    let untrusting = Daemon::start(&settings);
+    let untrusting = remotion_daemon(&settings);
     let sandbox = untrusting.create();
     let image =
         format!("import {{Img}} from 'remotion'; const Main = () => <Img maxRetries={{0}} src='{secure}/red.png' />;");

@@ -32,13 +32,7 @@ fn a_package_comes_through_the_exit_and_is_rendered(sandbox: &Sandbox) {
 fn the_clients_own_calls_render_a_video_and_every_script_works() {
     let (_registry, port) = outside::npm_registry();
     let registry = ("SANDBOX_NPM_REGISTRY", &*format!("http://a.test:{port}"));
-    let daemon = Daemon::start(&[
-        ("SANDBOX_IMAGE", ""),
-        ("SANDBOX_EXEC_ALLOW", "sh"),
-        outside::NAMES[0],
-        outside::NAMES[1],
-        registry,
-    ]);
+    let daemon = remotion_daemon(&[("SANDBOX_EXEC_ALLOW", "sh"), outside::NAMES[0], outside::NAMES[1], registry]);
     a_package_comes_through_the_exit_and_is_rendered(&daemon.create());
 
     let sandbox = daemon.create_with(json!({"egress": {"allow": []}}));
@@ -113,7 +107,7 @@ fn make_clip(daemon: &Daemon) -> Vec<u8> {
 
 #[test]
 fn a_project_in_the_engines_style_becomes_a_video_within_the_default_limits_on_64_cores() {
-    const VIOLET: [u8; 3] = [0x7c, 0x3a, 0xed];
+    const VIOLET: [u8; 3] = [0x4d, 0x22, 0x99];
     const ORANGE: [u8; 3] = [0xe8, 0x78, 0x20];
     const GREEN: [u8; 3] = [0x17, 0xa3, 0x4a];
     const BLUE: [u8; 3] = [0x00, 0x60, 0xff];

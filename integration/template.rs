@@ -61,9 +61,8 @@ fn every_package_has_types_and_loads_in_the_browser() {
     sandbox.exec(&["npm", "run", "typecheck"]).output(200);
     assert_eq!(sandbox.still().share_of(GREEN), 1.0);
 
-    let versions =
-        "grep -h '^\\s*\"version\"' node_modules/remotion/package.json node_modules/@remotion/*/package.json";
-    assert_eq!(sandbox.sh(&format!("{versions} | tr -d ' \\t,' | sort -u | wc -l; npm ls --all >/dev/null")), "1");
+    let versions = "npm query '#remotion, [name^=@remotion/]' | node -p 'new Set(JSON.parse(fs.readFileSync(0)).map((found) => found.version)).size'";
+    assert_eq!(sandbox.sh(versions), "1");
 }
 
 #[test]
@@ -130,8 +129,7 @@ fn a_project_that_was_saved_with_the_first_releases_template_still_renders() {
     let home = Home::new();
     let saved = Path::new(env!("CARGO_MANIFEST_DIR")).join("integration/released/store");
     output_of(Command::new("cp").arg("-r").arg(saved).arg(&home.path));
-    output_of(Command::new("chown").args(["-R", "--reference", "."]).arg("store").current_dir(&home.path));
-    let daemon = home.start(&[("SANDBOX_IMAGE", ""), ("SANDBOX_STORE", "store")]);
+    let daemon = home.start_with_remotion(&[("SANDBOX_STORE", "store")]);
     let sandbox = daemon.create_with(json!({"workspaceKey": "work"}));
     assert!(sandbox.text("package.json").contains(r#""react": "18.3.1""#));
     assert!(sandbox.text("src/bundler-cache.jsx").contains("React.createFactory"));

@@ -6,13 +6,15 @@ pub mod fleet;
 pub mod outside;
 mod picture;
 pub mod registry;
+mod runtime;
 mod server;
 mod wire;
 
 pub use client::{Api, Reply, Sandbox};
 pub use daemon::{Daemon, Home};
 pub use events::{Event, output_in, script, with};
-pub use picture::{Picture, remotion_daemon};
+pub use picture::Picture;
+pub use runtime::remotion_daemon;
 pub use rustix::process::Signal;
 pub use serde_json::{Value, json};
 pub use server::{Server, free_port};

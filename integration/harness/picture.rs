@@ -1,11 +1,6 @@
 //! Pictures that a sandbox has rendered, as pixels.
 
-use super::{Daemon, Sandbox};
-
-/// A daemon whose sandboxes run the real runtime image.
-pub fn remotion_daemon(settings: &[(&str, &str)]) -> Daemon {
-    Daemon::start(&[&[("SANDBOX_IMAGE", "")], settings].concat())
-}
+use super::Sandbox;
 
 #[derive(PartialEq)]
 pub struct Picture {
