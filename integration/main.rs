@@ -20,6 +20,7 @@ mod images;
 mod isolation;
 mod lifecycle;
 mod live;
+mod misreads;
 mod modules;
 mod operations;
 mod options;

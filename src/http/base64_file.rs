@@ -11,7 +11,7 @@ use super::{
     ok,
     request::{Live, Query},
 };
-use crate::{Result, Upload};
+use crate::{ErrorKind, Result, Upload};
 use axum::{Json, body::Body, response::Response};
 use base64::Engine;
 use bytes::Bytes;
@@ -27,7 +27,6 @@ const FIELD: &str = "contentBase64";
 struct WriteRequest<'a> {
     #[serde(borrow)]
     #[schema(value_type = Option<String>, content_encoding = "base64")]
-    #[expect(dead_code, reason = "the text is taken out earlier, and parsing only checks the type")]
     content_base64: Option<Escaped<'a>>,
 }
 
@@ -69,7 +68,13 @@ pub async fn write(api: State, Live(sandbox): Live, query: Query, body: Body) ->
         rest: api.bodies.collector(Some(sandbox.execution_id()), None),
     };
     let Receiver { upload, rest, .. } = pour(body, receiver, Receiver::receive).await?;
-    rest.finish().parse::<WriteRequest<'_>>()?;
+    let rest = rest.finish();
+    let request = rest.parse_noting_unknown::<WriteRequest<'_>>()?;
+    // The content is probably under another name, and the file must not be emptied for that.
+    if request.value.content_base64.is_none() && !request.unknown.is_empty() {
+        let found = request.unknown.join(", ");
+        return Err(ErrorKind::Invalid.error(format!("{FIELD} is required, but the body has only: {found}")).into());
+    }
     upload.commit().await?;
     Ok(ok())
 }

@@ -164,6 +164,10 @@ impl JsonBody {
     }
 
     pub fn parse<'a, T: Deserialize<'a>>(&'a self) -> Result<T> {
+        Ok(self.parse_noting_unknown()?.value)
+    }
+
+    pub fn parse_noting_unknown<'a, T: Deserialize<'a>>(&'a self) -> Result<lenient::Parsed<T>> {
         lenient::from_str(&self.text).map_err(|cause| ErrorKind::Invalid.error(format!("invalid json body: {cause}")))
     }
 }

@@ -3,6 +3,8 @@
 //! This only follows strings and brackets. What is left is the same JSON with that string empty, and
 //! the usual parser judges it.
 
+use super::lenient::is_name_of;
+
 /// No spelling of a field's name, with every letter escaped, is longer.
 const MAX_NAME: usize = 256;
 
@@ -38,7 +40,7 @@ pub struct FieldSplitter {
 }
 
 impl FieldSplitter {
-    /// The field's name matches in any letter case, and only in the outermost object.
+    /// The field's name matches as it does for the parser, and only in the outermost object.
     pub fn new(field: &'static str) -> Self {
         Self {
             field,
@@ -131,7 +133,7 @@ impl FieldSplitter {
     }
 
     fn last_string_is_field(&self) -> bool {
-        serde_json::from_slice::<String>(&self.last_string).is_ok_and(|name| name.eq_ignore_ascii_case(self.field))
+        serde_json::from_slice::<String>(&self.last_string).is_ok_and(|name| is_name_of(self.field, &name))
     }
 }
 
@@ -147,12 +149,12 @@ mod tests {
     }
 
     fn parsed(json: &str) -> Option<Option<String>> {
-        lenient::from_str::<Sample<'_>>(json).ok().map(|sample| sample.big.map(|text| text.0.to_owned()))
+        lenient::from_str::<Sample<'_>>(json).ok().map(|sample| sample.value.big.map(|text| text.0.to_owned()))
     }
 
     #[test]
     fn splitting_finds_what_the_parser_finds_wherever_the_pieces_end() {
-        let names = [r#""big""#, r#""BIG""#, r#""b\u0069g""#, r#""bigger""#, r#""a\"big""#, r#""\\""#];
+        let names = [r#""big""#, r#""B_IG""#, r#""b\u0069g""#, r#""bigger""#, r#""a\"big""#, r#""\\""#];
         let values = [
             r#""one""#,
             r#""t\"w}o\\""#,

@@ -1,5 +1,6 @@
 //! Reads JSON into structs as Go does: field names in any letter case, the last of a name counts,
 //! unknown fields are skipped, `null` is absent, and whatever follows the first value is ignored.
+//! Unlike Go, it also takes a field's name in snake case.
 //!
 //! It works on slices of the body, so it builds nothing that the struct does not keep. Its messages
 //! name the field and never its value, which may be a secret.
@@ -16,10 +17,37 @@ use std::{collections::BTreeMap, fmt};
 
 const MAX_ITEMS: usize = 65_536;
 
-pub fn from_str<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T, String> {
+/// Unknown fields that are named, and the length of each name.
+const MAX_UNKNOWN: usize = 20;
+const MAX_NAME: usize = 100;
+
+/// A value, and the first few fields of its JSON that it has no use for.
+#[derive(Debug)]
+pub struct Parsed<T> {
+    pub value: T,
+    /// Each with the fields above it, such as `checkout.branch`.
+    pub unknown: Vec<String>,
+}
+
+pub fn from_str<'a, T: Deserialize<'a>>(text: &'a str) -> Result<Parsed<T>, String> {
     let mut values = serde_json::Deserializer::from_str(text.trim_start_matches('\u{feff}')).into_iter::<&RawValue>();
     let first = values.next().ok_or("the body is empty")?.map_err(|error| error.to_string())?;
-    serde_path_to_error::deserialize(Value(first.get())).map_err(|error| error.to_string())
+    let mut unknown = Vec::new();
+    let mut note = |path: serde_ignored::Path<'_>| {
+        if unknown.len() < MAX_UNKNOWN {
+            // The library marks an optional field with a question mark.
+            unknown.push(format!("{:.MAX_NAME$}", path.to_string().replace(".?.", ".")));
+        }
+    };
+    let noting = serde_ignored::Deserializer::new(Value(first.get()), &mut note);
+    let value = serde_path_to_error::deserialize(noting).map_err(|error| error.to_string())?;
+    Ok(Parsed { value, unknown })
+}
+
+/// Whether a name in a request is that of this field, in any letter case and with or without underscores.
+pub fn is_name_of(field: &str, name: &str) -> bool {
+    let letters = name.bytes().filter(|&byte| byte != b'_').map(|byte| byte.to_ascii_lowercase());
+    !name.starts_with('_') && letters.eq(field.bytes().map(|byte| byte.to_ascii_lowercase()))
 }
 
 /// A string as it stands in the body: between its quotes, with its escapes.
@@ -143,11 +171,16 @@ impl<'de> Deserializer<'de> for Value<'de> {
             Some(b'n') => Vec::new(),
             _ => return Err(de::Error::invalid_type(Unexpected::Unit, &visitor)),
         };
-        let known = members
-            .into_iter()
-            .filter(|(_, value)| value.0 != "null")
-            .filter_map(|(name, value)| Some((*fields.iter().find(|field| field.eq_ignore_ascii_case(&name))?, value)));
-        visitor.visit_map(MapDeserializer::new(known.collect::<BTreeMap<_, _>>().into_iter()))
+        let mut by_name = BTreeMap::new();
+        for (name, value) in members.into_iter().filter(|(_, value)| value.0 != "null") {
+            let field = fields.iter().find(|field| is_name_of(field, &name));
+            by_name.insert(field.map_or(name, |&field| field.to_owned()), value);
+        }
+        visitor.visit_map(MapDeserializer::new(by_name.into_iter()))
+    }
+
+    fn deserialize_ignored_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Problem> {
+        visitor.visit_unit()
     }
 
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Problem> {
@@ -164,7 +197,7 @@ impl<'de> Deserializer<'de> for Value<'de> {
 
     serde::forward_to_deserialize_any! {
         bool i8 i16 i32 i64 i128 u8 u16 u32 u64 u128 f32 f64 char str string byte_buf unit unit_struct
-        newtype_struct seq tuple tuple_struct map enum identifier ignored_any
+        newtype_struct seq tuple tuple_struct map enum identifier
     }
 }
 
@@ -180,17 +213,22 @@ mod tests {
         number: Option<i64>,
     }
 
+    fn read(text: &str) -> Result<Sample, String> {
+        from_str(text).map(|parsed| parsed.value)
+    }
+
     #[test]
     fn what_go_accepts_is_accepted() {
         let expected = Sample { some_text: "a+".into(), list: vec!["b".into(), String::new()], number: None };
         for text in [
             r#"{"someText":"a+","list":["b",""]}"#,
+            r#"{"some_text":"a+","_list":7,"list":["b",""]}"#,
             r#" {"SomeText":"a\u002B","LIST":["b",null],"number":null,"other":{"x":[1e999]}} trailing"#,
             "\u{feff}{\"sometext\":\"z\",\r\n\"someText\":\"a+\",\"list\":[\"b\",\"\"],\"list\":null}",
         ] {
-            assert_eq!(from_str::<Sample>(text).as_ref(), Ok(&expected), "{text}");
+            assert_eq!(read(text).as_ref(), Ok(&expected), "{text}");
         }
-        assert_eq!(from_str("null"), Ok(Sample::default()));
+        assert_eq!(read("null"), Ok(Sample::default()));
     }
 
     #[test]
@@ -203,9 +241,9 @@ mod tests {
             (r#"{"number":1.5}"#, "number: expected a whole number in range"),
             (r#"{"number":"#, "EOF while parsing a value at line 1 column 10"),
         ] {
-            assert_eq!(from_str::<Sample>(text), Err(message.into()));
+            assert_eq!(read(text), Err(message.into()));
         }
         let long = format!(r#"{{"list":[{}""]}}"#, r#""","#.repeat(MAX_ITEMS));
-        assert!(from_str::<Sample>(&long).unwrap_err().starts_with("list: more than 65536 items"));
+        assert!(read(&long).unwrap_err().starts_with("list: more than 65536 items"));
     }
 }

@@ -1,6 +1,6 @@
 //! What handlers take from a request's path and query.
 
-use super::{Api, failure::Failure};
+use super::{Api, failure::Failure, lenient::is_name_of};
 use crate::{ErrorKind, ExecutionId, Result, Sandbox, sandbox::Record};
 use axum::{
     extract::{FromRequestParts, RawPathParams},
@@ -20,7 +20,7 @@ pub struct Recorded(pub Arc<Record>);
 /// The `{key}` of the route.
 pub struct Key(pub String);
 
-/// The query string, read as Go reads it: the first value of a name counts.
+/// The query string, whose names are read as JSON names are. The first value of a name counts.
 pub struct Query(String);
 
 impl FromRequestParts<Arc<Api>> for Id {
@@ -79,7 +79,7 @@ impl<S: Sync> FromRequestParts<S> for Query {
 
 impl Query {
     pub fn get(&self, wanted: &str) -> Option<String> {
-        let (_, value) = form_urlencoded::parse(self.0.as_bytes()).find(|(name, _)| name == wanted)?;
+        let (_, value) = form_urlencoded::parse(self.0.as_bytes()).find(|(name, _)| is_name_of(wanted, name))?;
         Some(value.into_owned()).filter(|value| !value.is_empty())
     }
 

@@ -32,7 +32,7 @@ pub struct Described {
     commit: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     workspace_key: Option<String>,
-    /// Says that the image could not be pulled, and the local copy is used.
+    /// Says that the image could not be pulled, and the local copy is used, or names a create's unknown fields.
     #[serde(skip_serializing_if = "Option::is_none")]
     warning: Option<String>,
 }
@@ -115,10 +115,16 @@ fn describe(sandbox: &Sandbox) -> Described {
     responses((status = 201, description = "Created", body = Described),
         (status = 200, description = "It existed", body = Described)))]
 pub async fn create(api: State, extensions: Extensions, body: Body) -> Reply<(StatusCode, Json<Described>)> {
-    let (id, mut options) = api.bodies.parse::<CreateRequest>(None, body).await?.into_parts()?;
+    let request = api.bodies.read(None, body).await?.parse_noting_unknown::<CreateRequest>()?;
+    let (id, mut options) = request.value.into_parts()?;
     options.claim = extensions.get().copied();
     let created = api.sandboxes.create_with(id, &options).await?;
-    Ok((if created.is_new { StatusCode::CREATED } else { StatusCode::OK }, Json(describe(&created.sandbox))))
+    let mut described = describe(&created.sandbox);
+    if !request.unknown.is_empty() {
+        let ignored = format!("unknown fields were ignored: {}", request.unknown.join(", "));
+        described.warning = Some(described.warning.map_or(ignored.clone(), |other| format!("{other}; {ignored}")));
+    }
+    Ok((if created.is_new { StatusCode::CREATED } else { StatusCode::OK }, Json(described)))
 }
 
 /// Lists the sandboxes, oldest first.
