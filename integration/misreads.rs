@@ -43,3 +43,27 @@ fn a_query_name_in_capitals_still_merges() {
     sandbox.send("PUT", "/workspace/archive", &archive).json(200);
     assert!(!sandbox.has("mine"));
 }
+
+#[test]
+fn a_part_an_encoded_body_and_a_folders_path_write_nothing() {
+    let daemon = Daemon::start(&[]);
+    let sandbox = daemon.create();
+    sandbox.write("a", "work");
+    let put = |header| Reply::from(daemon.open("PUT", &sandbox.url("/files/raw?path=a"), &[header], "new"));
+    for header in [("Content-Range", "bytes 4-6/7"), ("Content-Encoding", "gzip")] {
+        assert!(put(header).error(400).starts_with(header.0));
+    }
+    assert_eq!(sandbox.text("a"), "work");
+    put(("Content-Encoding", "identity")).json(200);
+    assert_eq!(sandbox.text("a"), "new");
+
+    for path in ["b/dir/", "b/dir/.", r"b\dir\", "b/dir/c/.."] {
+        for refused in [sandbox.try_write(path, "x"), sandbox.file("PUT", "/files/raw", path, "x")] {
+            assert_eq!(
+                refused.json(400),
+                json!({"error": "invalid path", "hint": "it names a folder: add the file's name"})
+            );
+        }
+    }
+    assert!(!sandbox.names("").contains(&"b".into()));
+}

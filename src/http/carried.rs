@@ -23,8 +23,18 @@ use std::{
 };
 
 /// All that a route reads. The rest stays at the gateway.
-const REQUEST_HEADERS: [&str; 8] =
-    ["accept", "content-length", "range", "if-range", "if-none-match", "last-event-id", "traceparent", "x-request-id"];
+const REQUEST_HEADERS: [&str; 10] = [
+    "accept",
+    "content-encoding",
+    "content-length",
+    "content-range",
+    "range",
+    "if-range",
+    "if-none-match",
+    "last-event-id",
+    "traceparent",
+    "x-request-id",
+];
 
 /// With `is_trusted` the API token has been checked, and is left out.
 pub fn head_of(parts: &Parts, is_trusted: bool) -> Ask {

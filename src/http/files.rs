@@ -78,7 +78,16 @@ pub async fn remove(Live(sandbox): Live, query: Query) -> Reply<Json<Done>> {
     params(("path" = String, Query, example = "src/index.ts")),
     request_body(content = Binary, content_type = "application/octet-stream"),
     responses((status = 200, description = "Done", body = Done)))]
-pub async fn upload(Live(sandbox): Live, query: Query, body: Body) -> Reply<Json<Done>> {
+pub async fn upload(Live(sandbox): Live, query: Query, headers: HeaderMap, body: Body) -> Reply<Json<Done>> {
+    // With either header, the body is not the file.
+    if headers.contains_key(header::CONTENT_RANGE) {
+        return Err(ErrorKind::Invalid.error("Content-Range is not supported: send the whole file").into());
+    }
+    let is_encoded =
+        |value: &header::HeaderValue| !value.is_empty() && !value.as_bytes().eq_ignore_ascii_case(b"identity");
+    if headers.get_all(header::CONTENT_ENCODING).iter().any(is_encoded) {
+        return Err(ErrorKind::Invalid.error("Content-Encoding is not supported: send the file as it is").into());
+    }
     let mut upload = sandbox.upload(&query.path()?).await?;
     upload.expect(body.size_hint().lower()).await?;
     pour(body, upload, Upload::write).await?.commit().await?;

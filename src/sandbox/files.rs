@@ -69,7 +69,12 @@ impl Sandbox {
 
     /// Begins to write a file, and the folders above it. Nothing changes before [`Upload::commit`].
     pub async fn upload(&self, path: &str) -> Result<Upload> {
-        let (path, lease): (WorkspacePath, _) = (path.parse()?, self.lease()?);
+        let names_a_folder = matches!(path.rsplit(['/', '\\']).next(), Some("" | "." | ".."));
+        let path: WorkspacePath = path.parse()?;
+        if names_a_folder {
+            return Err(Error::invalid_path().with_hint("it names a folder: add the file's name".into()));
+        }
+        let lease = self.lease()?;
         let staged = self.0.cell.files(move |workspace| workspace.stage(&path)).await?;
         Ok(Upload { lease, staged, size: 0, allowed: 0, room: self.room() })
     }
