@@ -13,6 +13,8 @@ use tracing_subscriber::{EnvFilter, filter::LevelFilter};
 const QUIET: [&str; 4] = ["async_nats", "object_store", "reqwest", "hyper_util"];
 
 pub fn start_logging() -> Result<()> {
+    // The library below would read quotes as part of a module's name, and log nothing.
+    Vars::new(std::env::vars_os()).text("RUST_LOG")?;
     let invalid =
         |error: &dyn std::fmt::Display| ErrorKind::Setup.error(format!("RUST_LOG is not a valid filter: {error}"));
     let filter = EnvFilter::builder().with_default_directive(LevelFilter::INFO.into()).from_env();

@@ -12,7 +12,7 @@ use crate::{
     engine::{self, Network},
     error::Result,
     fleet, http,
-    model::{Allowlist, ImageName, Limits, Patterns},
+    model::{Allowlist, ImageName, Limits, Patterns, Size},
     remotion,
     sandbox::{DiskLimits, Pull, Settings},
     store,
@@ -44,6 +44,10 @@ pub fn sandboxes(vars: &Vars) -> Result<Settings> {
         Some(_) => Some(vars.duration("SANDBOX_RETAIN", 0)?),
     };
     let save_bytes = vars.named_size("SANDBOX_SAVE_MAX_BYTES", 20 << 30)?;
+    let memory = vars.size("SANDBOX_MEMORY_LIMIT", 2 << 30)?;
+    if memory < Size(6 << 20) {
+        return Err(refuse(format!("SANDBOX_MEMORY_LIMIT is {memory}, and no container starts with less than 6m")));
+    }
     let disk = DiskLimits {
         bytes: vars.size("SANDBOX_DISK_LIMIT", 10 << 30)?.0,
         files: vars.count("SANDBOX_DISK_FILE_LIMIT", 1, 1_000_000)?,
@@ -80,7 +84,7 @@ pub fn sandboxes(vars: &Vars) -> Result<Settings> {
         host_id: vars.name("SANDBOX_HOST_ID")?,
         image: image(vars, "SANDBOX_IMAGE", "reelbolt-sandbox-runtime:local")?,
         limits: Limits {
-            memory: vars.size("SANDBOX_MEMORY_LIMIT", 2 << 30)?,
+            memory,
             cpus: vars.count("SANDBOX_CPU_LIMIT", 0.01, 2.0)?,
             pids: vars.count("SANDBOX_PIDS_LIMIT", Limits::LEAST_PIDS, 1024)?,
             shm: vars.size("SANDBOX_SHM_SIZE", 1 << 30)?,
@@ -110,10 +114,12 @@ fn image(vars: &Vars, name: &str, default: &str) -> Result<ImageName> {
 }
 
 fn store(vars: &Vars, root: &std::path::Path) -> Result<store::Settings> {
+    let is_bucket = vars.text("SANDBOX_STORE")?.is_some_and(|value| value.starts_with("s3://"));
+    let options = store::Options(if is_bucket { vars.with_prefix("AWS_")? } else { Vec::new() });
     let place = |value: &str| match value.strip_prefix("s3://") {
         Some(rest) => {
             let (bucket, prefix) = rest.split_once('/').unwrap_or((rest, ""));
-            let options = store::Options(vars.with_prefix("AWS_"));
+            let options = options.clone();
             is_name(bucket).then(|| store::Settings::Bucket { bucket: bucket.into(), prefix: prefix.into(), options })
         }
         None => Some(value.trim_start_matches("file://"))

@@ -1,5 +1,4 @@
 use super::*;
-use crate::model::Size;
 
 fn read(vars: &[(&str, &str)]) -> Result<Settings> {
     Settings::from_vars([("HOME", "/home/user")].iter().chain(vars).copied())
@@ -89,4 +88,31 @@ fn a_profile_gives_defaults_that_other_settings_override() {
     .unwrap();
     assert_eq!((settings.ttl.as_secs(), settings.retain, settings.exec_max_timeout.as_secs()), (60, None, 120));
     assert!(!settings.adopt && !settings.status_is_activity);
+}
+
+#[test]
+fn every_documented_setting_refuses_quotes_by_name_and_without_its_value() {
+    let rows = include_str!("../../docs/settings.md").lines().filter_map(|line| line.split('|').nth(1));
+    let names: Vec<&str> = rows.flat_map(|cell| cell.split('`').skip(1).step_by(2)).collect();
+    assert!(names.len() > 50, "{names:?}");
+    // The command line reads these three itself, through the same function.
+    for name in names.into_iter().filter(|name| !["RUST_LOG", "SANDBOX_LOG_FORMAT", "SANDBOX_URL"].contains(name)) {
+        for value in ["\"sesame\"", "'sesame'\r"] {
+            let vars =
+                Vars::new([("HOME", "/a"), ("SANDBOX_API_TOKEN", "t"), ("SANDBOX_NATS_URL", "a"), (name, value)]);
+            let all = sandboxes(&vars).map(drop).and(http(&vars).map(drop)).and(fleet(&vars).map(drop));
+            let message = all.expect_err(name).to_string();
+            assert!(message.starts_with(&format!("{name} has quotes")) && !message.contains("sesame"), "{message}");
+        }
+    }
+}
+
+#[test]
+fn a_size_whose_unit_was_forgotten_is_refused_with_one() {
+    for name in ["SANDBOX_MEMORY_LIMIT", "SANDBOX_DISK_LIMIT", "SANDBOX_SHM_SIZE", "SANDBOX_MIN_FREE_DISK"] {
+        let message = read(&[(name, "2048")]).unwrap_err().to_string();
+        assert_eq!(message, format!("{name}=2048 would be 2048 bytes: add a unit, as in 2048m or 2048g"));
+    }
+    assert!(read(&[("SANDBOX_MEMORY_LIMIT", "2m")]).unwrap_err().to_string().starts_with("SANDBOX_MEMORY_LIMIT"));
+    assert_eq!(read(&[("SANDBOX_MAX_RENDER_BYTES", "2048")]).unwrap().max_file_bytes, 2048);
 }

@@ -29,7 +29,14 @@ impl Vars {
     pub fn text(&self, name: &str) -> Result<Option<&str>> {
         let Some(value) = self.0.get(std::ffi::OsStr::new(name)) else { return Ok(None) };
         let value = value.to_str().ok_or_else(|| refuse(format!("{name} is not UTF-8")))?;
-        Ok(Some(value.trim()).filter(|value| !value.is_empty()))
+        let value = value.trim();
+        // The value is not shown, since it may be a secret.
+        if ['"', '\''].into_iter().any(|quote| value.len() > 1 && value.starts_with(quote) && value.ends_with(quote)) {
+            return Err(refuse(format!(
+                "{name} has quotes around its value, as an --env-file leaves them: remove them"
+            )));
+        }
+        Ok(Some(value).filter(|value| !value.is_empty()))
     }
 
     /// `expected` completes "must be ...". Not for secrets: a bad value is quoted.
@@ -48,6 +55,13 @@ impl Vars {
     }
 
     pub fn size(&self, name: &str, default: u64) -> Result<Size> {
+        // Only a setting that says "bytes" in its name is likely to mean so few of them.
+        let bare = self.text(name)?.filter(|value| value.parse::<f64>().is_ok_and(|bytes| bytes < f64::from(1 << 20)));
+        if let Some(number) = bare.filter(|number| *number != "0" && !name.ends_with("_BYTES")) {
+            return Err(refuse(format!(
+                "{name}={number} would be {number} bytes: add a unit, as in {number}m or {number}g"
+            )));
+        }
         Ok(self.get(name, "a size such as 512m or 2g", |value| value.parse().ok())?.unwrap_or(Size(default)))
     }
 
@@ -86,11 +100,12 @@ impl Vars {
         Ok(self.get(name, &expected, find)?.unwrap_or(choices[0].1))
     }
 
-    pub fn with_prefix(&self, prefix: &str) -> Vec<(String, String)> {
-        let all = self.0.iter().filter_map(|(name, value)| Some((name.to_str()?, value.to_str()?.trim())));
-        all.filter(|(name, value)| name.starts_with(prefix) && !value.is_empty())
-            .map(|(name, value)| (name.into(), value.into()))
-            .collect()
+    pub fn with_prefix(&self, prefix: &str) -> Result<Vec<(String, String)>> {
+        let mut found = Vec::new();
+        for name in self.0.keys().filter_map(|name| name.to_str()).filter(|name| name.starts_with(prefix)) {
+            found.extend(self.text(name)?.map(|value| (name.to_owned(), value.to_owned())));
+        }
+        Ok(found)
     }
 
     /// From `name`, or from the file that `name_FILE` names.
