@@ -31,6 +31,8 @@ fn only_health_answers_without_the_token() {
         ("GET", "/api/v1/sandboxes"),
         ("POST", "/api/v1/sandboxes"),
         ("GET", "/api/v1/unknown"),
+        ("GET", "/api/v2/sandboxes"),
+        ("GET", "/elsewhere"),
         ("PUT", "/api/v1/sandboxes"),
     ];
     let routes = ROUTES

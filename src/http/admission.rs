@@ -31,13 +31,22 @@ pub async fn admit(State(admission): State<Admission>, request: Request, next: N
     if is_open(&request) {
         return next.run(request).await;
     }
-    match admission.enter(run_in_path(request.uri().path()).map(|(id, _)| id)) {
-        Ok(admitted) => holding(next.run(request).await, admitted),
-        Err(error) => Failure(error).into_response(),
-    }
+    admission.answer(request, |request| next.run(request)).await
 }
 
 impl Admission {
+    /// Counts the request until its reply has been sent, or refuses it.
+    pub async fn answer<F: Future<Output = Response>>(
+        &self,
+        request: Request,
+        handler: impl FnOnce(Request) -> F,
+    ) -> Response {
+        match self.enter(run_in_path(request.uri().path()).map(|(id, _)| id)) {
+            Ok(admitted) => holding(handler(request).await, admitted),
+            Err(error) => Failure(error).into_response(),
+        }
+    }
+
     fn enter(&self, run: Option<ExecutionId>) -> Result<Admitted> {
         let (all, each) = &mut *lock(&self.0);
         if *all == MAX_REQUESTS {

@@ -10,6 +10,8 @@ use axum::{
 };
 use subtle::ConstantTimeEq;
 
+/// All other paths need a token, known or not.
+const OPEN_ROUTES: [&str; 2] = ["/health", "/ready"];
 /// What a run's own token is good for, below that run's path.
 const RUN_ROUTES: [&str; 8] = ["", "status", "complete", "exec", "execs", "packages", "files", "workspace"];
 
@@ -29,8 +31,7 @@ pub async fn guard(api: State, request: Request, next: Next) -> Response {
 }
 
 pub fn is_open(request: &Request) -> bool {
-    let path = request.uri().path();
-    !path.starts_with("/api/v1") && path != "/metrics"
+    OPEN_ROUTES.contains(&request.uri().path())
 }
 
 pub fn has_token(request: &Request, token: &str) -> bool {

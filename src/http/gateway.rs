@@ -37,12 +37,14 @@ struct Front {
     fleet: Arc<Gateway>,
     token: String,
     bodies: Budget,
+    /// Anyone can make up a run's token, so these requests take no place from those with the API token.
+    unchecked_requests: Admission,
 }
 
 type Shared = State<Arc<Front>>;
 
 pub fn router(fleet: Arc<Gateway>, token: String) -> Router {
-    let front = Arc::new(Front { fleet, token, bodies: Budget::new() });
+    let front = Arc::new(Front { fleet, token, bodies: Budget::new(), unchecked_requests: Admission::default() });
     let all = get(list_sandboxes).post(create);
     Router::new()
         .route("/health", get(observe::health))
@@ -56,20 +58,25 @@ pub fn router(fleet: Arc<Gateway>, token: String) -> Router {
         .route("/api/v1/workspaces/{key}", get(workspace).delete(workspace))
         .fallback(forward)
         .method_not_allowed_fallback(async || failure::plain(StatusCode::METHOD_NOT_ALLOWED, "method not allowed"))
-        .layer(middleware::from_fn_with_state(front.clone(), guard))
         .layer(middleware::from_fn_with_state(Admission::default(), admission::admit))
+        .layer(middleware::from_fn_with_state(front.clone(), guard))
         .layer(middleware::from_fn(trace::trace))
         .with_state(front)
 }
 
 /// A run's token goes to that run's host whatever the route, since only that host can judge it.
-async fn guard(front: Shared, request: Request, next: Next) -> Reply<Response> {
+async fn guard(front: Shared, request: Request, next: Next) -> Response {
     if auth::is_open(&request) || auth::has_token(&request, &front.token) {
-        return Ok(next.run(request).await);
+        return next.run(request).await;
     }
-    let Some(run) = auth::bearer(&request).and_then(run_of_token) else { return Ok(auth::unauthorized()) };
-    let (parts, body) = request.into_parts();
-    Ok(response_of(front.fleet.forward(Some(run), head_of(&parts, false), chunks_of(body)).await?))
+    let Some(run) = auth::bearer(&request).and_then(run_of_token) else { return auth::unauthorized() };
+    let fleet = &front.fleet;
+    let forward = |request: Request| async move {
+        let (parts, body) = request.into_parts();
+        let reply = fleet.forward(Some(run), head_of(&parts, false), chunks_of(body)).await;
+        reply.map(response_of).map_err(failure::Failure).into_response()
+    };
+    front.unchecked_requests.answer(request, forward).await
 }
 
 async fn forward(front: Shared, parts: Parts, body: Body) -> Reply<Response> {
