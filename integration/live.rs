@@ -131,3 +131,16 @@ fn what_is_kept_of_commands_is_bounded() {
     assert_eq!(sandbox.get("/execs").json(200).as_array().unwrap().len(), 256);
     sandbox.get(&format!("/execs/{quiet}")).error(404);
 }
+
+#[test]
+fn an_ended_command_with_nothing_left_to_send_gives_204() {
+    let daemon = Daemon::start(&[]);
+    let sandbox = daemon.create();
+    let id = sandbox.detach(script("echo one"));
+    sandbox.result(&id);
+    let after = |seen| {
+        daemon.open("GET", &sandbox.url(&format!("/execs/{id}/events")), &[("Last-Event-ID", seen)], ()).status()
+    };
+    // Event 1 is the output, and 2 the exit.
+    assert_eq!([after("1"), after("2")], [200, 204]);
+}

@@ -14,7 +14,7 @@ use axum::{
     Json,
     body::Body,
     http::{HeaderMap, StatusCode},
-    response::Response,
+    response::{IntoResponse, Response},
 };
 use serde::Serialize;
 
@@ -81,12 +81,20 @@ pub async fn cancel(Recorded(record): Recorded) -> Json<ExecState> {
 /// Replays a detached command's events, and then follows them.
 #[utoipa::path(get, path = "/api/v1/sandboxes/{id}/execs/{execId}/events", operation_id = "followExec",
     params(("Last-Event-ID" = Option<u64>, Header, nullable = false)),
-    responses((status = 200, description = "Events", content_type = "text/event-stream", body = super::openapi::ServerEvent)))]
+    responses((status = 200, description = "Events", content_type = "text/event-stream", body = super::openapi::ServerEvent),
+        (status = 204, description = "The command has ended, and the caller has seen all of its events")))]
 pub async fn events(Recorded(record): Recorded, headers: HeaderMap) -> Reply<Response> {
-    let last = record.journal()?.last_number() + u64::from(record.state().result.is_some());
+    // Read first, since the journal is complete once there is a result.
+    let has_ended = record.state().result.is_some();
+    let last = record.journal()?.last_number() + u64::from(has_ended);
     let seen = headers.get("last-event-id").filter(|value| !value.is_empty()).map(|value| {
         let number = value.to_str().ok().and_then(|text| text.trim().parse().ok()).filter(|number| *number <= last);
         number.ok_or_else(|| ErrorKind::Invalid.error("invalid Last-Event-ID: this command has sent no such event"))
     });
-    Ok(events::replay(record, seen.transpose()?))
+    let seen = seen.transpose()?;
+    // An `EventSource` connects again after every stream, and only this status stops it.
+    if has_ended && seen == Some(last) {
+        return Ok(StatusCode::NO_CONTENT.into_response());
+    }
+    Ok(events::replay(record, seen))
 }
