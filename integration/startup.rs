@@ -64,3 +64,21 @@ fn the_start_is_logged_and_health_reports_it() {
     daemon.stop(rustix::process::Signal::INT);
     assert!(!is_healthy());
 }
+
+#[test]
+fn a_start_outlasts_the_creates_of_a_daemon_that_was_just_killed() {
+    let home = Home::new();
+    let mut random = fastrand::Rng::with_seed(13);
+    for _ in 0..12 {
+        let mut daemon = home.start(&[]);
+        let begin_create = |()| {
+            let body = json!({"workflowExecutionId": new_id()}).to_string();
+            daemon.begin("POST", "/api/v1/sandboxes", &format!("Content-Length: {}\r\n\r\n{body}", body.len() + 2))
+        };
+        let _creates = [(); 4].map(begin_create);
+        std::thread::sleep(Duration::from_millis(random.u64(..250)));
+        daemon.stop(Signal::KILL);
+    }
+    let _daemon = home.start(&[]);
+    eventually("what the killed daemons left to go", || home.leftovers().is_empty());
+}

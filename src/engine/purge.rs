@@ -6,10 +6,28 @@ use bollard::query_parameters::{
     ListContainersOptions, ListNetworksOptions, ListVolumesOptions, PruneContainersOptions, RemoveVolumeOptions,
 };
 use futures::{StreamExt, TryStreamExt, stream};
-use std::collections::HashMap;
+use std::{collections::HashMap, time::Duration};
+use tokio::time::{Instant, sleep};
+
+const PURGE_PATIENCE: Duration = Duration::from_secs(30);
 
 impl Client {
+    /// The engine may still be creating a container for a daemon that was killed. That container is
+    /// in no list yet, but it keeps its volume in use, so a failed purge is repeated for a while.
     pub(super) async fn purge_all(&self) -> Result<()> {
+        let deadline = Instant::now() + PURGE_PATIENCE;
+        loop {
+            match self.purge_listed().await {
+                Err(error) if error.kind() != ErrorKind::Unavailable && Instant::now() < deadline => {
+                    tracing::debug!(%error, "repeating the purge");
+                    sleep(Duration::from_millis(100)).await;
+                }
+                result => return result,
+            }
+        }
+    }
+
+    async fn purge_listed(&self) -> Result<()> {
         let (connection, api) = (&self.connection, &self.connection.api);
         let containers = stream::iter(self.own_containers().await?).map(Ok);
         containers.try_for_each_concurrent(8, |name| async move { self.remove(&name).await }).await?;
