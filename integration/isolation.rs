@@ -172,3 +172,18 @@ fn with_egress_packages_are_installed() {
         assert!(sandbox.post("/packages", json!({"packages": ["absent"]})).output(500).contains("404"));
     });
 }
+
+#[test]
+fn the_helper_can_not_be_read_and_so_is_never_open_to_tracing() {
+    let daemon = Daemon::start(&[]);
+    let sandbox = daemon.create();
+    assert_eq!(sandbox.sh("stat -c %a /.sandbox/helper; cat /.sandbox/helper 2>&1 | grep -c denied"), "111\n1");
+    // `sleep` never protects itself, so this shows what the mode alone does, and what happens without it.
+    let is_open = |mode: &str| {
+        sandbox.sh(&format!(
+            "install -m {mode} /bin/sleep /tmp/{mode}; /tmp/{mode} 60 &
+             until grep -q ^{mode} /proc/$!/comm; do sleep 0.01; done; cat /proc/$!/maps >/dev/null 2>&1 && echo yes || echo no"
+        ))
+    };
+    assert_eq!([is_open("555"), is_open("111")], ["yes", "no"]);
+}

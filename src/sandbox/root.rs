@@ -81,7 +81,8 @@ impl Root {
         let host_id = host_id.map_or_else(|| kept_host_id(&state.join("host-id")), Ok)?;
         let root = Self { path: path.to_owned(), host_id, state, in_use: Arc::default(), _lock: lock };
         fs::create_dir_all(root.cells()).map_err(unusable)?;
-        replace(&root.helper(), HELPER_PROGRAM, 0o555)?;
+        // The kernel makes a program that can't be read non-dumpable from its first instruction.
+        replace(&root.helper(), HELPER_PROGRAM, 0o111)?;
         Ok(root)
     }
 
