@@ -10,8 +10,8 @@ fn past_its_limit_a_sandbox_can_only_read_and_delete() {
     sandbox.file("PUT", "/files/raw", "a", &vec![0; 41 << 20]).error(507);
     for (folder, filler) in [
         ("plain", "for i in $(seq 6); do head -c 10M /dev/zero > $i; done"),
-        ("node_modules/overlay", "for i in $(seq 6); do fallocate -l 10M $i; done"),
-        ("closed", "mkdir d; fallocate -l 30M d/a; fallocate -l 30M d/b; chmod 0 d"),
+        ("node_modules/overlay", "for i in $(seq 6); do head -c 10M /dev/zero > $i; done"),
+        ("closed", "mkdir d; exec 3> d/a 4> d/b; chmod 0 d; head -c 30M /dev/zero >&3; head -c 30M /dev/zero >&4"),
         ("many", "seq 2500 | xargs touch"),
         ("deep", "mkdir -p $(yes d | head -n 300 | tr '\\n' /)"),
         ("single", "head -c 1G /dev/zero > a || exit"),
@@ -60,4 +60,20 @@ fn what_a_killed_render_left_is_removed_once_no_other_command_runs() {
     sandbox.write("go", "");
     sandbox.result(&other);
     assert_eq!(sandbox.names("tmp"), ["notes"]);
+}
+
+#[test]
+fn space_can_not_be_reserved_without_writing_it() {
+    // The first is `fallocate`, and the second the ioctl that does the same.
+    let reserve = r#"fallocate -l 8M a 2>/dev/null; perl -e 'open F, ">b"; ioctl F, 0x4030582a, $range = pack "ssx4qqx24", 0, 0, 0, 8 << 20'
+        du -m a b | cut -f1 | xargs"#;
+    let daemon = Daemon::start(&[]);
+    let sandbox = daemon.create();
+    assert_eq!(sandbox.try_sh(reserve, 0).output(200), "0 0\n");
+    assert!(sandbox.exec(&["fallocate", "-l", "8M", "a"]).output(500).contains("not supported"));
+    // The C library falls back to writing, and a hole can still be punched.
+    assert_eq!(sandbox.sh("fallocate --posix -l 8M a; du -m a; fallocate --punch-hole -l 4M a; du -m a"), "8\ta\n4\ta");
+    // The control: a process that no runner has started can reserve in both ways.
+    let outside = ["exec", "--workdir", "/workspace/src", sandbox.field("containerName"), "sh", "-c", reserve];
+    assert_eq!(engine::cli(&outside), "8 8");
 }

@@ -8,6 +8,7 @@
 mod cgroup;
 #[path = "../workspace/copy.rs"]
 mod copy;
+mod filter;
 mod init;
 mod jobs;
 mod relay;

@@ -2,6 +2,7 @@
 
 use crate::{
     cgroup::LimitCounters,
+    filter,
     sys::{self, Reaped, Resource, Watch},
     tree,
     wire::{self, Cause, HEADER_LEN, Kind, Request, Status},
@@ -18,6 +19,7 @@ use std::{
 
 pub fn run() -> io::Result<()> {
     sys::become_subreaper()?;
+    filter::install()?;
     // A core dump would go to the host's handler, or fill the workspace.
     sys::lower_limit(Resource::CoreSize, 0);
     let mut runner = Runner {

@@ -41,6 +41,32 @@ pub fn become_subreaper() -> io::Result<()> {
     set_process_option(PR_SET_CHILD_SUBREAPER, 1)
 }
 
+/// `struct sock_filter`: one step of a seccomp filter.
+#[derive(Default)]
+#[repr(C)]
+pub struct Instruction {
+    pub code: u16,
+    pub skip_if_true: u8,
+    pub skip_if_false: u8,
+    pub operand: u32,
+}
+
+/// `struct sock_fprog`.
+#[repr(C)]
+struct Filter {
+    length: u16,
+    instructions: *const Instruction,
+}
+
+/// The container's `no-new-privileges` is what lets an ordinary user do this.
+pub fn install_filter(program: &[Instruction]) -> io::Result<()> {
+    const PR_SET_SECCOMP: c_int = 22;
+    const SECCOMP_MODE_FILTER: c_ulong = 2;
+    let filter = Filter { length: program.len() as u16, instructions: program.as_ptr() };
+    // SAFETY: the struct has the kernel's layout, and the kernel copies the program during the call.
+    checked(unsafe { prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &raw const filter) }).map(drop)
+}
+
 pub enum Resource {
     FileSize = 1,
     CoreSize = 4,
