@@ -99,6 +99,7 @@ fn the_memory_limit_is_named_only_when_it_struck() {
     let daemon = Daemon::start(&[("SANDBOX_MEMORY_LIMIT", "128m")]);
     let sandbox = daemon.create();
     let greedy = "dd if=/dev/zero of=/dev/null bs=400M count=1";
+    assert_eq!(daemon.log().contains("does not enforce the CPU limit"), !engine::enforces_limits());
     if !engine::enforces_limits() {
         sandbox.sh(greedy);
         return assert!(daemon.log().contains("does not enforce the memory and the pids limit"));
@@ -109,7 +110,18 @@ fn the_memory_limit_is_named_only_when_it_struck() {
         ["execution failed: exit status 1 (killed: out of memory, limit 128m)", "OUT_OF_MEMORY"]
     );
     sandbox.try_sh(&format!("{greedy}; true"), 0).json(200);
-    assert_eq!(sandbox.try_sh("exit 137", 0).json(500)["code"], "EXIT_STATUS");
+    for own_status in ["exit 137", "exit 153"] {
+        assert_eq!(sandbox.try_sh(own_status, 0).json(500)["code"], "EXIT_STATUS");
+    }
+
+    let bystander = sandbox.detach(script("touch waiting; until [ -e go ]; do sleep 0.05; done; exit 1"));
+    eventually("the bystander", || sandbox.has("waiting"));
+    assert_eq!(sandbox.try_sh(&format!("{greedy} || exit 1"), 0).json(500)["code"], "OUT_OF_MEMORY");
+    sandbox.write("go", "");
+    assert_eq!(sandbox.result(&bystander)["code"], "EXIT_STATUS");
+    let metrics = String::from_utf8(daemon.send("GET", "/metrics", ()).bytes).unwrap();
+    // A gateway has the fleet's metrics, and not its host's.
+    assert!(daemon.fleet.is_some() || metrics.contains("oom_kills_total 2\n"), "{metrics}");
 }
 
 #[test]

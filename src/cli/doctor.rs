@@ -174,7 +174,11 @@ async fn try_sandbox(report: &mut Report, settings: Settings, forgiven: bool) ->
     }
     let cure = "use cgroup v2 and delegate memory, pids and cpu to the engine's user, or accept it with SANDBOX_ALLOW_UNENFORCED_LIMITS=true";
     match &findings.unenforced {
-        None => report.ok("limits", "memory and pids are enforced"),
+        None if findings.limits_cpu => report.ok("limits", "memory, pids and CPU are enforced"),
+        None => {
+            let cure = "delegate the cpu controller to the engine's user";
+            report.flaw("limits", "warning", "the engine does not enforce the CPU limit", cure);
+        }
         Some(which) => report.flaw("limits", if forgiven { "warning" } else { "failed" }, which, cure),
     }
     match sandboxes.create(ExecutionId::random()).await {

@@ -1,6 +1,6 @@
 //! What the container's control group says about its limits.
 
-use crate::wire::Cause;
+use crate::wire::{Cause, Status};
 use std::{fs, path::Path};
 
 /// The first of the named control-group files that exists: version 2's, then version 1's.
@@ -26,15 +26,11 @@ impl LimitCounters {
         }
     }
 
-    /// Why a command has failed that started when these counters were read.
-    pub fn cause_of_failure(&self) -> Cause {
+    /// The status of a failed command that started when these counters were read.
+    pub fn explain_failure(&self, code: u8) -> Status {
         let now = Self::read();
-        if now.oom_kills > self.oom_kills {
-            Cause::OutOfMemory
-        } else if now.refused_forks > self.refused_forks {
-            Cause::ProcessLimit
-        } else {
-            Cause::Exited
-        }
+        let cause = if now.refused_forks > self.refused_forks { Cause::ProcessLimit } else { Cause::Exited };
+        let oom_kills = now.oom_kills.zip(self.oom_kills).map_or(0, |(now, before)| now.saturating_sub(before));
+        Status { oom_kills: oom_kills.try_into().unwrap_or(u8::MAX), ..Status::new(cause, code) }
     }
 }

@@ -7,7 +7,11 @@ use std::{fs, io, path::Path};
 /// limits that are really in force.
 pub fn probe(file: &str) -> io::Result<()> {
     fs::write(file, "")?;
-    for names in [["memory.max", "memory/memory.limit_in_bytes"], ["pids.max", "pids/pids.max"]] {
+    for names in [
+        ["memory.max", "memory/memory.limit_in_bytes"],
+        ["pids.max", "pids/pids.max"],
+        ["cpu.max", "cpu/cpu.cfs_quota_us"],
+    ] {
         println!("{}", cgroup::file(names).as_deref().unwrap_or("max").trim());
     }
     Ok(())

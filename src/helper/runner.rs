@@ -85,7 +85,7 @@ impl Runner {
                 self.replies.send(&wire::frame(Kind::Stderr, &message.as_bytes()[..message.len().min(8192)]))?;
                 // A shell's numbers for "not found" and "can't be run".
                 let code = if error.kind() == ErrorKind::NotFound { 127 } else { 126 };
-                return Ok(Status { cause: counters_before.cause_of_failure(), code });
+                return Ok(counters_before.explain_failure(code));
             }
         };
         let mut status = self.supervise(&mut child, request)?;
@@ -102,8 +102,9 @@ impl Runner {
             }
         }
         if status.cause == Cause::Exited && status.code != 0 {
-            status.cause = counters_before.cause_of_failure();
+            status = counters_before.explain_failure(status.code);
         }
+        status.peak_mib = sys::take_peak_mib();
         Ok(status)
     }
 
@@ -115,7 +116,7 @@ impl Runner {
         let mut input = &request.stdin[..];
         loop {
             let Some(left) = timeout.checked_sub(started.elapsed()) else {
-                return Ok(Status { cause: Cause::TimedOut, code: KILLED });
+                return Ok(Status::new(Cause::TimedOut, KILLED));
             };
             let idle = self.replies.is_idle();
             let mut watches = [
@@ -133,12 +134,12 @@ impl Runner {
                 let _ = self.child_signals.read(&mut [0; 256])?;
                 while let Reaped::Child { pid, code } = sys::reap() {
                     if pid == child.pid {
-                        return Ok(Status { cause: Cause::Exited, code });
+                        return Ok(Status::new(Cause::Exited, code));
                     }
                 }
             }
             if requested && self.next_request()?.0 == Kind::Cancel {
-                return Ok(Status { cause: Cause::Cancelled, code: KILLED });
+                return Ok(Status::new(Cause::Cancelled, KILLED));
             }
             if let Some(stdin) = child.stdin.as_mut().filter(|_| wants_input) {
                 match stdin.write(input) {

@@ -4,7 +4,7 @@ use std::{
     ffi::{c_int, c_short, c_ulong, c_void},
     io::{self, PipeReader},
     os::fd::{AsRawFd, IntoRawFd, RawFd},
-    sync::atomic::{AtomicI32, Ordering},
+    sync::atomic::{AtomicI32, AtomicI64, Ordering},
     time::Duration,
 };
 
@@ -12,7 +12,7 @@ unsafe extern "C" {
     fn prctl(option: c_int, ...) -> c_int;
     fn fcntl(fd: c_int, command: c_int, ...) -> c_int;
     fn poll(watches: *mut Watch, count: c_ulong, timeout_ms: c_int) -> c_int;
-    fn waitpid(pid: c_int, status: *mut c_int, options: c_int) -> c_int;
+    fn wait4(pid: c_int, status: *mut c_int, options: c_int, usage: *mut [i64; 18]) -> c_int;
     fn signal(signal: c_int, handler: extern "C" fn(c_int)) -> usize;
     fn write(fd: c_int, bytes: *const c_void, count: usize) -> isize;
     fn sendmsg(fd: c_int, message: *const Message, flags: c_int) -> isize;
@@ -97,12 +97,24 @@ pub enum Reaped {
     NoChildren,
 }
 
+static PEAK_KIB: AtomicI64 = AtomicI64::new(0);
+
+/// The most memory that one process had, among those reaped since the last call and their descendants.
+pub fn take_peak_mib() -> u32 {
+    (PEAK_KIB.swap(0, Ordering::Relaxed) >> 10) as u32
+}
+
 pub fn reap() -> Reaped {
+    /// The place of `ru_maxrss` in `struct rusage`.
+    const MAX_RSS: usize = 4;
     const WNOHANG: c_int = 1;
     const ALL_KINDS_OF_CHILD: c_int = 0x4000_0000;
     let mut status = 0;
-    // SAFETY: `status` outlives the call.
-    match unsafe { waitpid(-1, &mut status, WNOHANG | ALL_KINDS_OF_CHILD) } {
+    let mut usage = [0; 18];
+    // SAFETY: the array has the size of `struct rusage`, and it and `status` outlive the call.
+    let pid = unsafe { wait4(-1, &mut status, WNOHANG | ALL_KINDS_OF_CHILD, &mut usage) };
+    PEAK_KIB.fetch_max(usage[MAX_RSS], Ordering::Relaxed);
+    match pid {
         0 => Reaped::StillRunning,
         ..0 => Reaped::NoChildren,
         pid if status & 0x7f == 0 => Reaped::Child { pid, code: (status >> 8) as u8 },

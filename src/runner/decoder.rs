@@ -43,8 +43,8 @@ impl Decoder {
                 (Kind::Pong, 0) => reply = Some(Reply::Pong),
                 (Kind::Stdout, length @ 1..=MAX_REPLY) => self.output = Some((Stream::Stdout, length)),
                 (Kind::Stderr, length @ 1..=MAX_REPLY) => self.output = Some((Stream::Stderr, length)),
-                (Kind::Exit, 2) if payload.len() < 2 => continue,
-                (Kind::Exit, 2) => reply = Some(Reply::Exit(Status::decode(payload).ok_or(Garbled)?)),
+                (Kind::Exit, Status::LEN) if payload.len() < Status::LEN => continue,
+                (Kind::Exit, Status::LEN) => reply = Some(Reply::Exit(Status::decode(payload).ok_or(Garbled)?)),
                 _ => return Err(Garbled),
             }
             self.held.clear();
@@ -73,7 +73,7 @@ mod tests {
                     Ok(None) => break,
                     Err(Garbled) => return (replies, false),
                 }
-                assert!(decoder.held.len() <= HEADER_LEN + 2);
+                assert!(decoder.held.len() <= HEADER_LEN + Status::LEN);
             }
         }
         (replies, true)
@@ -82,7 +82,7 @@ mod tests {
     #[test]
     fn chunking_changes_nothing_even_in_damaged_input() {
         let mut random = fastrand::Rng::with_seed(3);
-        let status = Status { cause: Cause::TimedOut, code: 137 };
+        let status = Status { cause: Cause::TimedOut, code: 137, oom_kills: 2, peak_mib: 70_000 };
         let mut refused = 0;
         for _ in 0..3000 {
             let text: Vec<u8> = (0..random.usize(1..20)).map(|_| random.u8(..)).collect();

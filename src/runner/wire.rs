@@ -130,7 +130,6 @@ impl<'a> Fields<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cause {
     Exited,
-    OutOfMemory,
     TimedOut,
     Cancelled,
     ProcessLimit,
@@ -142,16 +141,33 @@ pub struct Status {
     pub cause: Cause,
     /// The exit status, or 128 plus the signal.
     pub code: u8,
+    /// Processes that the memory limit killed while a command ran that then failed. They may have
+    /// belonged to any command of the container.
+    pub oom_kills: u8,
+    /// The most memory that one of this command's own processes had.
+    pub peak_mib: u32,
 }
 
 impl Status {
+    pub const LEN: usize = 7;
+
+    pub fn new(cause: Cause, code: u8) -> Self {
+        Self { cause, code, oom_kills: 0, peak_mib: 0 }
+    }
+
     pub fn encode(self) -> Vec<u8> {
-        frame(Kind::Exit, &[self.cause as u8, self.code])
+        let [a, b, c, d] = self.peak_mib.to_be_bytes();
+        frame(Kind::Exit, &[self.cause as u8, self.code, self.oom_kills, a, b, c, d])
     }
 
     pub fn decode(payload: &[u8]) -> Option<Self> {
-        let &[cause, code] = payload else { return None };
-        let causes = [Cause::Exited, Cause::OutOfMemory, Cause::TimedOut, Cause::Cancelled, Cause::ProcessLimit];
-        Some(Self { cause: *causes.get(usize::from(cause))?, code })
+        let &[cause, code, oom_kills, a, b, c, d] = payload else { return None };
+        let causes = [Cause::Exited, Cause::TimedOut, Cause::Cancelled, Cause::ProcessLimit];
+        Some(Self {
+            cause: *causes.get(usize::from(cause))?,
+            code,
+            oom_kills,
+            peak_mib: u32::from_be_bytes([a, b, c, d]),
+        })
     }
 }

@@ -170,7 +170,7 @@ impl Sandbox {
             Outcome::Exited if exit.exit_code == FILE_TOO_LARGE => {
                 // Free space may not show this write, if others have freed as much meanwhile.
                 self.measure_disk().await;
-                true
+                self.is_over_disk_limit().await
             }
             Outcome::Exited if exit.exit_code != 0 => self.is_over_disk_limit().await,
             _ => false,
@@ -218,14 +218,16 @@ async fn supervise(
         return Ok(Exit { outcome: Outcome::Cancelled, exit_code: KILLED, duration: Duration::ZERO });
     };
     let started = Instant::now();
+    let start = run.oom.note_start(lease.sandbox.running() == 1);
     let status = runner.run(request, outlet, cancel).await;
     let duration = started.elapsed();
     let (outcome, exit_code) = match status {
         Ok(status) => {
             cell.keep(runner, generation).await;
+            let memory = cell.container.limits.memory.0;
             let outcome = match status.cause {
+                _ if run.oom.ran_out_of_memory(&start, status, memory) => Outcome::OutOfMemory(memory),
                 Cause::Exited => Outcome::Exited,
-                Cause::OutOfMemory => Outcome::OutOfMemory(cell.container.limits.memory.0),
                 Cause::ProcessLimit => Outcome::ProcessLimit(cell.container.limits.pids),
                 Cause::TimedOut => Outcome::TimedOut(timeout),
                 Cause::Cancelled => Outcome::Cancelled,

@@ -19,6 +19,7 @@ mod manifest;
 #[cfg(test)]
 mod model_test;
 mod observe;
+mod oom;
 mod options;
 mod pool;
 mod probe;
@@ -138,6 +139,7 @@ struct Run {
     transfers: Arc<Semaphore>,
     records: records::Records,
     disk: disk::Disk,
+    oom: oom::OomTracker,
     /// Whether a killed command may have left files in `tmp`.
     littered: AtomicBool,
     span: tracing::Span,
@@ -170,6 +172,7 @@ impl Sandbox {
             transfers: Arc::new(Semaphore::new(lease::MAX_TRANSFERS_EACH)),
             records: records::Records::default(),
             disk: disk::Disk::default(),
+            oom: oom::OomTracker::default(),
             littered: AtomicBool::new(false),
             cell,
         }))

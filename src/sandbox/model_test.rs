@@ -63,7 +63,7 @@ async fn be_runner(mut pipe: DuplexStream, container: String, world: Arc<Mutex<W
                 }
             }
             sleep(Duration::from_millis(2)).await;
-            pipe.write_all(&Status { cause: Cause::Exited, code: 0 }.encode()).await?;
+            pipe.write_all(&Status::new(Cause::Exited, 0).encode()).await?;
         }
     }
 }
@@ -193,7 +193,7 @@ async fn any_interleaving_leaks_nothing_loses_nothing_and_runs_nothing_twice() {
         let owner = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
         let host = Host::new(
             Arc::new(Ground::new(settings, Arc::new(engine), root)),
-            Findings { owner, no_overlay: Some("there is no kernel".into()), unenforced: None },
+            Findings { owner, no_overlay: Some("there is no kernel".into()), unenforced: None, limits_cpu: true },
         )
         .unwrap();
         let image = host.ground.local_image(&host.ground.settings.image).await.unwrap();

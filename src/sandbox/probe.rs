@@ -23,6 +23,7 @@ pub struct Findings {
     pub no_overlay: Option<String>,
     /// Which limits the engine ignores, if the operator puts up with that.
     pub unenforced: Option<String>,
+    pub limits_cpu: bool,
 }
 
 pub async fn run(ground: &Ground, image: &Image) -> Result<Findings> {
@@ -90,7 +91,12 @@ async fn examine(ground: &Ground, job: &mut Job<'_>, overlay: bool) -> Result<Fi
     if overlay && !receive_workspace(handoff, workspace, owner).await?.has_modules() {
         return Err(ErrorKind::Failed.error("the container's handle does not show the overlay"));
     }
-    Ok(Findings { owner, no_overlay: None, unenforced })
+    let limits_cpu = has_cpu_quota(limits.lines().nth(2).unwrap_or_default());
+    // Rootless engines often lack this controller alone, and a busy sandbox only slows the others.
+    if !limits_cpu {
+        tracing::warn!("the engine does not enforce the CPU limit: one sandbox can keep all cores busy");
+    }
+    Ok(Findings { owner, no_overlay: None, unenforced, limits_cpu })
 }
 
 fn check_owner((user, _): Owner) -> Result<()> {
@@ -105,7 +111,12 @@ fn check_owner((user, _): Owner) -> Result<()> {
     )).with_code("OWNERSHIP"))
 }
 
-/// `seen` is the memory limit and the process limit, a line each.
+/// With no quota, cgroup v2 shows `max` before the period, and v1 shows -1.
+fn has_cpu_quota(seen: &str) -> bool {
+    seen.split(' ').next().is_some_and(|quota| quota.parse::<u64>().is_ok())
+}
+
+/// `seen` starts with the memory limit and the process limit, a line each.
 fn check_limits(seen: &str, asked: Limits, allow_unenforced: bool) -> Result<Option<String>> {
     let mut seen = seen.lines().map(|line| line.parse().unwrap_or(u64::MAX));
     let asked = [("memory", asked.memory.0), ("pids", asked.pids.into())];
