@@ -53,13 +53,14 @@ fn below_the_floor_the_heaviest_writer_goes_first_and_hidden_files_are_freed() {
 fn what_a_killed_render_left_is_removed_once_no_other_command_runs() {
     let daemon = Daemon::start(&[]);
     let sandbox = daemon.create();
-    let other = sandbox
-        .detach(script("mkdir -p tmp/remotion-v4-assets; touch tmp/notes; until [ -e go ]; do sleep 0.05; done"));
-    sandbox.try_sh("mkdir -p tmp/react-motion-render1/a; sleep 100", 1).error(500);
-    assert_eq!(sandbox.names("tmp"), ["notes", "react-motion-render1", "remotion-v4-assets"]);
+    let other = sandbox.detach(script(
+        "mkdir -p $TMPDIR/remotion-v4-assets; touch $TMPDIR/notes; until [ -e go ]; do sleep 0.05; done",
+    ));
+    sandbox.try_sh("mkdir -p $TMPDIR/react-motion-render1/a; sleep 100", 1).error(500);
+    assert_eq!(sandbox.names(".sandbox-tmp"), [".gitignore", "notes", "react-motion-render1", "remotion-v4-assets"]);
     sandbox.write("go", "");
     sandbox.result(&other);
-    assert_eq!(sandbox.names("tmp"), ["notes"]);
+    assert_eq!(sandbox.names(".sandbox-tmp"), [".gitignore", "notes"]);
 }
 
 #[test]

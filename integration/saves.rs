@@ -82,11 +82,11 @@ fn every_ending_saves_the_work_with_its_modes_and_links() {
     let sandbox = daemon.create_with(keyed());
     let outside = daemon.home.path.join("outside");
     sandbox.sh(&format!(
-        "mkdir -p .agent out src/node_modules closed; touch .agent/state out/a src/node_modules/a closed/a tmp/a node_modules/a run
+        "mkdir -p .agent out src/node_modules closed; touch .agent/state out/a src/node_modules/a closed/a tmp/a $TMPDIR/a node_modules/a run
          ln -s {} link; ln -s ./a//$(seq -s/ 60) long; chmod 4711 run; chmod 0 out/a; chmod 500 closed; rm package.json",
         outside.display()
     ));
-    let describe = "find . -mindepth 1 \\( -path ./node_modules -o -path ./tmp \\) -prune -o -type l -printf '%p %l %U\\n' -o -printf '%p %m %U %Ts\\n' | sort";
+    let describe = "find . -mindepth 1 \\( -path ./node_modules -o -path ./.sandbox-tmp \\) -prune -o -type l -printf '%p %l %U\\n' -o -printf '%p %m %U %Ts\\n' | sort";
     let before = sandbox.sh(describe).replace("4711", "711");
     assert_eq!(daemon.try_create(&new_id(), keyed()).json(409)["code"], "WORKSPACE_IN_USE");
     daemon.send("DELETE", &format!("{LIST}/work"), ()).error(409);
@@ -95,7 +95,7 @@ fn every_ending_saves_the_work_with_its_modes_and_links() {
     let sandbox = daemon.create_with(keyed());
     assert_eq!(sandbox.sh(describe), before);
     assert!(
-        !sandbox.has("tmp/a")
+        !sandbox.has(".sandbox-tmp/a")
             && !sandbox.has("node_modules/a")
             && sandbox.has("node_modules/sample/index.js")
             && !outside.exists()
@@ -165,4 +165,18 @@ fn a_retained_workspace_is_exported_and_restored_until_it_expires() {
     let daemon = home.start(&[("SANDBOX_RETAIN", "1s")]);
     eventually("expiry", || !home.root().join(".executor/store/runs").join(&sandbox.execution_id).exists());
     assert_eq!(daemon.send("GET", &sandbox.url("/workspace/archive"), ()).error(404), "sandbox not found");
+}
+
+#[test]
+fn a_checkouts_own_tmp_is_saved_and_temporary_files_stay_out_of_git() {
+    let servers = Home::new();
+    let git = GitServer::start(&servers);
+    make_project(&git);
+    let daemon = Daemon::start(&[("SANDBOX_IMAGE", GIT_IMAGE), ("SANDBOX_GIT_ALLOW", "*")]);
+    let request = with(keyed(), checkout(&git, json!({"dir": "."})));
+    let sandbox = daemon.create_with(request.clone());
+    let commit = "git add tmp/b; git -c user.name=test -c user.email=test commit -qm mine";
+    assert_eq!(sandbox.sh(&format!("echo work > tmp/b; {commit}; test -f $(mktemp); git status --porcelain")), "");
+    sandbox.complete();
+    assert_eq!(daemon.create_with(request).sh("git status --porcelain; cat tmp/b; ls $TMPDIR"), "work");
 }

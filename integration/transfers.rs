@@ -95,7 +95,10 @@ fn a_tree_is_listed_in_one_request() {
         listed.as_array().unwrap().iter().map(|entry| entry["path"].as_str().unwrap()).collect::<Vec<_>>().join(" ")
     };
     let below_src = "src/a src/a/f src/a/node_modules src/index.ts src/up";
-    assert_eq!(paths(""), format!("node_modules package.json src {below_src} tmp"));
+    assert_eq!(
+        paths(""),
+        format!(".sandbox-tmp .sandbox-tmp/.gitignore node_modules package.json src {below_src} tmp")
+    );
     assert_eq!(paths("&path=src"), below_src);
     assert!(paths("&path=node_modules/sample").contains("node_modules/sample/lib/part.js"));
     assert_eq!(sandbox.get("/files?path=src").json(200)[0].get("path"), None);

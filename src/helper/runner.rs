@@ -12,7 +12,7 @@ use std::{
     fs::{self, File},
     io::{self, ErrorKind, PipeReader, PipeWriter, Read, Write},
     os::{fd::AsFd, unix::process::CommandExt},
-    path::Path,
+    path::{Path, PathBuf},
     process::{Command, Stdio},
     time::{Duration, Instant},
 };
@@ -161,8 +161,7 @@ impl Runner {
 
 fn spawn(request: &Request) -> io::Result<Child> {
     let about = |what: &str, error: io::Error| io::Error::new(error.kind(), format!("{what}: {error}"));
-    // The run may have deleted it, and may have put something else in its place: that is its affair.
-    let _ = env::var_os("TMPDIR").map(fs::create_dir);
+    make_temporary_folders();
     env::set_current_dir(&request.cwd).map_err(|error| about(&format!("can't enter {}", request.cwd), error))?;
     for program in &request.needs {
         fs::metadata(program).map_err(|error| about(&format!("this command needs {program}"), error))?;
@@ -192,6 +191,20 @@ fn spawn(request: &Request) -> io::Result<Child> {
     }
     let pid = command.spawn().map_err(|error| about(&format!("can't start {program}"), error))?.id() as i32;
     Ok(Child { pid, stdin, output: [(Kind::Stdout, stdout), (Kind::Stderr, stderr)] })
+}
+
+/// The run may have deleted them, and may have put something else in their place: that is its affair.
+fn make_temporary_folders() {
+    let Some(folder) = env::var_os("TMPDIR").map(PathBuf::from).filter(|folder| folder.starts_with(wire::WORKSPACE))
+    else {
+        return;
+    };
+    if fs::create_dir(&folder).is_ok() {
+        // This hides the folder from git, without a change to the user's own ignore rules.
+        let _ = fs::write(folder.join(".gitignore"), "*\n");
+    }
+    // Commands rely on finding this folder, which is the user's own.
+    let _ = fs::create_dir(folder.with_file_name("tmp"));
 }
 
 fn output_pipe() -> io::Result<(Option<PipeReader>, PipeWriter)> {

@@ -29,9 +29,9 @@ pub const ALLOWED: [&str; 8] = [
 /// Every sandbox's environment.
 pub const ENVIRONMENT: [&str; 6] = [
     // Chrome overflows the small /tmp on real footage.
-    "TMPDIR=/workspace/tmp",
+    "TMPDIR=/workspace/.sandbox-tmp",
     "HOME=/tmp",
-    "npm_config_cache=/workspace/tmp/.npm",
+    "npm_config_cache=/workspace/.sandbox-tmp/.npm",
     "npm_config_update_notifier=false",
     "npm_config_audit=false",
     "npm_config_fund=false",
@@ -65,7 +65,7 @@ pub fn is_preview(argv: &[String]) -> bool {
     matches!(argv, [npx, remotion, what, ..] if npx == "npx" && remotion == "remotion" && (what == "still" || what == "compositions"))
 }
 
-/// Whether a name in `tmp` is that of a render's scratch files, which only a clean exit removes.
+/// Whether a name in `TMPDIR` is that of a render's scratch files, which only a clean exit removes.
 pub fn is_litter(name: &str) -> bool {
     let starts =
         ["remotion-", "react-motion-render", "puppeteer_dev_chrome_profile-", "org.chromium.", ".org.chromium."];

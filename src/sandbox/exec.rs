@@ -14,7 +14,7 @@ use crate::{
         Lost, Outlet, Runner,
         wire::{Cause, Request, WORKSPACE},
     },
-    workspace::{MAX_LISTED, Workspace},
+    workspace::{MAX_LISTED, TEMPORARY, Workspace},
 };
 use std::{
     collections::VecDeque,
@@ -179,7 +179,7 @@ impl Sandbox {
         Ok(exit)
     }
 
-    /// Removes what killed renders have left in `tmp`, once no command is there that may own it.
+    /// Removes what killed renders have left in `TMPDIR`, once no command is there that may own it.
     async fn tidy_up(&self, result: &Result<Exit>) {
         let was_killed = !result.as_ref().is_ok_and(|exit| exit.outcome == Outcome::Exited && exit.exit_code <= 128);
         if !(self.0.littered.fetch_or(was_killed, Ordering::AcqRel) || was_killed) || self.0.ended.is_cancelled() {
@@ -187,7 +187,7 @@ impl Sandbox {
         }
         let sandbox = self.clone();
         let tidy = move |workspace: &Arc<Workspace>| {
-            let entries = workspace.list(&"tmp".parse()?, MAX_LISTED);
+            let entries = workspace.list(&TEMPORARY.parse()?, MAX_LISTED);
             // Asked after the listing: whatever starts later has names of its own.
             if sandbox.running() == 1 && sandbox.0.littered.swap(false, Ordering::AcqRel) {
                 for entry in entries?.iter().filter(|entry| remotion::is_litter(&entry.name)) {

@@ -140,7 +140,7 @@ struct Run {
     records: records::Records,
     disk: disk::Disk,
     oom: oom::OomTracker,
-    /// Whether a killed command may have left files in `tmp`.
+    /// Whether a killed command may have left files in `TMPDIR`.
     littered: AtomicBool,
     span: tracing::Span,
 }

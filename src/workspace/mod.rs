@@ -40,6 +40,9 @@ use std::{
 /// The folder that may be an overlay.
 pub const MODULES: &str = "node_modules";
 
+/// A sandbox's `TMPDIR`. It is in the workspace to share its room and its limit, but it is no part of the work.
+pub const TEMPORARY: &str = ".sandbox-tmp";
+
 /// The sandbox's user and group, as the daemon sees them.
 pub type Owner = (u32, u32);
 

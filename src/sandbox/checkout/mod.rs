@@ -13,7 +13,7 @@ use crate::{
     error::{Error, ErrorKind, Result},
     model::WorkspacePath,
     task::blocking,
-    workspace::{MODULES, Modules, Workspace},
+    workspace::{MODULES, Modules, TEMPORARY, Workspace},
 };
 use base64::{Engine, prelude::BASE64_STANDARD};
 use url::Url;
@@ -59,9 +59,10 @@ impl Checkout {
             return Err(invalid("ref", "it must be a branch, a tag, a full ref or a commit"));
         }
         let dir = if dir.is_empty() { "repo" } else { dir }.parse::<WorkspacePath>().ok();
-        let dir = dir.filter(|dir| ![MODULES, "tmp"].contains(&dir.as_str().split('/').next().unwrap_or_default()));
-        let dir =
-            dir.ok_or_else(|| invalid("dir", "it must lie inside the workspace, and not in node_modules or tmp"))?;
+        let dir = dir.filter(|dir| ![MODULES, TEMPORARY].contains(&dir.as_str().split('/').next().unwrap_or_default()));
+        let dir = dir.ok_or_else(|| {
+            invalid("dir", "it must lie inside the workspace, and not in node_modules or .sandbox-tmp")
+        })?;
         let login = match credential.trim() {
             "" => None,
             long if long.len() > 16 << 10 => return Err(invalid("credential", "it is over 16 KiB")),

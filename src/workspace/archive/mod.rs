@@ -8,11 +8,12 @@ mod unpack;
 
 pub use pack::Packer;
 
-use super::MODULES;
+use super::{MODULES, TEMPORARY};
 use crate::error::{Error, ErrorKind, Result};
 use std::path::Path;
 
-const LEFT_OUT_AT_THE_TOP: [&str; 8] = ["out", "build", "dist", "tmp", ".cache", ".remotion", ".git", ".npm"];
+const LEFT_OUT_AT_THE_TOP: [&str; 9] =
+    [TEMPORARY, "out", "build", "dist", "tmp", ".cache", ".remotion", ".git", ".npm"];
 const MAX_PATH: usize = 4095;
 /// Paths are held in memory, so they have a limit of their own: this much for each entry allowed.
 const MEAN_PATH: u64 = 256;
@@ -31,7 +32,7 @@ impl Flavor {
             Self::Exchange => {
                 path.iter().any(|name| name == MODULES) || LEFT_OUT_AT_THE_TOP.iter().any(|name| path.starts_with(name))
             }
-            Self::Save => path.starts_with(MODULES) || path.starts_with("tmp"),
+            Self::Save => path.starts_with(MODULES) || path.starts_with(TEMPORARY),
         }
     }
 }
