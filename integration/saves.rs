@@ -180,3 +180,23 @@ fn a_checkouts_own_tmp_is_saved_and_temporary_files_stay_out_of_git() {
     sandbox.complete();
     assert_eq!(daemon.create_with(request).sh("git status --porcelain; cat tmp/b; ls $TMPDIR"), "work");
 }
+
+#[test]
+fn a_restore_keeps_holes_and_is_held_to_the_disk_limit() {
+    let home = Home::new();
+    let daemon = home.start(&[("SANDBOX_DISK_LIMIT", "60m")]);
+    let sandbox = daemon.create_with(keyed());
+    let sums = sandbox
+        .sh("for i in 1 2 3; do echo start > $i; truncate -s 25000001 $i; echo middle >> $i; truncate -s 50M $i; done
+         head -c 20M /dev/urandom > solid; cksum 1 2 3 solid");
+    sandbox.complete();
+    let sandbox = daemon.create_with(keyed());
+    assert_eq!(sandbox.sh("cksum 1 2 3 solid"), sums);
+    assert!(sandbox.get("/stats").json(200)["diskBytes"].as_u64().unwrap() < 21 << 20);
+    drop(daemon);
+
+    let daemon = home.start(&[("SANDBOX_DISK_LIMIT", "10m")]);
+    let refused = daemon.try_create(&new_id(), keyed()).json(507);
+    assert!(refused["code"] == "DISK_LIMIT" && refused["error"].as_str().unwrap().contains("SANDBOX_DISK_LIMIT, 10m"));
+    assert!(home.leftovers().is_empty() && daemon.send("GET", &format!("{LIST}/work"), ()).bytes.len() > 20 << 20);
+}

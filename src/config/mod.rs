@@ -105,6 +105,7 @@ pub fn sandboxes(vars: &Vars) -> Result<Settings> {
             bytes: vars.named_size("SANDBOX_WORKSPACE_MAX_BYTES", 2 << 30)?,
             file_bytes: vars.named_size("SANDBOX_WORKSPACE_MAX_FILE_BYTES", 512 << 20)?,
             packed_bytes: vars.named_size("SANDBOX_MAX_WORKSPACE_ARCHIVE_BYTES", 1 << 30)?,
+            ..archive::Limits::NONE
         },
     })
 }

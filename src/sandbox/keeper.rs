@@ -3,7 +3,7 @@
 use super::{Settings, cell::Cell, manifest::Manifest, options::Options, root::Folders};
 use crate::{
     error::{Error, ErrorKind, Result},
-    model::ExecutionId,
+    model::{ExecutionId, Size},
     store::{Name, Store, Stored, Version},
     task::{blocking, lock},
     workspace::{
@@ -46,15 +46,24 @@ pub struct Keeper {
     owner: Owner,
     limits: Limits,
     retain: Option<Duration>,
-    /// Bounds the memory that saves take, and the threads of restores.
-    turns: [Semaphore; 2],
+    /// Bounds the memory that saves take.
+    save_permits: Semaphore,
+    /// Bounds the threads that restores take.
+    restore_permits: Arc<Semaphore>,
 }
 
 impl Keeper {
     pub fn new(settings: &Settings, owner: Owner) -> Result<Self> {
-        let (store, turns) = (Store::open(&settings.store)?, [Semaphore::new(4), Semaphore::new(8)]);
-        let (limits, retain) = (settings.save_limits, settings.retain);
-        Ok(Self { store, ledger: OnceLock::new(), holds: Mutex::default(), owner, limits, retain, turns })
+        Ok(Self {
+            store: Store::open(&settings.store)?,
+            ledger: OnceLock::new(),
+            holds: Mutex::default(),
+            owner,
+            limits: settings.save_limits,
+            retain: settings.retain,
+            save_permits: Semaphore::new(4),
+            restore_permits: Arc::new(Semaphore::new(8)),
+        })
     }
 
     /// Takes all of the names or none.
@@ -112,19 +121,34 @@ impl Keeper {
             found = self.latest(&Name::Run(id)).await?;
         }
         let Some(stored) = found else { return Ok(None) };
-        self.unpack(&stored, cell.host_view()?, Flavor::Save).await?;
-        Ok(Some(stored.version))
+        // The disk limit is sampled, so a run may have ended somewhat past it. That work must still
+        // open, if only so that files can be deleted from it.
+        let disk_limit = cell.host.ground.settings.disk.bytes;
+        let limits = Limits { written_bytes: (disk_limit + disk_limit / 4, ""), ..Limits::NONE };
+        let too_large = || {
+            let advice = "raise that, or download the save, which is kept";
+            let why = format!("the saved work is larger than SANDBOX_DISK_LIMIT, {}: {advice}", Size(disk_limit));
+            ErrorKind::NoSpace.error(why).with_code("DISK_LIMIT")
+        };
+        match self.unpack(&stored, cell.host_view()?, limits).await {
+            Err(error) if error.kind() == ErrorKind::TooLarge => Err(too_large()),
+            unpacked => unpacked.map(|()| Some(stored.version)),
+        }
     }
 
-    pub async fn unpack(&self, stored: &Stored, into: Workspace, flavor: Flavor) -> Result<()> {
-        let _turn = self.turns[1].acquire().await;
+    pub async fn unpack(&self, stored: &Stored, into: Workspace, limits: Limits) -> Result<()> {
+        let turn = self.restore_permits.clone().acquire_owned().await;
         let archive = SyncIoBridge::new(StreamReader::new(self.store.read(stored).await?));
-        let unpacked = blocking(move || into.prune(flavor).and_then(|()| into.unpack(archive, flavor, &Limits::NONE)));
-        // It is not the caller's archive, so not the caller's fault.
-        unpacked
-            .await
-            .map(drop)
-            .map_err(|error| if error.kind() == ErrorKind::Invalid { ErrorKind::Failed.error(error) } else { error })
+        let unpack = move || {
+            let _turn = turn;
+            into.prune(Flavor::Save)?;
+            into.unpack(archive, Flavor::Save, &limits)
+        };
+        match blocking(unpack).await {
+            // It is not the caller's archive, so not the caller's fault.
+            Err(error) if error.kind() == ErrorKind::Invalid => Err(ErrorKind::Failed.error(error)),
+            unpacked => unpacked.map(drop),
+        }
     }
 
     /// No container may be left on these folders. It can be repeated.
@@ -146,7 +170,7 @@ impl Keeper {
     }
 
     async fn pack(&self, folders: &Folders, name: &Name, version: Version) -> Result<()> {
-        let _turn = self.turns[0].acquire().await;
+        let _turn = self.save_permits.acquire().await;
         let (workspace, limits) = (Workspace::open(&folders.workspace, self.owner, Modules::Plain)?, self.limits);
         let begun =
             blocking(move || workspace.unlock().and_then(|()| Ok((workspace.pack(Flavor::Save, &limits)?, workspace))));

@@ -6,7 +6,7 @@ use crate::{
     model::{ExecutionId, check_label},
     store::{Name, Stored},
     task::blocking,
-    workspace::{Modules, Workspace, archive::Flavor},
+    workspace::{Modules, Workspace, archive::Limits},
 };
 use bytes::Bytes;
 use futures::stream::BoxStream;
@@ -86,7 +86,7 @@ impl Sandboxes {
             make_folder(&folders.private, 0o700, None)?;
             make_folder(&folders.workspace, 0o700, None)?;
             let open = || Workspace::open(&folders.workspace, host.owner, Modules::Plain);
-            host.keeper.unpack(&stored, open()?, Flavor::Save).await?;
+            host.keeper.unpack(&stored, open()?, Limits::NONE).await?;
             Export::of_copy(open()?, folders, host.ground.settings.archive_limits).await
         };
         self.spawn_once(unpack).await

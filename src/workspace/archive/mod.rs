@@ -44,6 +44,8 @@ pub struct Limits {
     pub bytes: (u64, &'static str),
     pub file_bytes: (u64, &'static str),
     pub packed_bytes: (u64, &'static str),
+    /// What unpacking may write. Holes do not count.
+    pub written_bytes: (u64, &'static str),
 }
 
 impl Limits {
@@ -53,6 +55,7 @@ impl Limits {
         bytes: (u64::MAX, ""),
         file_bytes: (u64::MAX, ""),
         packed_bytes: (u64::MAX, ""),
+        written_bytes: (u64::MAX, ""),
     };
 
     pub fn check_packed(&self, bytes: u64) -> Result<()> {

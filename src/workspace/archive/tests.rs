@@ -4,8 +4,13 @@ use std::{fs, os::unix::fs::MetadataExt};
 use tar::{Builder, EntryType, Header};
 use tempfile::TempDir;
 
-const LIMITS: Limits =
-    Limits { entries: (100, "E"), bytes: (4 << 20, "B"), file_bytes: (3 << 20, "F"), packed_bytes: (1 << 30, "P") };
+const LIMITS: Limits = Limits {
+    entries: (100, "E"),
+    bytes: (4 << 20, "B"),
+    file_bytes: (3 << 20, "F"),
+    packed_bytes: (1 << 30, "P"),
+    ..Limits::NONE
+};
 
 /// The workspace is a folder inside the temporary one, so that an escape would show.
 fn fresh() -> (TempDir, Workspace) {

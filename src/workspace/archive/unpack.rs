@@ -1,6 +1,6 @@
 //! Checks an untrusted archive while it unpacks it into a folder in which nothing runs.
 
-use super::{Flavor, Limits, MAX_PATH, Totals, quoted, too_large};
+use super::{Flavor, Limits, MAX_PATH, Totals, quoted, too_large, within};
 use crate::{
     error::{Doing, Error, ErrorKind, Result},
     workspace::{
@@ -19,8 +19,11 @@ use std::{
     cell::Cell,
     fmt::Display,
     fs::File,
-    io::{self, BufRead, BufReader, Read, Write},
-    os::fd::{AsFd, OwnedFd},
+    io::{self, BufRead, BufReader, Read},
+    os::{
+        fd::{AsFd, OwnedFd},
+        unix::fs::FileExt,
+    },
     path::{Component, Path, PathBuf},
     time::{Duration, SystemTime},
 };
@@ -28,6 +31,8 @@ use tar::{Archive, Entry, EntryType};
 
 /// For one entry's headers. The tar reader holds long names in memory, whatever their size.
 const MAX_HEADERS: u64 = 1 << 20;
+/// One block of a file system.
+const ZEROS: &[u8] = &[0; 4096];
 
 impl Workspace {
     /// Reads a tar, gzipped or plain, to its very end.
@@ -43,6 +48,7 @@ impl Workspace {
             flavor,
             limits,
             totals: Totals::default(),
+            written: 0,
             parent: None,
             links: Vec::new(),
             folders: Vec::new(),
@@ -84,6 +90,7 @@ struct Unpacker<'a> {
     flavor: Flavor,
     limits: &'a Limits,
     totals: Totals,
+    written: u64,
     /// The folder of the last entry, which is mostly that of the next.
     parent: Option<(PathBuf, OwnedFd)>,
     /// Made last, so that nothing is written through one.
@@ -132,8 +139,8 @@ impl Unpacker<'_> {
                 let (owner, parent) = (self.to.owner, self.folder(parent, &clash)?);
                 // As with tar, the last entry of a name counts.
                 let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-                let mut file = File::from(fs::openat(parent, file_name, flags, Mode::WUSR).map_err(clash)?);
-                copy(entry, &mut file, &|why| refuse(&format!("is corrupt: {why}")))?;
+                let file = File::from(fs::openat(parent, file_name, flags, Mode::WUSR).map_err(clash)?);
+                self.copy(entry, &file, &|why| refuse(&format!("is corrupt: {why}")))?;
                 saved.iter().try_for_each(|(_, modified)| file.set_modified(*modified)).doing("set a file's time")?;
                 let usual = Mode::from_raw_mode(if mode & 0o111 == 0 { 0o644 } else { 0o755 });
                 give(file.as_fd(), owner, saved.map_or(usual, |(mode, _)| mode)).map_err(refusal)
@@ -179,19 +186,38 @@ impl Unpacker<'_> {
         }
         Ok(&self.parent.insert((made, folder)).1)
     }
-}
 
-/// Tells the archive's faults from the disk's.
-fn copy(entry: &mut Entry<'_, impl Read>, file: &mut File, corrupt: &dyn Fn(io::Error) -> Error) -> Result<()> {
-    let mut left = entry.size();
-    let mut buffer = vec![0; left.min(256 << 10) as usize];
-    while left > 0 {
-        buffer.truncate(left as usize);
-        entry.read_exact(&mut buffer).map_err(corrupt)?;
-        file.write_all(&buffer).doing("write a file of the archive")?;
-        left -= buffer.len() as u64;
+    /// Blocks of zeros become holes, since an archive does not say which were holes before. `corrupt`
+    /// makes the error for a fault of the archive, as opposed to one of the disk.
+    fn copy(
+        &mut self,
+        entry: &mut Entry<'_, impl Read>,
+        file: &File,
+        corrupt: &dyn Fn(io::Error) -> Error,
+    ) -> Result<()> {
+        let size = entry.size();
+        let mut buffer = vec![0; size.min(256 << 10) as usize];
+        let mut position = 0;
+        let mut ends_in_a_hole = false;
+        while position < size {
+            buffer.truncate((size - position) as usize);
+            entry.read_exact(&mut buffer).map_err(corrupt)?;
+            let mut rest = &buffer[..];
+            while let Some(first) = rest.chunks(ZEROS.len()).next() {
+                ends_in_a_hole = first == ZEROS;
+                let alike = rest.chunks(ZEROS.len()).take_while(|block| (*block == ZEROS) == ends_in_a_hole);
+                let (stretch, after) = rest.split_at(alike.map(<[u8]>::len).sum());
+                if !ends_in_a_hole {
+                    self.written += stretch.len() as u64;
+                    within(self.written, self.limits.written_bytes, "bytes on disk")?;
+                    file.write_all_at(stretch, position).doing("write a file of the archive")?;
+                }
+                position += stretch.len() as u64;
+                rest = after;
+            }
+        }
+        if ends_in_a_hole { file.set_len(size).doing("write a file of the archive") } else { Ok(()) }
     }
-    Ok(())
 }
 
 fn relative(name: &Path, is_folder: bool) -> Result<PathBuf, &'static str> {
