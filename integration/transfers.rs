@@ -140,3 +140,22 @@ fn media_of_512_mib_arrive_as_base64_in_flat_memory_and_all_or_nothing() {
     assert!(!sandbox.has("public/voice.wav"));
     send(&sandbox, 2, r#""}"#).json(200);
 }
+
+#[test]
+fn an_upload_outlasts_a_restart_of_its_container() {
+    let daemon = Daemon::start(&[]);
+    let sandbox = daemon.create();
+    let half = random_bytes(40 << 20);
+    for path in ["public/clip", "node_modules/sample/clip"] {
+        let length = format!("Content-Length: {}\r\n", half.len() + 3);
+        let mut upload = daemon.begin("PUT", &sandbox.url(&format!("/files/raw?path={path}")), &length);
+        // This is more than the sockets hold, so the daemon has begun to write.
+        upload.write_all(&half).unwrap();
+        assert_eq!(sandbox.try_sh("kill -KILL $PPID; sleep 100", 0).json(500)["code"], "INTERRUPTED");
+        upload.write_all(b"end").unwrap();
+        let mut status = [0; 12];
+        upload.read_exact(&mut status).unwrap();
+        assert_eq!(&status, b"HTTP/1.1 200");
+        assert_eq!(sandbox.sh(&format!("cksum < {path}")), checksum(half.chain(&b"end"[..])).trim());
+    }
+}

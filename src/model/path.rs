@@ -1,5 +1,5 @@
 use crate::error::Error;
-use std::{fmt, str::FromStr};
+use std::{fmt, path::Path, str::FromStr};
 
 const MAX_PATH: usize = 4095;
 const MAX_NAME: usize = 255;
@@ -32,6 +32,12 @@ impl FromStr for WorkspacePath {
             }
         }
         Some(kept.join("/")).filter(|path| path.len() <= MAX_PATH).map(Self).ok_or_else(Error::invalid_path)
+    }
+}
+
+impl AsRef<Path> for WorkspacePath {
+    fn as_ref(&self) -> &Path {
+        self.0.as_ref()
     }
 }
 

@@ -1,6 +1,6 @@
 //! Files, straight from the workspace, each operation under a lease.
 
-use super::{Sandbox, disk::Room, lease::Lease};
+use super::{Sandbox, cell::Generation, disk::Room, lease::Lease};
 use crate::{
     error::{Doing, Error, ErrorKind, Result},
     model::{Size, WorkspacePath},
@@ -41,9 +41,13 @@ impl Sandbox {
     /// Removes a file, link or tree. It is no error if there is none.
     pub async fn remove(&self, path: &str) -> Result<()> {
         let path: WorkspacePath = path.parse()?;
-        let removed = self.leased(move |workspace| workspace.remove(&path)).await;
-        self.note_disk_change();
-        removed.map(drop)
+        let sandbox = self.clone();
+        let remove = move |workspace: &Arc<Workspace>| {
+            let removed = workspace.remove(&path);
+            sandbox.note_disk_change();
+            removed
+        };
+        self.leased(remove).await.map(drop)
     }
 
     /// Opens a file of up to `SANDBOX_MAX_RENDER_BYTES` for reading.
@@ -75,8 +79,10 @@ impl Sandbox {
             return Err(Error::invalid_path().with_hint("it names a folder: add the file's name".into()));
         }
         let lease = self.lease()?;
+        // Read first, so that a restart between these two lines counts as a later one.
+        let generation = self.0.cell.generation();
         let staged = self.0.cell.files(move |workspace| workspace.stage(&path)).await?;
-        Ok(Upload { lease, staged, size: 0, allowed: 0, room: self.room() })
+        Ok(Upload { lease, staged, generation, size: 0, allowed: 0, room: self.room() })
     }
 
     /// Writes a whole file, all or nothing.
@@ -156,6 +162,8 @@ impl Download {
 pub struct Upload {
     lease: Lease,
     staged: Staged,
+    /// The container through whose mounts the file was staged.
+    generation: Generation,
     size: u64,
     /// The size that room has been found for.
     allowed: u64,
@@ -200,16 +208,17 @@ impl Upload {
 
     /// Puts it in place.
     pub async fn commit(self) -> Result<()> {
-        let Self { mut lease, staged, room: _room, .. } = self;
-        lease
-            .sandbox
-            .host()
-            .ground
-            .metrics
-            .bytes_in
-            .inc_by(staged.file.metadata().map_or(0, |metadata| metadata.len()));
-        lease.sandbox.0.cell.files(move |workspace| workspace.commit(staged)).await?;
-        lease.carry_out();
-        Ok(())
+        let Self { mut lease, staged, generation, room, size, .. } = self;
+        let cell = lease.sandbox.0.cell.clone();
+        // All of this is in the closure, which runs to its end even if the caller hangs up.
+        let commit = move |workspace: &Arc<Workspace>| {
+            let _room = room;
+            let was_restarted = lease.sandbox.0.cell.generation() != generation;
+            workspace.commit(if was_restarted { workspace.stage_again(staged)? } else { staged })?;
+            lease.sandbox.host().ground.metrics.bytes_in.inc_by(size);
+            lease.carry_out();
+            Ok(())
+        };
+        cell.files(commit).await
     }
 }

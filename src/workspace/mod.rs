@@ -107,8 +107,8 @@ impl Workspace {
         matches!(self.modules, Modules::Plain) || list::names(folder).is_ok_and(|mut names| names.next().is_some())
     }
 
-    fn reachable<'a>(&self, path: &'a WorkspacePath) -> Result<&'a Path> {
-        let path = Path::new(path.as_str());
+    fn reachable<'a>(&self, path: &'a impl AsRef<Path>) -> Result<&'a Path> {
+        let path = path.as_ref();
         if matches!(self.modules, Modules::Absent) && path.starts_with(MODULES) {
             return Err(Error::not_running("node_modules is back once a command has restarted it"));
         }

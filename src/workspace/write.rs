@@ -2,7 +2,7 @@
 
 use super::{Owner, Workspace, by_descriptor, kind, refusal, split};
 use crate::{
-    error::{Error, Result},
+    error::{Doing, Error, Result},
     model::WorkspacePath,
 };
 use rustix::{
@@ -12,6 +12,7 @@ use rustix::{
 use std::{
     ffi::{OsStr, OsString},
     fs::File,
+    io::{self, Seek},
     os::{
         fd::{AsFd, BorrowedFd, OwnedFd},
         unix::ffi::OsStringExt,
@@ -35,13 +36,24 @@ pub struct Staged {
 
 impl Workspace {
     pub fn stage(&self, path: &WorkspacePath) -> Result<Staged> {
-        let (target, mode) = self.write_target(self.reachable(path)?)?;
+        self.stage_at(self.reachable(path)?)
+    }
+
+    /// Copies content that was staged through an earlier container's mounts, from which no rename leads here.
+    pub fn stage_again(&self, mut earlier: Staged) -> Result<Staged> {
+        let mut staged = self.stage_at(self.reachable(&earlier.target)?)?;
+        earlier.file.rewind().and_then(|()| io::copy(&mut earlier.file, &mut staged.file)).doing("write the file")?;
+        Ok(staged)
+    }
+
+    fn stage_at(&self, path: &Path) -> Result<Staged> {
+        let (target, mode) = self.write_target(path)?;
         let mut folders = target.ancestors().skip(1).map(|path| self.resolve_folder(path));
         let folder = folders.find(|folder| !matches!(folder, Err(Errno::NOENT))).unwrap_or(Err(Errno::NOENT));
         let folder = folder.map_err(write_refusal)?;
 
         // A file with no name leaves nothing behind even in a crash, but not every file system has them.
-        let flags = OFlags::WRONLY | OFlags::CLOEXEC;
+        let flags = OFlags::RDWR | OFlags::CLOEXEC;
         let (file, name) = match fs::openat(&folder, ".", flags | OFlags::TMPFILE, Mode::RUSR | Mode::WUSR) {
             Err(Errno::OPNOTSUPP) => {
                 let name = staging_name();
