@@ -16,7 +16,9 @@ use bollard::{
     container::LogOutput,
     exec::{StartExecOptions, StartExecResults},
     models::ExecConfig,
-    query_parameters::{CreateContainerOptions, RemoveContainerOptions, RemoveVolumeOptions, StatsOptions},
+    query_parameters::{
+        CreateContainerOptions, KillContainerOptions, RemoveContainerOptions, RemoveVolumeOptions, StatsOptions,
+    },
 };
 use futures::StreamExt;
 use std::{collections::HashMap, io, time::Duration};
@@ -122,6 +124,11 @@ impl Engine for Client {
             // Engines and their versions disagree on the status for a container that is down.
             Err(error) => Err(ErrorKind::Conflict.error(error)),
         }
+    }
+
+    async fn kill(&self, container: &str) -> Result<()> {
+        let kill = self.connection.api.kill_container(container, None::<KillContainerOptions>);
+        self.connection.call("kill the container", kill).await
     }
 
     async fn remove(&self, container: &str) -> Result<()> {

@@ -120,6 +120,9 @@ pub trait Engine: Send + Sync {
     /// Starts a runner. The error is `Conflict` if the container is not running.
     async fn attach(&self, container: &str) -> Result<Pipe>;
 
+    /// Ends a container's processes, and leaves its mounts. It fails if the container is not running.
+    async fn kill(&self, container: &str) -> Result<()>;
+
     /// Kills and removes a container with its volumes, if it exists.
     async fn remove(&self, container: &str) -> Result<()>;
 

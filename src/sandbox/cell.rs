@@ -27,7 +27,7 @@ use std::{
     },
     time::Duration,
 };
-use tokio::sync::{Mutex, RwLock, Semaphore};
+use tokio::sync::{Mutex, RwLock, RwLockWriteGuard, Semaphore};
 use tracing::Instrument;
 
 const MAX_IDLE_RUNNERS: usize = 4;
@@ -48,6 +48,8 @@ pub struct Cell {
     pub gate: Option<Gate>,
     /// File operations hold it for reading; restarts and the end for writing. `None` after the end.
     view: Arc<RwLock<Option<Arc<Workspace>>>>,
+    /// Held by a restart and by the end, so that neither kills a container that the other has just started.
+    replacing: Mutex<()>,
     file_threads: Arc<Semaphore>,
     generation: AtomicU64,
     /// The last restart failed, so whatever container there is must take no command.
@@ -104,9 +106,19 @@ impl Cell {
             let default = if is_default { image.clone() } else { ground.local_image(&ground.settings.image).await? };
             gate = Some(Gate::new(host.clone(), program, &folders, &default));
         }
-        let ((view, generation, broken, idle), file_threads) =
-            (Default::default(), Arc::new(Semaphore::new(MAX_FILE_THREADS)));
-        Ok(Arc::new(Self { host, container, folders, template, gate, view, file_threads, generation, broken, idle }))
+        Ok(Arc::new(Self {
+            host,
+            container,
+            folders,
+            template,
+            gate,
+            view: Arc::default(),
+            replacing: Mutex::default(),
+            file_threads: Arc::new(Semaphore::new(MAX_FILE_THREADS)),
+            generation: AtomicU64::new(0),
+            broken: AtomicBool::new(false),
+            idle: Arc::default(),
+        }))
     }
 
     /// Starts the containers on folders that are there.
@@ -228,8 +240,12 @@ impl Cell {
 
     /// Replaces the container of that generation, which ends every process and keeps the workspace.
     pub async fn restart(self: &Arc<Self>, generation: Generation) -> Result<()> {
-        let mut view = self.view.write().await;
-        if view.is_none() || generation != self.generation() {
+        let _replacing = self.replacing.lock().await;
+        if generation != self.generation() {
+            return Ok(());
+        }
+        let mut view = self.wait_for_file_work().await;
+        if view.is_none() {
             return Ok(());
         }
         tracing::warn!("restarting the container");
@@ -248,6 +264,15 @@ impl Cell {
             gate.reopen_if_down().await;
         }
         Ok(())
+    }
+
+    /// The container's processes can prolong file work, by refilling a tree that is being removed. So
+    /// if there is any, they are killed meanwhile. The container is about to be removed in any case.
+    async fn wait_for_file_work(&self) -> RwLockWriteGuard<'_, Option<Arc<Workspace>>> {
+        match self.view.try_write() {
+            Ok(view) => view,
+            Err(_) => tokio::join!(self.view.write(), self.host.ground.engine.kill(&self.container.name)).0,
+        }
     }
 
     /// The handles go first: they would keep the overlay mounted.
@@ -277,7 +302,8 @@ impl Cell {
 
     /// Removes the containers, for good.
     pub async fn close(&self) -> Result<()> {
-        let view = self.view.write().await.take();
+        let _replacing = self.replacing.lock().await;
+        let view = self.wait_for_file_work().await.take();
         let gate = futures::future::OptionFuture::from(self.gate.as_ref().map(Gate::remove));
         let (own, gate) = tokio::join!(self.stop(view), gate);
         self.idle.lock().await.clear();

@@ -16,8 +16,6 @@ mod keeper;
 mod launch;
 mod lease;
 mod manifest;
-#[cfg(test)]
-mod model_test;
 mod observe;
 mod oom;
 mod options;
@@ -29,6 +27,8 @@ mod root;
 mod saved;
 mod sweeper;
 mod templates;
+#[cfg(test)]
+mod tests;
 mod tokens;
 mod upkeep;
 

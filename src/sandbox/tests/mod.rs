@@ -1,0 +1,5 @@
+//! The lifecycle on an engine in memory.
+
+mod fake;
+mod interleaving;
+mod interruptions;
