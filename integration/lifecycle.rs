@@ -171,3 +171,17 @@ fn an_idle_sandbox_expires_and_a_busy_one_does_not() {
         });
     }
 }
+
+#[test]
+fn a_delete_cancels_a_setup_that_is_under_way() {
+    let daemon = Daemon::start(&[]);
+    let sandbox = daemon.sandbox(&new_id());
+    let (sleep, mark) = marked_sleep();
+    std::thread::scope(|scope| {
+        let create = scope.spawn(|| daemon.try_create(&sandbox.execution_id, json!({"setup": script(&sleep)})));
+        eventually("the setup", || processes_with(&mark) > 0);
+        sandbox.send("DELETE", "", ()).json(200);
+        assert_eq!(create.join().unwrap().json(409)["code"], "CREATE_CANCELLED");
+    });
+    assert!(processes_with(&mark) == 0 && daemon.home.leftovers().is_empty());
+}

@@ -200,3 +200,14 @@ fn a_restore_keeps_holes_and_is_held_to_the_disk_limit() {
     assert!(refused["code"] == "DISK_LIMIT" && refused["error"].as_str().unwrap().contains("SANDBOX_DISK_LIMIT, 10m"));
     assert!(home.leftovers().is_empty() && daemon.send("GET", &format!("{LIST}/work"), ()).bytes.len() > 20 << 20);
 }
+
+#[test]
+fn a_create_waits_for_the_save_of_a_run_that_is_expiring() {
+    let daemon = Daemon::start(&[]);
+    // The large file makes the save last long enough for the next create to meet it.
+    let setup = script("head -c 100M /dev/urandom > large; echo work > file");
+    daemon.create_with(with(keyed(), json!({"setup": setup, "timeLimitSeconds": 6})));
+    eventually("the run to leave the list", || daemon.sandboxes().is_empty());
+    assert_eq!(daemon.send("GET", LIST, ()).json(200)[0]["state"], "live");
+    assert_eq!(daemon.create_with(keyed()).text("file"), "work");
+}

@@ -1,7 +1,11 @@
 //! How shared state and blocking work meet the async runtime.
 
-use crate::error::{Doing, Result};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use crate::error::{Doing, ErrorKind, Result};
+use futures::FutureExt;
+use std::{
+    panic::AssertUnwindSafe,
+    sync::{Mutex, MutexGuard, PoisonError},
+};
 
 /// Runs file-system work off the runtime's threads. It runs to its end even if the caller is dropped.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
@@ -18,4 +22,10 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 #[allow(deprecated, reason = "ring has no post-quantum key exchange, but NATS needs it and it builds in seconds")]
 pub fn install_tls() {
     let _ = rustls::crypto::ring::default_provider().install_default();
+}
+
+/// Turns a panic into an error, so that the caller's usual clean-up runs and its loop goes on.
+pub async fn catching<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    let panicked = |_| Err(ErrorKind::Failed.error("a bug in the daemon: see the panic in its log"));
+    AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(panicked)
 }

@@ -5,15 +5,23 @@ use super::{
 };
 use crate::{
     engine::Image,
-    error::{ErrorKind, Result},
+    error::{Error, ErrorKind, Result},
     model::{Command, ExecutionId, Lowered},
     runner::wire::PROXY_ADDRESS,
     store::Version,
+    task::catching,
 };
 use std::{collections::BTreeMap, sync::Arc, time::SystemTime};
+use tokio_util::sync::CancellationToken;
 
 /// After a failure nothing is left.
-pub async fn launch(host: &Arc<Host>, pool: &Pool, id: ExecutionId, options: Options) -> Result<Sandbox> {
+pub async fn launch(
+    host: &Arc<Host>,
+    pool: &Pool,
+    id: ExecutionId,
+    options: Options,
+    cancel: &CancellationToken,
+) -> Result<Sandbox> {
     let settings = &host.ground.settings;
     let name = options.image.as_ref().unwrap_or(&settings.image);
     let (image, warning) = host.ground.current_image(name).await.map_err(|error| match error.code() {
@@ -24,7 +32,7 @@ pub async fn launch(host: &Arc<Host>, pool: &Pool, id: ExecutionId, options: Opt
         true => pool.claim(&image).await?,
         false => Cell::create(host.clone(), &image, settings.limits.lowered(options.limits)).await?,
     };
-    let furnished = furnish(&cell, id, &image, warning, options).await;
+    let furnished = catching(furnish(&cell, id, &image, warning, options, cancel)).await;
     if let Err(error) = &furnished {
         // In case it was the manifest's writing that failed, halfway.
         let _ = Manifest::remove(&cell.folders);
@@ -39,6 +47,7 @@ async fn furnish(
     image: &Image,
     warning: Option<String>,
     options: Options,
+    cancel: &CancellationToken,
 ) -> Result<Sandbox> {
     let host = &cell.host;
     let restored =
@@ -74,9 +83,18 @@ async fn furnish(
     if let Some(mut setup) = options.setup {
         let limit = setup.timeout.unwrap_or(host.ground.settings.exec_timeout);
         setup.timeout = Some(options.time_limit.map_or(limit, |whole| whole.min(limit)));
-        set_up(&sandbox, setup).await.map_err(|error| error.at_step("setup", "SETUP_FAILED"))?;
+        // Dropping the command cancels it. The steps before this one are left to end by themselves.
+        cancel
+            .run_until_cancelled(set_up(&sandbox, setup))
+            .await
+            .ok_or_else(cancelled)?
+            .map_err(|error| error.at_step("setup", "SETUP_FAILED"))?;
     }
     sandbox.persist(false).await.map(|()| sandbox)
+}
+
+pub fn cancelled() -> Error {
+    ErrorKind::Conflict.error("the sandbox was deleted while it was being created").with_code("CREATE_CANCELLED")
 }
 
 async fn set_up(sandbox: &Sandbox, setup: Command) -> Result<()> {

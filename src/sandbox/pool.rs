@@ -1,7 +1,11 @@
 //! Started, never-used cells, each with a runner waiting.
 
 use super::{cell::Cell, host::Host};
-use crate::{engine::Image, error::Result, task::lock};
+use crate::{
+    engine::Image,
+    error::Result,
+    task::{catching, lock},
+};
 use std::{
     collections::VecDeque,
     sync::{Arc, Mutex},
@@ -60,7 +64,7 @@ impl Pool {
             let pause = if lock(&self.ready).len() >= ground.settings.pool_size {
                 ground.stopping.run_until_cancelled(self.wanted.notified()).await;
                 REFILL_DELAY
-            } else if let Err(error) = self.add().await {
+            } else if let Err(error) = catching(self.add()).await {
                 tracing::warn!(%error, "can't refill the pool");
                 RETRY_DELAY
             } else {

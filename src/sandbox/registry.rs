@@ -13,7 +13,7 @@ use super::{
     Sandbox, Settings,
     host::{Ground, Host},
     keeper::{Hold, Ledger},
-    launch::launch,
+    launch::{cancelled, launch},
     manifest::Manifest,
     options::Options,
     pool::Pool,
@@ -24,7 +24,7 @@ use crate::{
     error::{Doing, Error, ErrorKind, Result},
     model::ExecutionId,
     store::Name,
-    task::{blocking, lock},
+    task::{blocking, catching, lock},
 };
 use futures::{
     FutureExt,
@@ -34,6 +34,7 @@ use std::{
     collections::HashMap,
     sync::{Arc, Mutex},
 };
+use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 type Pending<T> = Shared<BoxFuture<'static, Result<T>>>;
@@ -41,9 +42,9 @@ type Slots = HashMap<ExecutionId, Slot>;
 
 #[derive(Clone)]
 enum Slot {
-    Starting(Pending<Sandbox>),
+    Starting { started: Pending<Sandbox>, cancel: CancellationToken },
     Live(Sandbox),
-    Ending(Pending<()>),
+    Ending { ended: Pending<()>, key: Option<String> },
 }
 
 /// All sandboxes of one host. Clones share them.
@@ -96,9 +97,9 @@ impl Sandboxes {
         options.check(&self.host.ground.settings)?;
         loop {
             match self.find_or_begin(id, options)? {
-                (Slot::Starting(started), is_new) => return Ok(Created { sandbox: started.await?, is_new }),
+                (Slot::Starting { started, .. }, is_new) => return Ok(Created { sandbox: started.await?, is_new }),
                 (Slot::Live(sandbox), is_new) => return Ok(Created { sandbox, is_new }),
-                (Slot::Ending(ended), _) => drop(ended.await),
+                (Slot::Ending { ended, .. }, _) => drop(ended.await),
             }
         }
     }
@@ -114,6 +115,12 @@ impl Sandboxes {
             }
             return Ok((slot.clone(), false));
         }
+        // No list shows a run that is ending, so its key is waited for and not refused.
+        let is_saving_the_key =
+            |slot: &&Slot| matches!(slot, Slot::Ending { key: key @ Some(_), .. } if *key == options.key);
+        if let Some(slot) = slots.values().find(is_saving_the_key) {
+            return Ok((slot.clone(), false));
+        }
         if slots.len() >= ground.settings.max_sandboxes {
             return Err(ErrorKind::Busy.error("sandbox limit reached"));
         }
@@ -121,15 +128,23 @@ impl Sandboxes {
         let retained = ground.settings.retain.map(|_| Name::Run(id));
         let names: Vec<Name> = options.key.iter().cloned().map(Name::Key).chain(retained).collect();
         self.host.keeper.hold(&names)?;
-        let slot = Slot::Starting(self.spawn(id, self.clone().begin(id, options.clone(), names)));
+        let cancel = CancellationToken::new();
+        let started = self.spawn(id, self.clone().begin(id, options.clone(), names, cancel.clone()));
+        let slot = Slot::Starting { started, cancel };
         slots.insert(id, slot.clone());
         Ok((slot, true))
     }
 
-    async fn begin(self, id: ExecutionId, options: Options, held: Vec<Name>) -> Result<Sandbox> {
+    async fn begin(
+        self,
+        id: ExecutionId,
+        options: Options,
+        held: Vec<Name>,
+        cancel: CancellationToken,
+    ) -> Result<Sandbox> {
         let ground = &self.host.ground;
         let started = std::time::Instant::now();
-        let made = launch(&self.host, &self.pool, id, options).await;
+        let made = catching(launch(&self.host, &self.pool, id, options, &cancel)).await;
         let result = if made.is_ok() { "created" } else { "failed" };
         ground.metrics.creates.with_label_values(&[result]).observe(started.elapsed().as_secs_f64());
         let mut slots = lock(&self.slots);
@@ -137,6 +152,10 @@ impl Sandboxes {
             Ok(sandbox) => {
                 tracing::info!(container = sandbox.container_name(), "sandbox created");
                 slots.insert(id, Slot::Live(sandbox.clone()));
+                if cancel.is_cancelled() {
+                    self.end(&mut slots, sandbox.clone(), "requested");
+                    return Err(cancelled());
+                }
                 if ground.stopping.is_cancelled() && !ground.settings.adopt {
                     self.end(&mut slots, sandbox.clone(), "shutdown");
                 }
@@ -157,7 +176,7 @@ impl Sandboxes {
     /// Waits out an ending that is under way.
     pub(crate) async fn settled(&self, id: ExecutionId) {
         let slot = lock(&self.slots).get(&id).cloned();
-        if let Some(Slot::Ending(ended)) = slot {
+        if let Some(Slot::Ending { ended, .. }) = slot {
             let _ = ended.await;
         }
     }
@@ -178,9 +197,9 @@ impl Sandboxes {
         let mut counts = [0, 0, 0, self.pool.size()];
         for slot in lock(&self.slots).values() {
             counts[match slot {
-                Slot::Starting(_) => 0,
+                Slot::Starting { .. } => 0,
                 Slot::Live(_) => 1,
-                Slot::Ending(_) => 2,
+                Slot::Ending { .. } => 2,
             }] += 1;
         }
         counts
@@ -206,20 +225,27 @@ impl Sandboxes {
 
     /// Ends its commands, and returns once its container and workspace are gone. If the workspace
     /// was to be saved and could not be, it is kept, and the error has the code `SAVE_PENDING`.
+    /// A create that is under way is cancelled.
     pub async fn destroy(&self, id: ExecutionId) -> Result<()> {
+        let mut has_cancelled = false;
         loop {
             let slot = {
                 let mut slots = lock(&self.slots);
-                if let Some(sandbox) = slots.get(&id).and_then(Slot::live) {
-                    self.end(&mut slots, sandbox, "requested");
+                match slots.get(&id).cloned() {
+                    Some(Slot::Live(sandbox)) => self.end(&mut slots, sandbox, "requested"),
+                    // Under the lock, so that the create can't become live without seeing it.
+                    Some(Slot::Starting { cancel, .. }) => cancel.cancel(),
+                    _ => {}
                 }
                 slots.get(&id).cloned()
             };
             match slot {
-                Some(Slot::Ending(ended)) => return ended.await,
-                Some(Slot::Starting(started)) => drop(started.await),
+                Some(Slot::Ending { ended, .. }) => return ended.await,
+                Some(Slot::Starting { started, .. }) => drop(started.await),
+                _ if has_cancelled => return Ok(()),
                 _ => return Err(Error::no_sandbox()),
             }
+            has_cancelled = true;
         }
     }
 
@@ -242,8 +268,9 @@ impl Sandboxes {
         self.host.ground.metrics.endings.with_label_values(&[reason]).inc();
         sandbox.0.activity.close();
         sandbox.0.ended.cancel();
+        let key = lock(&sandbox.0.manifest).key.clone();
         let teardown = async move {
-            let result = tear_down(&sandbox).await;
+            let result = catching(tear_down(&sandbox)).await;
             sandbox.0.cell.folders.release();
             lock(&all).remove(&id);
             match &result {
@@ -252,7 +279,7 @@ impl Sandboxes {
             }
             result
         };
-        slots.insert(id, Slot::Ending(self.spawn(id, teardown)));
+        slots.insert(id, Slot::Ending { ended: self.spawn(id, teardown), key });
     }
 
     pub(super) fn end_all(&self, reason: &'static str, is_due: impl Fn(&Sandbox) -> bool) {
@@ -289,7 +316,7 @@ async fn tear_down(sandbox: &Sandbox) -> Result<()> {
         let folders = cell.folders.clone();
         let _ = blocking(move || Manifest::remove(&folders)).await;
     }
-    if let Err(cause) = cell.close().await {
+    if let Err(cause) = catching(cell.close()).await {
         cell.host.keeper.set(&names, &Hold::Unsaved { id: cell.folders.id().into(), cause: cause.clone() });
         return Err(cause);
     }

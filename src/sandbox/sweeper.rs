@@ -11,7 +11,7 @@ use super::{
 use crate::{
     engine::Overlay,
     error::{ErrorKind, Result},
-    task::blocking,
+    task::{blocking, catching},
 };
 use std::{collections::HashMap, time::Duration};
 use tokio::{sync::MutexGuard, time::Instant};
@@ -80,7 +80,7 @@ impl Host {
                 }
                 self.lay_to_rest(&folders).await
             };
-            match attempt.await {
+            match catching(attempt).await {
                 Ok(()) => tracing::info!(sandbox = folders.id(), "removed what was left"),
                 Err(error) => {
                     tracing::warn!(sandbox = folders.id(), %error, "can't remove what was left, and will try again");

@@ -1,7 +1,10 @@
 //! What a daemon does by itself: at its start, and then from time to time.
 
 use super::{Sandboxes, keeper::Hold, launch, manifest::Manifest, span_of};
-use crate::error::{ErrorKind, Result};
+use crate::{
+    error::{ErrorKind, Result},
+    task::catching,
+};
 use futures::{StreamExt, stream};
 use std::time::{Duration, SystemTime};
 use tracing::Instrument;
@@ -93,7 +96,7 @@ impl Sandboxes {
 
     async fn every<F: Future<Output = Result<()>>>(&self, pause: Duration, what: &str, work: impl Fn() -> F) {
         while self.host.ground.stopping.run_until_cancelled(tokio::time::sleep(pause)).await.is_some() {
-            if let Err(error) = work().await {
+            if let Err(error) = catching(async { work().await }).await {
                 tracing::warn!(%error, "can't {what}");
             }
         }

@@ -77,6 +77,7 @@ impl Host {
                 head.headers.retain(|(name, _)| name != "content-length");
             }
             Purpose::Holds(key) => {
+                self.sandboxes.settled(id).await;
                 // Between the offer and the create, only the list of runs knows.
                 let is_coming = lock(&self.runs).get(&id).is_some_and(|owned| !matches!(owned, Owned::Created(_)));
                 return bare(match self.sandboxes.hold_on(&key) {
