@@ -14,6 +14,7 @@ use super::{
 };
 use crate::{
     ErrorKind, HostInfo, Result,
+    error::Doing,
     fleet::{Ask, Gateway, is_pool_name},
     sandbox::run_of_token,
 };
@@ -189,6 +190,11 @@ async fn gather(front: &Front, parts: &Parts) -> Result<Vec<Value>> {
 
 /// A download comes from the first host that has it. A deletion goes to all.
 async fn workspace(front: Shared, Key(key): Key, parts: Parts) -> Reply<Response> {
+    // A task of its own, so that a caller who hangs up can't leave a deletion half done.
+    tokio::spawn(ask_hosts_for_workspace(front, key, parts)).await.doing("finish a background task")?
+}
+
+async fn ask_hosts_for_workspace(front: Shared, key: String, parts: Parts) -> Reply<Response> {
     let is_deletion = parts.method == Method::DELETE;
     if is_deletion {
         front.fleet.forget_key(&key).await?;

@@ -150,8 +150,10 @@ impl Import {
     pub async fn commit(self, replace: bool) -> Result<Imported> {
         let Self { mut lease, mut spool, .. } = self;
         let sandbox = lease.sandbox.clone();
-        let _turn = sandbox.host().unpacking.acquire().await.map_err(|_| Error::no_sandbox())?;
+        let permit = sandbox.host().unpacking.clone().acquire_owned().await.map_err(|_| Error::no_sandbox())?;
         let work = move |_: &_| {
+            // The work goes on if the caller hangs up, so the permit must stay with it.
+            let _permit = permit;
             let sandbox = lease.sandbox.clone();
             let (cell, staging) = (&sandbox.0.cell, sandbox.scratch_path());
             make_folder(&staging, 0o700, None)?;

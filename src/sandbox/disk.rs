@@ -165,6 +165,12 @@ impl Sandbox {
 
     /// Measures the workspace and its overlay, unless they are as they were, and stops commands past a limit.
     pub(crate) async fn measure_disk(&self) -> Usage {
+        let sandbox = self.clone();
+        // A measurement that was dropped halfway would have cleared `changed` and recorded nothing.
+        tokio::spawn(async move { sandbox.measure_now().await }).await.unwrap_or_default()
+    }
+
+    async fn measure_now(&self) -> Usage {
         let (disk, cell, limits) = (&self.0.disk, &self.0.cell, self.disk_limits());
         let _alone = disk.measuring.lock().await;
         {

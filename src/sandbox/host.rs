@@ -57,7 +57,7 @@ pub struct Host {
     pub proxy: Option<Arc<Program>>,
     pub journals: Arc<Journals>,
     /// Bounds the threads that archives keep busy.
-    pub unpacking: Semaphore,
+    pub unpacking: Arc<Semaphore>,
     pub transfers: Arc<Semaphore>,
     pub retries: tokio::sync::Mutex<Retries>,
 }
@@ -99,7 +99,7 @@ impl Host {
             space: Space::new(&ground.root.path, ground.settings.disk.min_free),
             proxy: None,
             journals: Journals::new(ground.settings.exec_buffer_bytes),
-            unpacking: Semaphore::new(4),
+            unpacking: Arc::new(Semaphore::new(4)),
             transfers: Arc::new(Semaphore::new(MAX_TRANSFERS)),
             retries: Default::default(),
             ground,

@@ -50,6 +50,13 @@ impl Sandboxes {
 
     /// Deletes what is stored, and what is waiting to be.
     pub(crate) async fn delete_saved(&self, key: &str) -> Result<()> {
+        let sandboxes = self.clone();
+        let key = key.to_owned();
+        // Stopping halfway would leave the key held, or an older save in place of the deleted work.
+        self.spawn_once(async move { sandboxes.delete_all_of(&key).await }).await
+    }
+
+    async fn delete_all_of(&self, key: &str) -> Result<()> {
         let (keeper, names) = (&self.host.keeper, [key_name(key)?]);
         let waiting = self.host.sweeper_turn().await;
         let holds = keeper.holds();
@@ -93,7 +100,7 @@ impl Sandboxes {
     }
 }
 
-/// Lets go of names, even if the caller hangs up.
+/// Lets go of names, however the function that holds them returns.
 struct Release<'a>(&'a Sandboxes, &'a [Name]);
 
 impl Drop for Release<'_> {

@@ -1,8 +1,8 @@
 //! Changes that are cut short: by an ending, by a caller who hangs up, or by a panic.
 
 use super::fake;
-use crate::{ExecutionId, sandbox::Options, task::lock};
-use std::time::Duration;
+use crate::{ExecutionId, Sandboxes, sandbox::Options, task::lock};
+use std::{task::Poll, time::Duration};
 use tokio::time::{sleep, timeout};
 
 /// It catches hangs, and measures nothing.
@@ -46,6 +46,93 @@ async fn a_panic_costs_no_place_no_work_and_no_housekeeping() {
     assert_eq!(lock(&world).panics, 0);
     sandboxes.create_with(id, &keyed()).await.unwrap().sandbox.download("work").await.unwrap();
     fake::finish(&sandboxes, &world).await;
+}
+
+/// Drops the work when it waits for the nth time, and tells whether it had ended by then.
+async fn hang_up_at<T>(nth: usize, work: impl Future<Output = T>) -> bool {
+    let mut work = std::pin::pin!(work);
+    let mut waits = 0;
+    std::future::poll_fn(|context| match work.as_mut().poll(context) {
+        Poll::Ready(_) => Poll::Ready(true),
+        Poll::Pending if waits == nth => Poll::Ready(false),
+        Poll::Pending => {
+            waits += 1;
+            Poll::Pending
+        }
+    })
+    .await
+}
+
+/// Runs a case with a hang-up at each of its waits in turn, until it ends before the hang-up.
+async fn at_each_wait(settings: &[(&str, &str)], case: impl AsyncFn(&Sandboxes, usize) -> bool) {
+    for nth in 0..100 {
+        let folder = tempfile::tempdir().unwrap();
+        let (sandboxes, world) = fake::start(folder.path(), settings).await;
+        let has_ended = case(&sandboxes, nth).await;
+        fake::finish(&sandboxes, &world).await;
+        if has_ended {
+            return;
+        }
+    }
+    panic!("it never ends");
+}
+
+#[tokio::test]
+async fn a_deletion_of_pending_work_is_whole_wherever_its_caller_hangs_up() {
+    at_each_wait(&[("SANDBOX_SAVE_MAX_BYTES", "10")], async |sandboxes, nth| {
+        let id = ExecutionId::random();
+        for content in ["saved", "too large to be saved"] {
+            sandboxes.create_with(id, &keyed()).await.unwrap().sandbox.write("file", content).await.unwrap();
+            assert_eq!(sandboxes.destroy(id).await.is_ok(), content == "saved");
+        }
+        let has_ended = hang_up_at(nth, sandboxes.delete_saved("key")).await;
+        let store = sandboxes.host.ground.root.state("store/keys/key");
+        eventually(|| sandboxes.hold_on("key").is_none() && !store.exists()).await;
+        has_ended
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_create_a_write_and_an_ending_are_whole_wherever_their_caller_hangs_up() {
+    at_each_wait(&[], async |sandboxes, nth| {
+        let id = ExecutionId::random();
+        let created = hang_up_at(nth, sandboxes.create_with(id, &keyed())).await;
+        let sandbox = sandboxes.create_with(id, &keyed()).await.unwrap().sandbox;
+        sandbox.write("file", "old").await.unwrap();
+        let written = hang_up_at(nth, sandbox.write("file", "newer")).await;
+        let ended = hang_up_at(nth, sandboxes.destroy(id)).await;
+
+        let next = sandboxes.create_with(ExecutionId::random(), &keyed()).await.unwrap().sandbox;
+        let content = next.download("file").await.unwrap().next().await.unwrap().unwrap();
+        assert!(content == "newer" || content == "old" && !written, "{content:?}");
+        created && written && ended
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn an_import_holds_its_permit_and_a_measurement_counts_wherever_their_caller_hangs_up() {
+    at_each_wait(&[], async |sandboxes, nth| {
+        let sandbox = sandboxes.create(ExecutionId::random()).await.unwrap().sandbox;
+        let mut archive = tar::Builder::new(Vec::new());
+        for index in 0..200 {
+            let mut header = tar::Header::new_gnu();
+            header.set_size(1);
+            header.set_mode(0o644);
+            archive.append_data(&mut header, format!("{index}"), &b"x"[..]).unwrap();
+        }
+        let import = sandbox.import().await.unwrap().write(archive.into_inner().unwrap().into()).await.unwrap();
+        let imported = hang_up_at(nth, import.commit(true)).await;
+        // With all permits free, no import may be under way.
+        let _all = sandboxes.host.unpacking.acquire_many(4).await.unwrap();
+        assert_eq!(sandbox.list("").await.unwrap().len(), 200);
+
+        let measured = hang_up_at(nth, sandbox.measure_disk()).await;
+        assert_eq!(sandbox.measure_disk().await.files, 200);
+        imported && measured
+    })
+    .await;
 }
 
 fn keyed() -> Options {
