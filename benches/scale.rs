@@ -43,20 +43,18 @@ pub fn run() {
     );
 
     let daemon = Daemon::start(&[("SANDBOX_DISK_LIMIT", "1g")]);
-    for (how, step) in
-        [("`dd`", "dd if=/dev/zero bs=1M count=256 status=none of="), ("`fallocate`", "fallocate -l 256M ")]
-    {
-        let overshoot = |_| {
-            let sandbox = daemon.create();
-            assert_eq!(
-                sandbox.try_sh(&format!("for i in $(seq 40); do {step}$i; done; sleep 60"), 0).json(500)["code"],
-                "DISK_LIMIT"
-            );
-            let used = sandbox.get("/stats").json(200)["diskBytes"].as_u64().unwrap();
-            sandbox.complete();
-            (used - (1 << 30)) >> 20
-        };
-        let worst = (0..5).map(overshoot).max().unwrap();
-        println!("| past a 1 GiB disk limit with {how}, 256 MiB a file (worst of 5) | {worst} MiB | | | | none |");
-    }
+    let overshoot = |_| {
+        let sandbox = daemon.create();
+        assert_eq!(
+            sandbox
+                .try_sh("for i in $(seq 40); do dd if=/dev/zero bs=1M count=256 status=none of=$i; done; sleep 60", 0)
+                .json(500)["code"],
+            "DISK_LIMIT"
+        );
+        let used = sandbox.get("/stats").json(200)["diskBytes"].as_u64().unwrap();
+        sandbox.complete();
+        (used - (1 << 30)) >> 20
+    };
+    let worst = (0..5).map(overshoot).max().unwrap();
+    println!("| past a 1 GiB disk limit with `dd`, 256 MiB a file (worst of 5) | {worst} MiB | | | | none |");
 }

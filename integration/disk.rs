@@ -2,6 +2,9 @@
 
 use crate::harness::*;
 
+/// Opens descriptor 3 on a file that has no name.
+const HIDE: &str = "exec 3> hidden; rm hidden;";
+
 #[test]
 fn past_its_limit_a_sandbox_can_only_read_and_delete() {
     let daemon = Daemon::start(&[("SANDBOX_DISK_LIMIT", "40m"), ("SANDBOX_DISK_FILE_LIMIT", "2000")]);
@@ -42,11 +45,35 @@ fn below_the_floor_the_heaviest_writer_goes_first_and_hidden_files_are_freed() {
     writer.remove("large");
     daemon.create();
 
+    // The bystander has more to show than this writer, whose file no walk finds.
     assert_eq!(
-        writer.try_sh("exec 3> hidden; rm hidden; head -c 150M /dev/zero >&3; sleep 100", 0).json(500)["code"],
+        writer.try_sh(&format!("{HIDE} head -c 150M /dev/zero >&3; sleep 100"), 0).json(500)["code"],
         "DISK_LIMIT"
     );
     eventually("readiness", || daemon.send("GET", "/ready", ()).status == 200);
+
+    // Nor is the bystander stopped for a shortage that no sandbox causes.
+    let mut foreign = std::fs::File::create(daemon.home.path.join("foreign")).unwrap();
+    for _ in 0..40 {
+        std::io::Write::write_all(&mut foreign, &vec![0; 5 << 20]).unwrap();
+        std::thread::sleep(Duration::from_millis(200));
+    }
+    daemon.send("GET", "/ready", ()).error(503);
+    assert_eq!(bystander.get(&format!("/execs/{waiting}")).json(200)["state"], "running");
+}
+
+#[test]
+fn deleted_files_that_are_still_open_count_toward_their_own_sandboxs_limit() {
+    let daemon = Daemon::start(&[("SANDBOX_DISK_LIMIT", "40m")]);
+    let sandbox = daemon.create();
+    let neighbour = daemon.create();
+    let waiting = neighbour.detach(script(&format!("{HIDE} head -c 20M /dev/zero >&3; sleep 600")));
+    // Each file is within the limit on one file's size. The writing goes on, as other tests free space.
+    let hide_more =
+        format!("for i in $(seq 12); do ({HIDE} head -c 20M /dev/zero >&3; sleep 100 &); sleep 0.5; done; sleep 60");
+    assert_eq!(sandbox.try_sh(&hide_more, 0).json(500)["code"], "DISK_LIMIT");
+    sandbox.sh("touch fine");
+    assert_eq!(neighbour.get(&format!("/execs/{waiting}")).json(200)["state"], "running");
 }
 
 #[test]

@@ -18,6 +18,7 @@ mod tree;
 #[path = "../runner/wire.rs"]
 #[expect(dead_code, reason = "the other half is the daemon's")]
 mod wire;
+mod writes;
 
 use std::{io, process::ExitCode};
 
@@ -28,6 +29,10 @@ fn main() -> ExitCode {
         ["init"] => init::run(),
         ["runner"] => runner::run(),
         ["probe", file] => jobs::probe(file),
+        ["writes"] => {
+            writes::report();
+            Ok(())
+        }
         ["unpack", from, to] => jobs::unpack(from, to),
         _ => Err(io::Error::other("this program is for sandbox-executor's own use")),
     });

@@ -6,6 +6,7 @@ pub mod wire;
 
 pub use decoder::Stream;
 
+use crate::model::Transcript;
 use bytes::Bytes;
 use decoder::{Decoder, Reply};
 use futures::{StreamExt, stream::BoxStream};
@@ -106,6 +107,23 @@ impl Runner {
         }
         let ending = self.end(outlet, cancel.is_cancelled());
         tokio::time::timeout_at(Instant::now() + GRACE, ending).await.unwrap_or(Err(Lost::Silent))
+    }
+
+    /// Runs one of the daemon's own chores, and gives up to 64 KiB of its output.
+    pub async fn run_chore(&mut self, request: Request, cancel: &CancellationToken) -> (Result<Status, Lost>, String) {
+        let (live, mut chunks) = mpsc::channel(4);
+        let run = async {
+            let mut outlet = Outlet { live, backlog: VecDeque::new() };
+            self.run(request, &mut outlet, cancel).await
+        };
+        let collect = async {
+            let mut transcript = Transcript::with_limit(64 << 10);
+            while let Some((_, bytes)) = chunks.recv().await {
+                transcript.push(&bytes);
+            }
+            transcript.into_text()
+        };
+        tokio::join!(run, collect)
     }
 
     async fn end(&mut self, outlet: &mut Outlet, cancelled: bool) -> Result<Status, Lost> {

@@ -7,12 +7,10 @@ use super::{
 use crate::{
     engine::{Container, Image},
     error::{ErrorKind, Result},
-    model::Transcript,
-    runner::{Outlet, wire::Request},
+    runner::wire::Request,
     task::blocking,
 };
-use std::{collections::VecDeque, time::Duration};
-use tokio::sync::mpsc;
+use std::time::Duration;
 
 const TIME_LIMIT: Duration = Duration::from_secs(1800);
 
@@ -51,19 +49,7 @@ impl<'a> Job<'a> {
         };
         let mut runner =
             self.ground.runner(&self.container.name).await.map_err(|error| ErrorKind::Failed.error(error))?;
-        let (live, mut chunks) = mpsc::channel(4);
-        let run = async {
-            let mut outlet = Outlet { live, backlog: VecDeque::new() };
-            runner.run(request, &mut outlet, &self.ground.stopping).await
-        };
-        let collect = async {
-            let mut transcript = Transcript::with_limit(64 << 10);
-            while let Some((_, bytes)) = chunks.recv().await {
-                transcript.push(&bytes);
-            }
-            transcript.into_text()
-        };
-        match tokio::join!(run, collect) {
+        match runner.run_chore(request, &self.ground.stopping).await {
             (Ok(status), output) if status.code == 0 => Ok(output),
             (Ok(status), output) => {
                 let last = output.lines().next_back().unwrap_or_default().escape_debug().to_string();

@@ -82,7 +82,8 @@ impl Sandboxes {
                 "expire workspaces",
                 retention
             ),
-            host.ground.stopping.run_until_cancelled(self.watch_disk()),
+            self.without_end("watch the disk limits", || self.watch_disk_limits()),
+            self.without_end("watch the free disk", || self.watch_disk_floor()),
         );
     }
 
@@ -92,6 +93,11 @@ impl Sandboxes {
             let last = if sandbox.0.activity.is_busy() { SystemTime::now() } else { sandbox.last_activity() };
             Manifest::note_activity(&sandbox.0.cell.folders, last);
         }
+    }
+
+    /// Runs a loop until the daemon stops, and starts it again after a panic.
+    async fn without_end<F: Future<Output = Result<()>>>(&self, what: &str, work: impl Fn() -> F) {
+        self.host.ground.stopping.run_until_cancelled(self.every(Duration::from_millis(10), what, work)).await;
     }
 
     async fn every<F: Future<Output = Result<()>>>(&self, pause: Duration, what: &str, work: impl Fn() -> F) {

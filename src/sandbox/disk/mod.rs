@@ -4,7 +4,10 @@
 //! is in use is measured now and then, and at once whenever the file system as a whole has lost as
 //! much as that sandbox had left.
 
-use super::{Sandbox, Sandboxes, exec::MAX_RUNNING, host::Host};
+mod blame;
+mod watch;
+
+use super::{Sandbox, exec::MAX_RUNNING, host::Host};
 use crate::{
     error::{Error, ErrorKind, Result},
     model::Size,
@@ -12,7 +15,6 @@ use crate::{
     workspace::Usage,
 };
 use std::{
-    collections::HashSet,
     path::{Path, PathBuf},
     sync::Mutex,
     time::Duration,
@@ -24,8 +26,6 @@ const TICK: Duration = Duration::from_millis(50);
 /// A sandbox can spoil a measurement by closing a folder at the right moment. This often, it counts as over.
 const MAX_FAILURES: u32 = 3;
 const LEAST_PAUSE: Duration = Duration::from_secs(1);
-/// Below the floor, between stopping one sandbox and the next: while space still falls, and once it stands.
-const STOP_PAUSES: (Duration, Duration) = (Duration::from_millis(250), Duration::from_secs(3));
 
 #[derive(Clone, Copy, Debug)]
 pub struct DiskLimits {
@@ -72,6 +72,7 @@ impl Space {
 pub struct Disk {
     state: Mutex<State>,
     measuring: tokio::sync::Mutex<()>,
+    inspecting: tokio::sync::Mutex<()>,
 }
 
 #[derive(Default)]
@@ -86,8 +87,8 @@ struct State {
     /// What the file system had lost by then.
     lost_then: Usage,
     due: Option<Instant>,
-    /// Its bytes when its commands began to run.
-    baseline: u64,
+    /// What is known of its commands since they began to run.
+    commands: watch::Commands,
     /// Bytes of uploads that have no name yet.
     arriving: u64,
     /// Cancelled, and replaced, to kill its commands.
@@ -148,7 +149,8 @@ impl Sandbox {
         let is_over = self.is_over_disk_limit().await;
         let state = &mut *lock(&self.0.disk.state);
         if self.running() <= 1 {
-            state.baseline = state.usage.bytes;
+            let (free, lost) = *lock(&self.host().space.seen);
+            state.commands = watch::Commands::starting(state.usage.bytes, free.bytes, lost.bytes);
         }
         state.changed |= !is_over;
         (!is_over).then(|| state.stop.clone())
@@ -274,54 +276,4 @@ impl Host {
             result = watch => result,
         }
     }
-}
-
-impl Sandboxes {
-    pub(super) async fn watch_disk(&self) {
-        let space = &self.host.space;
-        // While below the floor: who has been stopped, when the last was, and what had been lost by then.
-        let mut shortage: Option<(HashSet<String>, Instant, u64)> = None;
-        loop {
-            sleep(TICK).await;
-            let (live, (free, lost)) = (self.list(), space.look());
-            for sandbox in live.iter().filter(|sandbox| sandbox.needs_measuring(lost)) {
-                if sandbox.0.disk.measuring.try_lock().is_ok() {
-                    let sandbox = sandbox.clone();
-                    tokio::spawn(async move { sandbox.measure_disk().await });
-                }
-            }
-            if free.bytes >= space.floor {
-                shortage = None;
-                continue;
-            }
-            let (stopped, last, lost_then) =
-                shortage.get_or_insert_with(|| (HashSet::new(), Instant::now() - STOP_PAUSES.0, 0));
-            let is_falling = lost.bytes - *lost_then > 1 << 20;
-            if last.elapsed() >= if is_falling { STOP_PAUSES.0 } else { STOP_PAUSES.1 } {
-                // Deleted files that are still open show in no measurement, so everyone's turn comes.
-                let suspects = live
-                    .iter()
-                    .filter(|sandbox| sandbox.running() > 0 && (is_falling || !stopped.contains(sandbox.id())));
-                stopped.extend(stop_heaviest(suspects.collect()).await);
-                (*last, *lost_then) = (Instant::now(), space.look().1.bytes);
-            }
-        }
-    }
-}
-
-/// Kills the commands of the one that has written most since they began, and gives its id.
-async fn stop_heaviest(suspects: Vec<&Sandbox>) -> Option<String> {
-    // A tree that is slow to measure goes by its last measurement.
-    let fresh = suspects
-        .iter()
-        .map(|&sandbox| sandbox.clone())
-        .map(|sandbox| tokio::spawn(async move { sandbox.measure_disk().await }));
-    let _ = tokio::time::timeout(STOP_PAUSES.0, futures::future::join_all(fresh)).await;
-    let heaviest = suspects.into_iter().max_by_key(|sandbox| {
-        let state = lock(&sandbox.0.disk.state);
-        (state.usage.bytes.saturating_sub(state.baseline), state.usage.bytes)
-    })?;
-    heaviest.0.span.in_scope(|| tracing::warn!("the disk is nearly full: stopping this sandbox's commands"));
-    std::mem::take(&mut lock(&heaviest.0.disk.state).stop).cancel();
-    Some(heaviest.id().into())
 }
