@@ -211,3 +211,45 @@ fn a_create_waits_for_the_save_of_a_run_that_is_expiring() {
     assert_eq!(daemon.send("GET", LIST, ()).json(200)[0]["state"], "live");
     assert_eq!(daemon.create_with(keyed()).text("file"), "work");
 }
+
+#[test]
+fn the_ca_bundle_of_aws_is_trusted_and_a_profile_is_refused_by_name() {
+    let home = Home::new();
+    let port = free_port();
+    let [cert, key] = outside::certificate(&home, "IP:127.0.0.1");
+    let mut server = Command::new("openssl");
+    server.args(["s_server", "-quiet", "-WWW", "-accept", &port.to_string(), "-cert"]).arg(&cert).arg("-key").arg(key);
+    let _server = Server::start(server.current_dir(&home.path).stderr(Stdio::null()), port);
+    let endpoint = format!("https://127.0.0.1:{port}");
+    let bucket = [("SANDBOX_STORE", "s3://bucket"), ("AWS_ENDPOINT_URL", &endpoint), ("AWS_SKIP_SIGNATURE", "true")];
+    let with = |name, value| [&bucket[..], &[(name, value)]].concat();
+
+    // The server is no S3, so a listing fails either way: in the handshake, or on what the server says.
+    let is_reached = |bundle| {
+        let listed = home.start(&with("AWS_CA_BUNDLE", bundle)).send("GET", LIST, ());
+        !String::from_utf8(listed.bytes).unwrap().contains("error sending request")
+    };
+    assert_eq!([is_reached("cert.pem"), is_reached("")], [true, false]);
+    assert!(home.refusal(&with("AWS_CA_BUNDLE", "key.pem")).contains("AWS_CA_BUNDLE key.pem: it holds no certificate"));
+    assert!(home.refusal(&with("AWS_PROFILE", "work")).contains("AWS_PROFILE is not supported"));
+}
+
+#[test]
+#[ignore = "slow: `make test-all` runs it"]
+fn slow_a_save_gets_through_a_link_on_which_a_part_takes_over_a_minute() {
+    let servers = Home::new();
+    let _s3 = start_s3(&servers);
+    let wire = Wire::to_port(8333);
+    wire.set(Link::Slow);
+    let daemon = Daemon::start(&[
+        ("SANDBOX_STORE", "s3://bucket"),
+        ("AWS_ENDPOINT_URL", &format!("http://{}", wire.address)),
+        ("AWS_ACCESS_KEY_ID", "test"),
+        ("AWS_SECRET_ACCESS_KEY", "sesame"),
+    ]);
+    let sandbox = daemon.create_with(keyed());
+    let checksum = sandbox.sh("head -c 9M /dev/urandom > large; cksum large");
+    sandbox.complete();
+    wire.set(Link::Up);
+    assert_eq!(daemon.create_with(keyed()).sh("cksum large"), checksum);
+}

@@ -21,6 +21,8 @@ pub enum Link {
     Down,
     /// Bytes wait until it is up again.
     Frozen,
+    /// Each connection carries about 100 KB a second.
+    Slow,
 }
 
 #[derive(Clone, Default)]
@@ -80,6 +82,9 @@ impl Wire {
             let count = from.read(&mut buffer).unwrap_or(0);
             while self.state.lock().unwrap().0 == Link::Frozen {
                 thread::sleep(Duration::from_millis(20));
+            }
+            if self.state.lock().unwrap().0 == Link::Slow {
+                thread::sleep(Duration::from_micros(10 * count as u64));
             }
             if count == 0 || to.write_all(&buffer[..count]).is_err() {
                 let _ = rustix::net::shutdown(to, rustix::net::Shutdown::Write);

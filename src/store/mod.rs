@@ -8,16 +8,17 @@
 //! Each run writes an object of its own, which appears whole or not at all, and the highest stamp
 //! counts. So a save that comes late can't overwrite that of a later run.
 
+mod bucket;
+
+pub use bucket::Options;
+
 use crate::{
     error::{Error, ErrorKind, Result},
     model::ExecutionId,
 };
 use bytes::Bytes;
 use futures::{Stream, StreamExt, TryStreamExt, stream::BoxStream};
-use object_store::{
-    ClientOptions, ObjectMeta, ObjectStore, ObjectStoreExt, RetryConfig, aws::AmazonS3Builder, buffered::BufWriter,
-    local::LocalFileSystem, path::Path, prefix::PrefixStore,
-};
+use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, buffered::BufWriter, local::LocalFileSystem, path::Path};
 use serde::{Deserialize, Serialize};
 use std::{
     collections::BTreeMap,
@@ -32,16 +33,16 @@ use tokio::io::AsyncWriteExt;
 const FORMAT: &str = "v1.tar.gz";
 /// S3 takes 10,000 parts.
 const PART: usize = 8 << 20;
+const MAX_PAUSE: Duration = Duration::from_secs(60);
+/// For the library, sending a part is one long pause before the answer. So a part gets the time that
+/// it takes at 16 KiB a second.
+const MAX_PART_TIME: Duration = Duration::from_secs(MAX_PAUSE.as_secs() + PART as u64 / (16 << 10));
 
 #[derive(Clone, Debug)]
 pub enum Settings {
     Folder(PathBuf),
     Bucket { bucket: String, prefix: String, options: Options },
 }
-
-/// The `AWS_*` variables.
-#[derive(Clone)]
-pub struct Options(pub Vec<(String, String)>);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Name {
@@ -68,6 +69,8 @@ pub struct Stored {
 
 pub struct Store {
     objects: Arc<dyn ObjectStore>,
+    /// The same objects, with more patience.
+    uploads: Arc<dyn ObjectStore>,
     folder: Option<PathBuf>,
 }
 
@@ -83,28 +86,12 @@ impl Store {
                     .create(folder)
                     .map_err(|error| unusable(&error))?;
                 let files = LocalFileSystem::new_with_prefix(folder).map_err(|error| unusable(&error))?;
-                Ok(Self {
-                    objects: Arc::new(files.with_fsync(true).with_automatic_cleanup(true)),
-                    folder: Some(folder.clone()),
-                })
+                let files = Arc::new(files.with_fsync(true).with_automatic_cleanup(true));
+                Ok(Self { objects: files.clone(), uploads: files, folder: Some(folder.clone()) })
             }
             Settings::Bucket { bucket, prefix, options } => {
-                crate::task::install_tls();
-                let is_plain =
-                    options.0.iter().any(|(name, value)| name.contains("ENDPOINT") && value.starts_with("http://"));
-                // A limit on pauses, not on a whole download. Failed saves are retried by their caller.
-                let client = ClientOptions::new()
-                    .with_allow_http(is_plain)
-                    .with_timeout_disabled()
-                    .with_read_timeout(Duration::from_secs(60));
-                let retry =
-                    RetryConfig { max_retries: 3, retry_timeout: Duration::from_secs(10), ..RetryConfig::default() };
-                let builder = AmazonS3Builder::new().with_client_options(client).with_retry(retry);
-                let known =
-                    options.0.iter().filter_map(|(name, value)| Some((name.to_lowercase().parse().ok()?, value)));
-                let builder = known.fold(builder, |builder, (key, value)| builder.with_config(key, value));
-                let bucket = builder.with_bucket_name(bucket).build().map_err(|error| unusable(&error))?;
-                Ok(Self { objects: Arc::new(PrefixStore::new(bucket, prefix.as_str())), folder: None })
+                let open = |patience| bucket::open(bucket, prefix, options, patience);
+                Ok(Self { objects: open(MAX_PAUSE)?, uploads: open(MAX_PART_TIME)?, folder: None })
             }
         }
     }
@@ -149,7 +136,7 @@ impl Store {
             // What the library had staged when an earlier attempt was killed.
             let _ = std::fs::remove_file(folder.join(format!("{path}#1")));
         }
-        let mut writer = BufWriter::with_capacity(self.objects.clone(), path, PART).with_max_concurrency(2);
+        let mut writer = BufWriter::with_capacity(self.uploads.clone(), path, PART).with_max_concurrency(2);
         let written = async {
             let mut pieces = std::pin::pin!(pieces);
             while let Some(piece) = pieces.try_next().await? {
@@ -219,12 +206,6 @@ impl Name {
 
     fn path(&self, Version { stamp, epoch }: Version) -> Path {
         format!("{}/{stamp}-{epoch}.{FORMAT}", self.folder()).into()
-    }
-}
-
-impl fmt::Debug for Options {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_list().entries(self.0.iter().map(|(name, _)| name)).finish()
     }
 }
 
