@@ -27,7 +27,9 @@ COPY runtime-image/fonts/aliases.conf /etc/fonts/conf.d/52-aliases.conf
 COPY runtime-image/headless-shell.sh /usr/local/bin/headless-shell
 COPY runtime-image/link-browser.cjs /usr/local/lib/link-browser.cjs
 # Sandboxes can't write the font cache, and without one each browser would read every font at its start.
-RUN chmod 755 /usr/local/bin/headless-shell && fc-cache --force
+RUN chmod 755 /usr/local/bin/headless-shell \
+ && chmod 644 /usr/local/lib/link-browser.cjs /etc/fonts/conf.d/52-aliases.conf \
+ && fc-cache --force
 ENV NODE_OPTIONS=--require=/usr/local/lib/link-browser.cjs
 
 # The bundler's cache holds absolute paths, so the template is installed where sandboxes will see it.
@@ -36,13 +38,13 @@ RUN install -d -o node -g node /workspace
 USER node
 WORKDIR /workspace
 COPY --chown=node:node template/package.json template/package-lock.json ./
-COPY runtime-image/patch-google-fonts.mjs runtime-image/extra-ca.cr[t] /build/
+COPY --chown=node:node runtime-image/patch-google-fonts.mjs runtime-image/extra-ca.cr[t] /build/
 RUN if [ -f /build/extra-ca.crt ]; then export NODE_EXTRA_CA_CERTS=/build/extra-ca.crt; fi \
  && npm ci --no-audit --no-fund --cache /tmp/npm \
  && rm -rf /tmp/npm \
  && node /build/patch-google-fonts.mjs /usr/local/share/fonts/families.json node_modules/@remotion/google-fonts
 COPY --chown=node:node template/ ./
-COPY runtime-image/warm.sh /build/
+COPY --chown=node:node runtime-image/warm.sh /build/
 RUN sh /build/warm.sh
 
 FROM system
