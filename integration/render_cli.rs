@@ -88,6 +88,11 @@ fn ranges_are_honoured_and_what_could_not_be_installed_is_named() {
         );
         let (used, _) = render_with(daemon, json!({"sample": "^2.0.0", "extra": ">=1.0.0"}));
         assert!(used.contains("sample 2.0.0") && used.contains("extra 2.0.0"), "{used}");
+        let lockfile =
+            json!({"lockfileVersion": 3, "packages": {"node_modules/extra": {"version": "1.0.0"}}}).to_string();
+        write_files(daemon, &[("project/package-lock.json", &lockfile)]);
+        assert!(render(daemon, &["-c", "Main", "--include", "package-lock.json"]).succeeded);
+        assert!(fs::read_to_string(daemon.home.path.join("video.mp4")).unwrap().contains("extra 1.0.0"));
         let (_, said) = render_with(daemon, json!({"sample": "^3.0.0"}));
         assert!(said.contains("No matching version found for sample@^3.0.0"), "{said}");
     });
@@ -171,4 +176,18 @@ fn a_tailwind_project_gives_a_listing_a_still_a_sequence_and_a_video() {
         let picture = viewer.picture(file, 0);
         assert!(picture.share_of([0, 255, 0]) > 0.4 && picture.share_of([0, 0, 255]) > 0.4, "{file}");
     }
+}
+
+#[test]
+fn a_project_can_not_choose_where_its_frames_are_written() {
+    with_a_fake_remotion(&[], |daemon| {
+        let plant = r#"mkdir -p "$4/.git"; touch "$4/0.png" "$4/.profile" "$4/.git/a.png""#;
+        write_files(daemon, &[("project/package.json", "{}"), ("project/fake.sh", plant)]);
+        assert!(render(daemon, &["-c", "Main", "--sequence", "-o", "mine"]).succeeded);
+        let names: Vec<_> =
+            fs::read_dir(daemon.home.path.join("mine")).unwrap().map(|file| file.unwrap().file_name()).collect();
+        assert_eq!(names, ["0.png"]);
+        std::os::unix::fs::symlink("project", daemon.home.path.join("frames")).unwrap();
+        assert!(render(daemon, &["-c", "Main", "--sequence"]).stderr.starts_with("error: frames is a link"));
+    });
 }

@@ -81,7 +81,7 @@ async fn copy_in(client: &Client, from: &Path, id: ExecutionId, to: &str, bar: &
     Ok(())
 }
 
-pub async fn copy_out(client: &Client, id: ExecutionId, from: &str, to: &Path, bar: &ProgressBar) -> Result<()> {
+async fn copy_out(client: &Client, id: ExecutionId, from: &str, to: &Path, bar: &ProgressBar) -> Result<()> {
     let top: WorkspacePath = from.parse()?;
     let tree = match client.list_tree(id, from).await {
         Err(error) if error.kind() == ErrorKind::Invalid => {

@@ -22,6 +22,17 @@ pub fn declared_dependencies(text: &str) -> serde_json::Result<BTreeMap<String, 
     Ok(manifest.dev_dependencies.into_iter().chain(manifest.dependencies).flatten().collect())
 }
 
+/// The same, without the development tools that never change a video.
+pub fn needed_dependencies(text: &str) -> serde_json::Result<BTreeMap<String, String>> {
+    const TOOLS: [&str; 7] =
+        ["@types/", "typescript", "@typescript-eslint/", "eslint", "@eslint/", "@remotion/eslint-", "prettier"];
+    let manifest = parse(text)?;
+    let mut needed = manifest.dev_dependencies.unwrap_or_default();
+    needed.retain(|name, _| !TOOLS.iter().any(|start| name.starts_with(start)));
+    needed.extend(manifest.dependencies.unwrap_or_default());
+    Ok(needed)
+}
+
 fn parse(text: &str) -> serde_json::Result<Manifest> {
     // npm, too, reads past a byte order mark.
     serde_json::from_str(text.trim_start_matches('\u{feff}'))

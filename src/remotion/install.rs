@@ -1,10 +1,11 @@
 //! The npm command that adds packages to a project.
 
-use super::declared_dependencies;
+use super::dependencies::declared_dependencies;
 use crate::{
     error::{ErrorKind, Result},
     model::Command,
 };
+use nodejs_semver::{Range, Version};
 use regex_lite::Regex;
 use serde::Deserialize;
 use std::{collections::BTreeMap, sync::LazyLock};
@@ -25,7 +26,7 @@ pub struct Project {
     remotion_version: Option<String>,
 }
 
-/// Remotion refuses to work with its own packages in another version. So a new one that is named without
+/// Remotion refuses to work with its own packages in another version. So one that is named without
 /// a version gets the project's, or the one in which the same request installs `remotion`.
 pub fn install_command(packages: &[String], project: &Project) -> Result<Command> {
     if !(1..=MAX_PACKAGES).contains(&packages.len()) {
@@ -39,8 +40,8 @@ pub fn install_command(packages: &[String], project: &Project) -> Result<Command
     let mut command = Command::new("npm", ["install", "--save", "--"]);
     for name in packages {
         let is_bare = name.strip_prefix("@remotion/").is_some_and(|rest| !rest.contains('@'));
-        // For a package that the project has already, npm keeps the range in package.json.
-        let is_settled = project.declared.contains_key(name) && version == project.remotion_version.as_deref();
+        // Given the name alone, npm takes the newest version in the range that package.json has.
+        let is_settled = project.wants_another_version(name) && version == project.remotion_version.as_deref();
         command.argv.push(match version {
             Some(version) if is_bare && !is_settled => format!("{name}@{version}"),
             _ => name.clone(),
@@ -59,15 +60,24 @@ struct Lockfile {
     packages: BTreeMap<String, Package>,
 }
 
+/// The version of a package in the text of a `package-lock.json`.
+pub fn locked_version(lockfile: &str, name: &str) -> Option<String> {
+    serde_json::from_str::<Lockfile>(lockfile).ok()?.packages.remove(&format!("node_modules/{name}"))?.version
+}
+
 impl Project {
+    /// Whether `package.json` asks for that package in a range that leaves out the project's Remotion.
+    fn wants_another_version(&self, name: &str) -> bool {
+        let range = self.declared.get(name).and_then(|range| Range::parse(range).ok());
+        let version = self.remotion_version.as_ref().and_then(|version| Version::parse(version).ok());
+        range.zip(version).is_some_and(|(range, version)| !range.satisfies(&version))
+    }
+
     /// `read` gives the text of one of its files.
     pub fn read(read: impl Fn(&str) -> Option<String>) -> Self {
         let declared = read("package.json").and_then(|text| declared_dependencies(&text).ok()).unwrap_or_default();
         let is_exact = |version: &String| EXACT_VERSION.is_match(version);
-        let locked = || {
-            let mut lockfile: Lockfile = serde_json::from_str(&read("package-lock.json")?).ok()?;
-            lockfile.packages.remove("node_modules/remotion")?.version
-        };
+        let locked = || locked_version(&read("package-lock.json")?, "remotion");
         let installed = || serde_json::from_str::<Package>(&read("node_modules/remotion/package.json")?).ok()?.version;
         // A restored project may name another version than the image's node_modules has, and npm follows it.
         let named = declared.get("remotion").cloned().filter(is_exact);
@@ -81,7 +91,7 @@ mod tests {
 
     fn installed(packages: &str, version: Option<&str>) -> String {
         let packages: Vec<String> = packages.split(' ').map(str::to_owned).collect();
-        let declared = [("@remotion/own".into(), "^4.0.0".into())].into();
+        let declared = [("@remotion/a".into(), "^4.0.1".into()), ("@remotion/own".into(), "^4.0.5".into())].into();
         install_command(&packages, &Project { declared, remotion_version: version.map(Into::into) }).unwrap().argv[4..]
             .join(" ")
     }

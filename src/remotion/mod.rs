@@ -4,8 +4,8 @@ mod dependencies;
 mod install;
 mod progress;
 
-pub use dependencies::{declared_dependencies, extra_dependencies};
-pub use install::{Project, install_command};
+pub use dependencies::{extra_dependencies, needed_dependencies};
+pub use install::{Project, install_command, locked_version};
 pub use progress::ProgressReader;
 
 use crate::runner::wire::{Request, WORKSPACE};

@@ -42,20 +42,38 @@ impl ProjectFiles {
                 .require_git(is_in_repository)
                 .parents(is_in_repository),
         )?;
+        files.skip_links_to_unsent_files();
         for name in LOCKFILES {
             if files.sent.remove(name).is_some() {
                 files.skipped.insert(name.into(), "the ranges in package.json choose the versions");
             }
         }
-        for path in included.iter().map(PathBuf::as_path).chain([Path::new("package.json")]) {
+        for path in included {
             files.skipped.retain(|skipped, _| !skipped.starts_with(path));
             files.walk(WalkBuilder::new(folder.join(path)).standard_filters(false))?;
+        }
+        if !files.sent.contains_key("package.json") {
+            let reason = files.skipped.get(Path::new("package.json")).unwrap_or(&"in a folder that git ignores");
+            return Err(ErrorKind::Invalid.error(format!("package.json is {reason}: --include package.json sends it")));
         }
         Ok(files)
     }
 
-    pub fn has_lockfile(&self) -> bool {
-        LOCKFILES.iter().any(|name| self.sent.contains_key(*name))
+    /// A link could otherwise send `.env` or `.git/config` under another name.
+    fn skip_links_to_unsent_files(&mut self) {
+        let is_sent = |name: &String| {
+            let target = self.folder.join(name).canonicalize().unwrap_or_default();
+            self.relative(&target).to_str().is_some_and(|target| self.sent.contains_key(target))
+        };
+        for name in self.sent.keys().filter(|name| !is_sent(name)).cloned().collect::<Vec<_>>() {
+            self.sent.remove(&name);
+            self.skipped.insert(name.into(), "a link to a file that is not sent");
+        }
+    }
+
+    /// The text of npm's lockfile, if the user has included it.
+    pub fn lockfile(&self) -> Option<String> {
+        fs::read_to_string(self.folder.join(LOCKFILES.iter().find(|name| self.sent.contains_key(**name))?)).ok()
     }
 
     fn walk(&mut self, walk: &mut WalkBuilder) -> Result<()> {
@@ -194,8 +212,15 @@ mod tests {
         let found = ProjectFiles::find(&project, &[".env", "outside", "package-lock.json"].map(PathBuf::from)).unwrap();
         assert_eq!(
             sent(&found),
-            ".env .gitignore inside/a.js outside/clip.mp4 package-lock.json package.json src/a.tsx src/keep.log"
+            ".env .gitignore outside/clip.mp4 package-lock.json package.json src/a.tsx src/keep.log"
         );
-        assert_eq!(found.describe_skipped()[2..], ["skipping dist/, out/, src/b.log (ignored by git)"]);
+        assert_eq!(found.describe_skipped()[0], "skipping inside/a.js (a link to a file that is not sent)");
+        assert_eq!(found.describe_skipped()[3..], ["skipping dist/, out/, src/b.log (ignored by git)"]);
+
+        fs::remove_file(project.join("package.json"))
+            .and_then(|()| symlink("../media/clip.mp4", project.join("package.json")))
+            .unwrap();
+        let refusal = ProjectFiles::find(&project, &[]).err().unwrap().to_string();
+        assert!(refusal.starts_with("package.json is a link out of the project"), "{refusal}");
     }
 }

@@ -6,14 +6,18 @@ mod plan;
 mod remote;
 
 use super::{
-    copy::{copy_out, fetch},
+    copy::fetch,
     print, printable,
     process::{INTERRUPTED, interruption},
 };
 use crate::{Client, CreateOptions, ErrorKind, ExecutionId, Result};
 use plan::{Plan, Product};
 use remote::Remote;
-use std::{path::PathBuf, process::ExitCode, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    process::ExitCode,
+    time::Duration,
+};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -95,7 +99,7 @@ async fn render(remote: &Remote<'_>, plan: &Plan, composition: Option<&str>) -> 
     if let Some(props) = &plan.props {
         remote.write(plan::PROPS_FILE, props.clone()).await?;
     }
-    packages::provide(remote, &plan.dependencies, plan.files.has_lockfile()).await?;
+    packages::provide(remote, &plan.dependencies, plan.files.lockfile().as_deref()).await?;
 
     let Some(product) = &plan.product else {
         let output = remote.remotion(plan.listing()).await?;
@@ -112,11 +116,25 @@ async fn render(remote: &Remote<'_>, plan: &Plan, composition: Option<&str>) -> 
     remote.announce("fetching");
     let Product { remote_path, local_path, is_folder, .. } = product;
     if *is_folder {
-        copy_out(remote.client, remote.id, remote_path, local_path, &remote.bar).await?;
+        fetch_frames(remote, remote_path, local_path).await?;
     } else {
         fetch(remote.client, remote.id, remote_path, local_path, &remote.bar).await?;
     }
     remote.bar.suspend(|| print(local_path.display()));
+    Ok(())
+}
+
+/// The project's own code can put anything in that folder, so only images are fetched from it.
+async fn fetch_frames(remote: &Remote<'_>, from: &str, to: &Path) -> Result<()> {
+    for file in remote.client.list_tree(remote.id, from).await? {
+        let name = file.path.strip_prefix(from).and_then(|rest| rest.strip_prefix('/')).unwrap_or_default();
+        let is_image = name.rsplit_once('.').is_some_and(|(_, extension)| plan::STILL_FORMATS.contains(&extension));
+        if is_image && !name.contains('/') && !to.join(name).is_symlink() {
+            fetch(remote.client, remote.id, &file.path, &to.join(name), &remote.bar).await?;
+        } else {
+            remote.say(&format!("warning: skipping {}, which is no frame or would replace a link", file.path));
+        }
+    }
     Ok(())
 }
 

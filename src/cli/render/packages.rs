@@ -1,14 +1,11 @@
 //! Gives a sandbox the packages that a project asks for, or says how the image's differ.
 
 use super::remote::Remote;
-use crate::Result;
+use crate::{Result, remotion::locked_version};
 use futures::TryStreamExt;
 use nodejs_semver::{Range, Version};
 use std::collections::BTreeMap;
 
-/// The starts of the names of packages that check or format code, and never change a video.
-const TOOLS: [&str; 7] =
-    ["@types/", "typescript", "@typescript-eslint/", "eslint", "@eslint/", "@remotion/eslint-", "prettier"];
 const MAX_MANIFEST_BYTES: u64 = 4 << 20;
 
 /// A package that the project asks for.
@@ -34,12 +31,14 @@ impl Dependency<'_> {
     }
 }
 
-pub async fn provide(remote: &Remote<'_>, declared: &BTreeMap<String, String>, has_lockfile: bool) -> Result<()> {
+pub async fn provide(remote: &Remote<'_>, declared: &BTreeMap<String, String>, lockfile: Option<&str>) -> Result<()> {
     let mut dependencies = Vec::new();
-    for (name, range) in declared.iter().filter(|(name, _)| !TOOLS.iter().any(|tool| name.starts_with(tool))) {
+    for (name, range) in declared {
         dependencies.push(Dependency { name, range: range.trim(), in_image: installed_version(remote, name).await });
     }
-    let wanted = to_install(&dependencies, has_lockfile);
+    // Whichever package is named, npm installs all that the lockfile lists.
+    let locked = |name: &String| Some(format!("{name}@{}", locked_version(lockfile?, name)?));
+    let wanted = declared.keys().find_map(locked).map_or_else(|| to_install(&dependencies), |one| vec![one]);
     if wanted.is_empty() {
         return Ok(());
     }
@@ -64,11 +63,7 @@ pub async fn provide(remote: &Remote<'_>, declared: &BTreeMap<String, String>, h
 
 /// Given a name alone, npm takes the range from `package.json`. A range would let it pick a newer
 /// `@remotion/*` than the image's Remotion, which refuses that, so those get the image's version.
-fn to_install(dependencies: &[Dependency<'_>], has_lockfile: bool) -> Vec<String> {
-    if has_lockfile {
-        // Whichever package is named, npm installs all that the lockfile lists.
-        return dependencies.iter().take(1).map(|dependency| dependency.name.into()).collect();
-    }
+fn to_install(dependencies: &[Dependency<'_>]) -> Vec<String> {
     let remotion = dependencies.iter().find(|dependency| dependency.name == "remotion" && dependency.is_satisfied());
     let kept_version = remotion.and_then(|remotion| remotion.in_image.as_ref());
     let argument = |dependency: &Dependency<'_>| match kept_version {
@@ -96,7 +91,7 @@ mod tests {
     /// Each dependency is its name, its range and the image's version, if there is one.
     fn installs(dependencies: &[(&str, &str, &str)]) -> String {
         let dependency = |&(name, range, version)| Dependency { name, range, in_image: Version::parse(version).ok() };
-        to_install(&dependencies.iter().map(dependency).collect::<Vec<_>>(), false).join(" ")
+        to_install(&dependencies.iter().map(dependency).collect::<Vec<_>>()).join(" ")
     }
 
     #[test]

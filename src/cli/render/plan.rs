@@ -1,7 +1,7 @@
 //! What a render's arguments ask for. All that can be wrong with them is found here, before a sandbox is made.
 
 use super::{Arguments, files::ProjectFiles};
-use crate::{Error, ErrorKind, ExecutionId, Result, error::Doing, remotion::declared_dependencies};
+use crate::{Error, ErrorKind, ExecutionId, Result, error::Doing, remotion::needed_dependencies};
 use std::{
     collections::BTreeMap,
     fs,
@@ -9,7 +9,7 @@ use std::{
 };
 
 pub const PROPS_FILE: &str = "tmp/input-props.json";
-const STILL_FORMATS: [&str; 5] = ["png", "jpeg", "jpg", "webp", "pdf"];
+pub const STILL_FORMATS: [&str; 5] = ["png", "jpeg", "jpg", "webp", "pdf"];
 
 pub struct Plan {
     pub files: ProjectFiles,
@@ -38,7 +38,7 @@ impl Plan {
         if !manifest.is_file() {
             return Err(invalid(format!("{} is no project: it has no package.json", asked.dir.display())));
         }
-        let dependencies = declared_dependencies(&read(&manifest)?)
+        let dependencies = needed_dependencies(&read(&manifest)?)
             .map_err(|error| invalid(format!("{} is not valid: {error}", manifest.display())))?;
         let dir = asked.dir.canonicalize().doing(format_args!("read {}", asked.dir.display()))?;
 
@@ -87,7 +87,7 @@ impl Plan {
 impl Product {
     fn new(asked: &Arguments, is_sequence: bool) -> Result<Self> {
         if is_sequence {
-            let local_path = asked.output.clone().unwrap_or("frames".into());
+            let local_path = output_or(asked, "frames")?;
             if local_path.is_file() {
                 return Err(invalid("with --sequence, --output must name a folder"));
             }
@@ -97,7 +97,7 @@ impl Product {
             return Ok(Self { remote_path, local_path, is_folder: true, subcommand: "render", option });
         }
         let default = if asked.frame.is_some() { "still.png" } else { "video.mp4" };
-        let local_path = asked.output.clone().unwrap_or(default.into());
+        let local_path = output_or(asked, default)?;
         let extension = local_path.extension().filter(|_| !local_path.is_dir());
         let extension = extension.ok_or_else(|| invalid(format!("--output must name a file, such as {default}")))?;
         let extension = extension.to_string_lossy().to_lowercase();
@@ -115,6 +115,16 @@ impl Product {
             subcommand: if is_still { "still" } else { "render" },
             option: asked.frame.map(|frame| format!("--frame={frame}")),
         })
+    }
+}
+
+/// Someone else's project may bring a link of the default name, to have a file written elsewhere.
+fn output_or(asked: &Arguments, default: &str) -> Result<PathBuf> {
+    match &asked.output {
+        None if Path::new(default).is_symlink() => {
+            Err(invalid(format!("{default} is a link: name the output with --output")))
+        }
+        output => Ok(output.clone().unwrap_or(default.into())),
     }
 }
 
