@@ -179,3 +179,18 @@ fn packages_are_checked_and_then_need_a_way_out() {
     let error = sandbox.post("/packages", json!({"packages": ["left-pad", "@scope/name@1.2.3-rc.1"]})).error(409);
     assert!(error.contains("template/package.json") && error.contains("SANDBOX_NETWORK_EGRESS"), "{error}");
 }
+
+#[test]
+fn a_still_waits_for_its_turn_but_no_longer_than_its_timeout() {
+    let daemon = Daemon::start(&[("SANDBOX_MEMORY_LIMIT", "1g")]);
+    let sandbox = daemon.create();
+    sandbox.sh("rm node_modules/.bin/remotion; printf '#!/bin/sh\\ntouch $3; until [ -e go ]; do sleep 0.05; done' > node_modules/.bin/remotion; chmod +x node_modules/.bin/remotion");
+    let still = |name: &str, seconds: u32| json!({"command": "npx", "args": ["remotion", "still", name], "timeoutSeconds": seconds});
+    let first = sandbox.detach(still("first", 600));
+    eventually("the first still", || sandbox.has("first"));
+    let third = sandbox.detach(still("third", 600));
+    assert_eq!(sandbox.post("/exec", still("second", 1)).json(500)["code"], "TIMEOUT");
+    assert!(!sandbox.has("second") && !sandbox.has("third"));
+    sandbox.write("go", "");
+    assert!([first, third].iter().all(|id| sandbox.result(id)["exitCode"] == 0) && sandbox.has("third"));
+}

@@ -213,10 +213,12 @@ async fn supervise(
     let (cell, timeout) = (&run.cell, Duration::from_millis(request.timeout_ms));
     let take_turn =
         async { if remotion::is_preview(&request.argv) { run.preview_slots.acquire().await.ok() } else { None } };
-    let Some(_turn) = cancel.run_until_cancelled(take_turn).await else {
+    let turn = cancel.run_until_cancelled(tokio::time::timeout(timeout, take_turn)).await;
+    if !matches!(turn, Some(Ok(_))) {
         cell.keep(runner, generation).await;
-        return Ok(Exit { outcome: Outcome::Cancelled, exit_code: KILLED, duration: Duration::ZERO });
-    };
+        let outcome = if turn.is_none() { Outcome::Cancelled } else { Outcome::TimedOut(timeout) };
+        return Ok(Exit { outcome, exit_code: KILLED, duration: Duration::ZERO });
+    }
     let started = Instant::now();
     let start = run.oom.note_start(lease.sandbox.running() == 1);
     let status = runner.run(request, outlet, cancel).await;
