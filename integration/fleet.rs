@@ -128,10 +128,16 @@ fn once_a_lost_hosts_runs_move_and_it_overwrites_nothing_when_it_returns() {
 
     cut.machine.set_connected(true);
     eventually("the stale run to go", || {
-        cut.host.log().contains("sandbox destroyed reason=\"requested\"") && cut.host.log().contains("dropping a save")
+        cut.host.log().contains("sandbox destroyed reason=\"requested\"")
+            && cut.host.log().contains("setting a save aside")
     });
     eventually("both hosts", || hosts(&gateway).len() == 2 && cut.containers() == 0);
     assert!(!cut.host.log().contains("/exec\""), "the held-up command ran");
+    let listed = gateway.send("GET", "/api/v1/workspaces", ()).json(200);
+    assert!(listed[1]["key"].as_str().unwrap().starts_with("work.displaced-"), "{listed}");
+    let recovered = gateway.create_with(json!({"workspaceKey": listed[1]["key"]}));
+    assert_eq!(recovered.text("file"), "stale");
+    recovered.complete();
 
     // One that is killed saves its work at its next start, if nobody has taken the key.
     let sandbox = gateway.create_with(keyed());

@@ -14,6 +14,7 @@ mod exec;
 mod faults;
 mod files;
 mod fleet;
+mod fleet_faults;
 mod fonts;
 mod harness;
 mod images;

@@ -7,7 +7,7 @@ use std::{
     net::TcpStream,
 };
 
-fn allow_many_connections() {
+pub fn allow_many_connections() {
     let most = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }).unwrap();
 }

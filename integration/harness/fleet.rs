@@ -1,8 +1,10 @@
 //! NATS, gateways, and hosts in network namespaces that accept no connection.
 
-use super::{Daemon, Home, Server, engine, eventually, free_port, new_id, output_of, outside};
+use super::{Daemon, Duration, Home, Server, engine, eventually, free_port, json, new_id, output_of, outside};
 use std::{
     fs,
+    io::{BufRead, BufReader, Write},
+    net::TcpStream,
     process::{Command, Stdio},
     sync::{
         Arc,
@@ -34,11 +36,52 @@ impl Nats {
     }
 
     pub fn up(&mut self) {
-        let mut command = Command::new("/usr/sbin/nats-server");
-        command.args(["--config", "nats.conf", "--store_dir", "data", "--port", &self.port.to_string()]);
-        command.envs([("NATS_GATEWAY_PASSWORD", "gatewaysesame"), ("NATS_HOST_PASSWORD", "hostsesame")]);
-        self.server =
-            Some(Server::start(command.current_dir(&self.home.path).stderr(Stdio::null()), self.port).killed_on_drop());
+        self.server = Some(serve(&self.home, Command::new("/usr/sbin/nats-server"), "data", self.port));
+    }
+
+    /// Three servers of a current release, which are all reached through the first one's address.
+    pub fn cluster() -> (Self, Vec<Server>) {
+        let home = Home::new();
+        fs::write(home.path.join("nats.conf"), include_str!("../../deploy/nats.conf")).unwrap();
+        let ports = [(); 3].map(|()| free_port());
+        let routes = [(); 3].map(|()| format!("nats://127.0.0.1:{}", free_port()));
+        let start = |index: usize| {
+            let mut command = Command::new(engine::state().join("nats/bin/nats-server"));
+            command.args(["--name", &index.to_string(), "--cluster_name", "test", "--cluster", &routes[index]]);
+            command.args([
+                "--routes",
+                &routes.join(","),
+                "--client_advertise",
+                &format!("{}:{}", outside::OUTSIDE, ports[index]),
+            ]);
+            serve(&home, command, &format!("data-{index}"), ports[index])
+        };
+        let servers = (0..3).map(start).collect();
+        (Self { home, port: ports[0], server: None, ca: String::new() }, servers)
+    }
+
+    /// Logs in, sends these lines of NATS's protocol and a ping, and gives what comes until `end` has.
+    pub fn converse(port: u16, login: [&str; 2], lines: &str, end: &str) -> String {
+        let mut stream = TcpStream::connect(("127.0.0.1", port)).unwrap();
+        stream.set_read_timeout(Some(Duration::from_secs(3))).unwrap();
+        let connect = json!({"user": login[0], "pass": login[1], "verbose": false});
+        write!(stream, "CONNECT {connect}\r\n{lines}PING\r\n").unwrap();
+        let mut said = String::new();
+        let mut reader = BufReader::new(stream);
+        while !said.contains(end) && reader.read_line(&mut said).is_ok_and(|count| count > 0) {}
+        said
+    }
+
+    /// The index of the server that leads the claims' stream.
+    pub fn leader(&self) -> Option<usize> {
+        let ask = "SUB answer 1\r\nPUB $JS.API.STREAM.INFO.KV_sandbox-claims answer 0\r\n\r\n";
+        let said = Self::converse(self.port, ["gateway", "gatewaysesame"], ask, "stream_info_response");
+        said.split_once(r#""leader":""#)?.1[..1].parse().ok()
+    }
+
+    pub fn try_gateway(&self, settings: &[(&str, &str)]) -> Result<Daemon, String> {
+        let mut command = self.command(&self.home, "gateway", "gateway:gatewaysesame", settings);
+        self.home.launch(command.env("DOCKER_HOST", "unix:///nowhere"), "listening")
     }
 
     fn command(&self, home: &Home, role: &str, login: &str, settings: &[(&str, &str)]) -> Command {
@@ -50,8 +93,7 @@ impl Nats {
     }
 
     pub fn gateway(&self, settings: &[(&str, &str)]) -> Daemon {
-        let mut command = self.command(&self.home, "gateway", "gateway:gatewaysesame", settings);
-        self.home.launch(command.env("DOCKER_HOST", "unix:///nowhere"), "listening").unwrap()
+        self.try_gateway(settings).unwrap()
     }
 
     pub fn host_command(&self, home: &Home, settings: &[(&str, &str)]) -> Command {
@@ -68,6 +110,12 @@ impl Nats {
         command.arg(format!("--net=/run/netns/{}", machine.name)).arg(inner.get_program()).arg("host");
         home.launch(command.env("DOCKER_HOST", engine::socket_of(engine)), "taking runs").unwrap()
     }
+}
+
+fn serve(home: &Home, mut command: Command, data: &str, port: u16) -> Server {
+    command.args(["--config", "nats.conf", "--store_dir", data, "--port", &port.to_string()]);
+    command.envs([("NATS_GATEWAY_PASSWORD", "gatewaysesame"), ("NATS_HOST_PASSWORD", "hostsesame")]);
+    Server::start(command.current_dir(&home.path).stderr(Stdio::null()), port).killed_on_drop()
 }
 
 /// A network namespace that can dial out to the engines' own, and nothing more.

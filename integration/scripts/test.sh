@@ -36,6 +36,7 @@ run() {
 
 need_packages jq docker-compose git docker-registry skopeo openssl python3-venv prometheus systemd nats-server shellcheck
 need_tools
+need_current_nats
 prepare dev "${engines[@]}"
 
 if [ "$extent" = only ]; then

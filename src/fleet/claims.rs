@@ -2,33 +2,21 @@
 
 use super::{
     ask,
-    messages::{Entry, Place, encode},
+    claim::{Claim, HoldVerdict, SaveVerdict},
+    messages::{Entry, HeldRun, Place, encode},
     unavailable,
 };
-use crate::{ExecutionId, error::Result, sandbox::hash, store::Version};
-use async_nats::jetstream::kv::{Store, UpdateErrorKind};
+use crate::{
+    ExecutionId,
+    error::Result,
+    sandbox::{KeyClaim, hash},
+};
+use async_nats::jetstream::{
+    self, ErrorCode,
+    kv::{Store, UpdateError},
+};
 use futures::{StreamExt, TryStreamExt, stream};
-use serde::{Deserialize, Serialize};
 use std::time::{Duration, SystemTime};
-
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Claim {
-    /// A key has none between its runs.
-    pub holder: Option<(Place, ExecutionId)>,
-    /// A key's save that counts.
-    pub saved: Option<Version>,
-    /// The pool and epoch of a lost host's hold on the key. Its save still counts until another has.
-    pub displaced: Option<(String, u64)>,
-    /// Its revision, or 0 if there is no such claim.
-    #[serde(skip)]
-    pub epoch: u64,
-}
-
-impl Claim {
-    fn is_of(&self, pool: &str, epoch: u64) -> bool {
-        self.epoch == epoch && self.holder.as_ref().is_some_and(|(place, _)| place.pool == pool)
-    }
-}
 
 pub struct Claims(pub Store);
 
@@ -43,30 +31,34 @@ pub fn of_key(key: &str) -> String {
 impl Claims {
     pub async fn get(&self, name: &str) -> Result<Claim> {
         let Some(entry) = ask(self.0.entry(name)).await? else { return Ok(Claim::default()) };
-        Ok(Claim { epoch: entry.revision, ..serde_json::from_slice(&entry.value).unwrap_or_default() })
+        Ok(Claim { revision: entry.revision, ..serde_json::from_slice(&entry.value).unwrap_or_default() })
     }
 
-    /// Gives the new epoch, or none if the claim is no longer at `claim.epoch`.
+    /// Gives the new revision, or none if the claim is no longer at `claim.revision`.
     pub async fn replace(&self, name: &str, claim: &Claim) -> Result<Option<u64>> {
         let update = async {
-            match self.0.update(name, encode(claim), claim.epoch).await {
-                Err(error) if error.kind() == UpdateErrorKind::WrongLastRevision => Ok(None),
+            match self.0.update(name, encode(claim), claim.revision).await {
+                Err(error) if lost_the_race(&error) => Ok(None),
                 updated => updated.map(Some),
             }
         };
         ask(update).await
     }
 
-    /// Removes the claim of that epoch, and no later one. Unlike a deletion, this leaves no marker behind.
-    pub async fn remove(&self, name: &str, epoch: u64) -> Result<()> {
-        ask(self.0.stream.purge().filter(format!("{}{name}", self.0.prefix)).sequence(epoch + 1)).await.map(drop)
+    /// Removes the claim of that revision, and no later one. Unlike a deletion, this leaves no marker behind.
+    pub async fn remove(&self, name: &str, revision: u64) -> Result<()> {
+        // There was no claim. NATS would read a purge up to sequence 1 as one of everything, a new claim included.
+        if revision == 0 {
+            return Ok(());
+        }
+        ask(self.0.stream.purge().filter(format!("{}{name}", self.0.prefix)).sequence(revision + 1)).await.map(drop)
     }
 
     /// Takes a run from its host, if that one still has it.
     pub async fn disown(&self, (place, run): &(Place, ExecutionId)) -> Result<()> {
         let claim = self.get(&of_run(*run)).await?;
         if claim.holder.is_some_and(|(owner, _)| owner == *place) {
-            self.remove(&of_run(*run), claim.epoch).await
+            self.remove(&of_run(*run), claim.revision).await
         } else {
             Ok(())
         }
@@ -74,39 +66,66 @@ impl Claims {
 
     /// Answers a host of that pool, which learns and changes nothing of another pool's claims.
     pub async fn answer(&self, pool: &str, entry: Entry) -> Result<Vec<bool>> {
-        let (key, epoch, version) = match entry {
+        match entry {
             Entry::Check(runs) => {
                 let check = |(id, epoch): (ExecutionId, u64)| async move {
-                    Ok(self.get(&of_run(id)).await?.is_of(pool, epoch))
+                    let claim = self.get(&of_run(id)).await?;
+                    Ok(claim.revision == 0 || claim.is_of(pool, epoch))
                 };
-                return stream::iter(runs).map(check).buffered(16).try_collect().await;
+                stream::iter(runs).map(check).buffered(16).try_collect().await
             }
+            Entry::Confirm { host, runs } if super::is_pool_name(&host) => {
+                let place = Place { pool: pool.into(), host };
+                stream::iter(runs).map(|run| self.confirm(&place, run)).buffered(16).try_collect().await
+            }
+            Entry::Confirm { .. } => Err(unavailable("that is no host's name")),
             Entry::ReleaseRun(id, epoch) => {
-                if self.get(&of_run(id)).await?.is_of(pool, epoch) {
-                    self.remove(&of_run(id), epoch).await?;
+                let claim = self.get(&of_run(id)).await?;
+                if claim.is_of(pool, epoch) {
+                    self.remove(&of_run(id), claim.revision).await?;
                 }
-                return Ok(Vec::new());
+                Ok(Vec::new())
             }
-            Entry::ReleaseKey(key, epoch) => (of_key(&key), epoch, None),
-            Entry::Record(key, version) => (of_key(&key), version.epoch, Some(version)),
-        };
-        let claim = self.get(&key).await?;
-        let was_displaced = claim.displaced == Some((pool.into(), epoch));
-        if was_displaced && claim.holder.is_some() && version.is_some() {
-            return Err(unavailable("the run that has the key now may yet fail"));
+            Entry::ReleaseKey(key, epoch) => {
+                let claim = self.get(&of_key(&key)).await?;
+                if claim.is_of(pool, epoch) {
+                    self.replace_or_fail(&of_key(&key), &claim.released(pool, None)).await?;
+                }
+                Ok(Vec::new())
+            }
+            Entry::Record(key, version) => match self.get(&of_key(&key)).await?.judge_save(pool, version) {
+                SaveVerdict::Counts(Some(claim)) => {
+                    self.replace_or_fail(&of_key(&key), &claim).await.map(|()| vec![true])
+                }
+                SaveVerdict::Counts(None) => Ok(vec![true]),
+                SaveVerdict::Undecided => Err(unavailable("the run that has the key now may yet fail")),
+                SaveVerdict::Superseded => Ok(vec![false]),
+            },
         }
-        if claim.is_of(pool, epoch) || was_displaced && version.is_some() {
-            let displaced = claim.displaced.filter(|_| version.is_none());
-            let released = Claim { holder: None, saved: version.or(claim.saved), displaced, epoch: claim.epoch };
-            // If another write came between, the host asks again.
-            return self
-                .replace(&key, &released)
-                .await?
-                .map(|_| vec![true])
-                .ok_or_else(|| unavailable("the claim changed"));
+    }
+
+    /// Whether the run is still that host's. Its claims are written again if nobody has them.
+    async fn confirm(&self, place: &Place, HeldRun { run, grant }: HeldRun) -> Result<bool> {
+        let of_its_key = grant.key.map(|(key, granted)| (of_key(&key), granted));
+        let mut missing = Vec::new();
+        for (name, granted) in
+            of_its_key.into_iter().chain([(of_run(run), KeyClaim { epoch: grant.epoch, saved: None })])
+        {
+            match self.get(&name).await?.judge_hold((place.clone(), run), granted) {
+                HoldVerdict::Holds => {}
+                HoldVerdict::Reclaims(claim) => missing.push((name, claim)),
+                HoldVerdict::Lost => return Ok(false),
+            }
         }
-        // The answer to an earlier attempt may have been lost.
-        Ok(vec![claim.saved == version])
+        for (name, claim) in missing {
+            self.replace_or_fail(&name, &claim).await?;
+        }
+        Ok(true)
+    }
+
+    /// If another write came between, the host asks again.
+    async fn replace_or_fail(&self, name: &str, claim: &Claim) -> Result<()> {
+        self.replace(name, claim).await?.map(drop).ok_or_else(|| unavailable("the claim changed"))
     }
 
     /// Removes the claims of runs that are older than `age` and whose host is lost.
@@ -123,5 +142,28 @@ impl Claims {
             }
         }
         Ok(())
+    }
+}
+
+/// A replicated stream has a second code for a failed compare-and-set, which the library does not know as one.
+fn lost_the_race(error: &UpdateError) -> bool {
+    let codes = [ErrorCode::STREAM_WRONG_LAST_SEQUENCE, ErrorCode::STREAM_WRONG_LAST_SEQUENCE_CONSTANT];
+    let causes = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source());
+    causes.filter_map(|cause| cause.downcast_ref::<jetstream::Error>()).any(|cause| codes.contains(&cause.error_code()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use jetstream::context::{PublishError, PublishErrorKind};
+
+    #[test]
+    fn both_codes_of_a_failed_compare_and_set_are_a_lost_race() {
+        let is_lost = |code: u32| {
+            let answer: jetstream::Error =
+                serde_json::from_value(serde_json::json!({"code": 400, "err_code": code})).unwrap();
+            lost_the_race(&PublishError::with_source(PublishErrorKind::Other, answer).into())
+        };
+        assert_eq!([10071, 10164, 10077].map(is_lost), [true, true, false]);
     }
 }

@@ -8,25 +8,29 @@ use super::{
     messages::{Answer, Ask, Place, encode},
     new_name,
     presence::Presence,
+    streams::{self, Streams},
     unavailable,
 };
 use crate::{
     ExecutionId, HostInfo,
     error::{Error, ErrorKind, Result},
+    task::lock,
 };
 use async_nats::{
     Client,
-    jetstream::{self, Context, consumer::pull, stream},
+    jetstream::{self, Context, consumer::pull},
 };
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use std::{
     collections::HashSet,
-    sync::{Arc, atomic::AtomicUsize},
-    time::Duration,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicUsize, Ordering},
+    },
+    time::{Duration, SystemTime},
 };
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
-const MAX_QUEUED: i64 = 1_000_000;
 /// For how long after its start a lost run still answers `HOST_LOST`, and not 404.
 const LOST_RUNS_KEPT: Duration = Duration::from_secs(86_400);
 
@@ -40,42 +44,22 @@ pub struct Gateway {
     pub waiting: AtomicUsize,
     name: String,
     calls: Switchboard,
+    /// When NATS was last found to have lost the claims.
+    claims_lost_at: Mutex<Option<Instant>>,
 }
 
 impl Gateway {
     /// Makes what the fleet needs in JetStream, if it is not there.
     pub async fn start(settings: &Settings) -> Result<Arc<Self>> {
         let (client, name) = (connect(settings, "_INBOX".into()).await?, new_name());
-        let (jetstream, num_replicas) = (jetstream::new(client.clone()), settings.replicas);
+        let jetstream = jetstream::new(client.clone());
         let refused = |error: Error| {
             ErrorKind::Setup.error(format!("NATS needs JetStream, and this login the right to use it: {error}"))
         };
-        // As a stream, since the library's own way fails on NATS 2.9.
-        let bucket = async |name: &str, max_age| {
-            let (subjects, name_of_stream) = (vec![format!("$KV.{name}.>")], format!("KV_{name}"));
-            let config = stream::Config {
-                name: name_of_stream,
-                subjects,
-                max_age,
-                num_replicas,
-                max_messages_per_subject: 1,
-                ..Default::default()
-            };
-            jetstream.get_or_create_stream(config).await.map_err(|error| error.to_string())?;
-            jetstream.get_key_value(name).await.map_err(|error| error.to_string())
-        };
-        let hosts = ask(bucket(HOSTS, LEASE)).await.map_err(refused)?;
-        let claims = Claims(ask(bucket("sandbox-claims", Duration::ZERO)).await.map_err(refused)?);
-        let queue = stream::Config {
-            name: RUNS.into(),
-            subjects: vec!["sbx.*.queue".into()],
-            retention: stream::RetentionPolicy::WorkQueue,
-            max_age: settings.claim_timeout.max(Duration::from_secs(3600)),
-            max_messages: MAX_QUEUED,
-            num_replicas,
-            ..Default::default()
-        };
-        ask(jetstream.get_or_create_stream(queue)).await.map_err(refused)?;
+        let streams = Streams::new(jetstream.clone(), settings);
+        let claims_created = streams.ensure().await.map_err(refused)?;
+        let hosts = ask(jetstream.get_key_value(HOSTS)).await.map_err(refused)?;
+        let claims = Claims(ask(jetstream.get_key_value(streams::CLAIMS)).await.map_err(refused)?);
         let mut frames = ask(client.subscribe(format!("sbx.*.up.call.{name}.*"))).await?;
         let entries = ask(client.queue_subscribe("sbx.*.up.ledger", "gateways".into())).await?;
 
@@ -89,6 +73,7 @@ impl Gateway {
             waiting,
             name,
             calls,
+            claims_lost_at: Mutex::default(),
         });
         let this = gateway.clone();
         tokio::spawn(async move {
@@ -99,7 +84,12 @@ impl Gateway {
         let this = gateway.clone();
         tokio::spawn(async move {
             let ledger = entries.for_each_concurrent(64, |message| this.answer_host(message).boxed()).boxed();
-            tokio::join!(this.presence.keep_up(&hosts, &this.name), ledger, this.open_pools(), this.forget_lost());
+            tokio::join!(
+                this.presence.keep_up(&hosts, &this.name),
+                ledger,
+                this.keep_streams(&streams, claims_created),
+                this.forget_lost()
+            );
         });
         let contact = async {
             while !gateway.presence.has_contact() {
@@ -122,6 +112,15 @@ impl Gateway {
         if self.presence.has_contact() { Ok(()) } else { Err(unavailable("NATS does not answer")) }
     }
 
+    /// After NATS has lost the claims, hosts get a lease's time to make theirs again. Until then a
+    /// missing claim does not mean that a run has ended or that a key is free.
+    pub(super) fn check_claims_are_whole(&self) -> Result<()> {
+        match *lock(&self.claims_lost_at) {
+            Some(time) if time.elapsed() < LEASE => Err(unavailable("hosts are claiming their runs again")),
+            _ => Ok(()),
+        }
+    }
+
     /// Calls the run's host. If it has none, any host gives the answer for a run that does not exist.
     pub async fn forward(
         self: &Arc<Self>,
@@ -133,7 +132,10 @@ impl Gateway {
         let mut place = None;
         if let Some(run) = run {
             let claim = self.claims.get(&claims::of_run(run)).await?;
-            head.run = Some((run, claim.holder.is_some().then_some(claim.epoch)));
+            if claim.holder.is_none() {
+                self.check_claims_are_whole()?;
+            }
+            head.run = Some((run, claim.holder.is_some().then_some(claim.epoch())));
             place = claim.holder.map(|(place, _)| place);
         }
         let place = place.or_else(|| Some(self.presence.hosts().into_iter().next()?.0));
@@ -167,6 +169,7 @@ impl Gateway {
 
     /// Frees a key's claim for the deletion of its work. It fails while a run holds the key.
     pub async fn forget_key(self: &Arc<Self>, key: &str) -> Result<()> {
+        self.check_claims_are_whole()?;
         let name = claims::of_key(key);
         let before = self.claims.get(&name).await?;
         let claim = match self.free_key(key).await {
@@ -177,7 +180,7 @@ impl Gateway {
         if let Some(holder) = &claim.holder {
             self.disown_if_lost(holder).await?;
         }
-        self.claims.remove(&name, claim.epoch).await
+        self.claims.remove(&name, claim.revision).await
     }
 
     async fn answer_host(&self, message: async_nats::Message) {
@@ -197,10 +200,27 @@ impl Gateway {
         }
     }
 
-    /// Gives each pool that has a host its consumer of the queue.
-    async fn open_pools(&self) {
+    /// Makes the streams again if NATS has lost them, and gives each pool that has a host its consumer of the queue.
+    async fn keep_streams(&self, streams: &Streams, mut claims_created: SystemTime) {
+        let connections = || self.client.statistics().connects.load(Ordering::Relaxed);
         let mut opened = HashSet::new();
+        let mut checked_connection = connections();
+        let mut checked_at = Instant::now();
         loop {
+            let connection = connections();
+            let is_due =
+                connection != checked_connection || !self.presence.has_contact() || checked_at.elapsed() > LEASE;
+            if is_due && let Ok(created) = streams.ensure().await {
+                // The servers of a cluster give times that differ a little.
+                if created > claims_created + Duration::from_secs(1) {
+                    tracing::warn!("NATS has lost the claims, so hosts will claim their runs again");
+                    *lock(&self.claims_lost_at) = Some(Instant::now());
+                    opened.clear();
+                }
+                claims_created = created;
+                checked_connection = connection;
+                checked_at = Instant::now();
+            }
             let pools: HashSet<String> = self.presence.hosts().into_iter().map(|(place, _)| place.pool).collect();
             for pool in pools.difference(&opened.clone()) {
                 let (durable_name, filter_subject) = (Some(pool.clone()), format!("sbx.{pool}.queue"));

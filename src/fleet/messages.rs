@@ -71,14 +71,22 @@ pub struct Answer {
 /// A host's question about its claims. The answer is a list of booleans.
 #[derive(Serialize, Deserialize)]
 pub enum Entry {
-    /// Which of these runs are still mine?
+    /// Which of these runs are still mine? Hosts of the first release ask this, and can't claim again.
     Check(Vec<(ExecutionId, u64)>),
+    /// Which of these runs are still mine? Claim again those that nobody has.
+    Confirm { host: String, runs: Vec<HeldRun> },
     /// This run is gone.
     ReleaseRun(ExecutionId, u64),
     /// The run that had this key never began.
     ReleaseKey(String, u64),
     /// Does this save count?
     Record(String, Version),
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct HeldRun {
+    pub run: ExecutionId,
+    pub grant: Grant,
 }
 
 pub fn encode(message: &impl Serialize) -> Bytes {

@@ -15,12 +15,14 @@
 //! claims, which is what lets permissions keep a host to its pool.
 
 mod calls;
+mod claim;
 mod claims;
 mod gateway;
 mod host;
 mod messages;
 mod placement;
 mod presence;
+mod streams;
 
 pub use calls::Chunks;
 pub use gateway::Gateway;

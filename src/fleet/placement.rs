@@ -6,7 +6,8 @@
 use super::{
     Gateway, ask,
     calls::Chunks,
-    claims::{self, Claim},
+    claim::Claim,
+    claims,
     messages::{Answer, Ask, Grant, Place, Purpose, Queued, encode},
     new_name, unavailable,
 };
@@ -33,11 +34,12 @@ impl Gateway {
         body: Chunks,
     ) -> Result<(Answer, Chunks)> {
         self.check_contact()?;
+        self.check_claims_are_whole()?;
         let deadline = Instant::now() + self.claim_timeout;
         loop {
             let claim = self.claims.get(&claims::of_run(run)).await?;
             if let Some((place, _)) = claim.holder.as_ref().filter(|(place, _)| !self.presence.is_lost(place)) {
-                let rejoin = Ask { run: Some((run, Some(claim.epoch))), purpose: Purpose::Rejoin, ..head.clone() };
+                let rejoin = Ask { run: Some((run, Some(claim.epoch()))), purpose: Purpose::Rejoin, ..head.clone() };
                 let reply = self.call(place, rejoin, stream::empty().boxed()).await?;
                 if reply.0.status != 404 {
                     return Ok(reply);
@@ -61,7 +63,7 @@ impl Gateway {
         deadline: Instant,
     ) -> Result<Option<(Place, u64)>> {
         let was_overtaken =
-            async || Ok::<_, crate::Error>(self.claims.get(&claims::of_run(run)).await?.epoch != stale.epoch);
+            async || Ok::<_, crate::Error>(self.claims.get(&claims::of_run(run)).await?.revision != stale.revision);
         if let Some(key) = key
             && let Err(error) = self.free_key(key).await
         {
@@ -96,8 +98,11 @@ impl Gateway {
             }
         };
         let place = Place { pool: pool.into(), host: String::from_utf8_lossy(&offer.payload).into() };
-        let grant =
-            if super::is_pool_name(&place.host) { self.grant(run, stale.epoch, key, &place).await } else { Ok(None) };
+        let grant = if super::is_pool_name(&place.host) {
+            self.grant(run, stale.revision, key, &place).await
+        } else {
+            Ok(None)
+        };
         self.reply(&offer, pool, &grant.as_ref().ok().and_then(Option::as_ref)).await;
         Ok(grant?.map(|grant| (place, grant.epoch)))
     }
@@ -105,14 +110,14 @@ impl Gateway {
     async fn grant(
         self: &Arc<Self>,
         run: ExecutionId,
-        stale_epoch: u64,
+        stale_revision: u64,
         key: Option<&str>,
         place: &Place,
     ) -> Result<Option<Grant>> {
         let (name, holder) = (claims::of_run(run), Some((place.clone(), run)));
         let Some(epoch) = self
             .claims
-            .replace(&name, &Claim { holder: holder.clone(), epoch: stale_epoch, ..Claim::default() })
+            .replace(&name, &Claim { holder: holder.clone(), revision: stale_revision, ..Claim::default() })
             .await?
         else {
             return Ok(None);
@@ -125,12 +130,10 @@ impl Gateway {
             if let Some(former) = free.holder.as_ref().filter(|(_, former)| *former != run) {
                 self.disown_if_lost(former).await?;
             }
-            let (saved, displaced) =
-                (free.saved, free.holder.map(|(place, _)| (place.pool, free.epoch)).or(free.displaced));
-            let taken = self
-                .claims
-                .replace(&claims::of_key(key), &Claim { holder, saved, displaced, epoch: free.epoch })
-                .await?;
+            let saved = free.saved;
+            let displaced = free.holder.as_ref().map(|(place, _)| (place.pool.clone(), free.epoch()));
+            let claim = Claim { holder, displaced: displaced.or(free.displaced), granted: None, ..free };
+            let taken = self.claims.replace(&claims::of_key(key), &claim).await?;
             Ok(KeyClaim { epoch: taken.ok_or_else(|| Hold::Live.refusal())?, saved })
         };
         let taken = take.await;
@@ -152,11 +155,11 @@ impl Gateway {
             return Ok(claim);
         };
         let question =
-            Ask { run: Some((*run, Some(claim.epoch))), purpose: Purpose::Holds(key.into()), ..Ask::default() };
+            Ask { run: Some((*run, Some(claim.epoch()))), purpose: Purpose::Holds(key.into()), ..Ask::default() };
         match self.call(place, question, stream::empty().boxed()).await?.0.status {
             // Its save may have been recorded meanwhile.
             404 => Ok(self.claims.get(&claims::of_key(key)).await?).and_then(|now| {
-                if now.epoch == claim.epoch || now.holder.is_none() { Ok(now) } else { Err(Hold::Live.refusal()) }
+                if now.revision == claim.revision || now.holder.is_none() { Ok(now) } else { Err(Hold::Live.refusal()) }
             }),
             409 => Err(Hold::Live.refusal()),
             423 => Err(ErrorKind::Conflict.error("this workspace is not saved yet").with_code(SAVE_PENDING)),

@@ -27,7 +27,7 @@ pub const SAVE_PENDING: &str = "SAVE_PENDING";
 /// A fleet's record of which save of a key counts.
 #[async_trait]
 pub trait Ledger: Send + Sync {
-    /// False if a later run has claimed the key, so that this save must not count.
+    /// False if a later run has saved the key, so that this save is to be set aside.
     async fn record(&self, key: &str, version: Version) -> Result<bool>;
 }
 
@@ -104,13 +104,10 @@ impl Keeper {
     pub async fn restore(&self, cell: &Cell, id: ExecutionId, options: &Options) -> Result<Option<Version>> {
         let mut found = None;
         if let Some(key) = &options.key {
-            let mut versions = self.store.versions(&Name::Key(key.clone())).await?;
-            // In a fleet only what is on record counts. A key with no record may be older than the fleet.
-            if let Some(saved) = options.claim.and_then(|claim| claim.saved) {
-                versions.retain(|stored| stored.version == saved);
-            }
-            found = versions.pop();
-            if found.is_none() && options.claim.is_some_and(|claim| claim.saved.is_some()) {
+            // A fleet's record may be older than the store, since NATS can lose its last writes. It is never newer.
+            let on_record = options.claim.and_then(|claim| claim.saved);
+            found = self.latest(&Name::Key(key.clone())).await?;
+            if found.as_ref().map(|stored| stored.version) < on_record {
                 let advice = "give all hosts one SANDBOX_STORE, or delete the workspace to begin anew";
                 return Err(
                     ErrorKind::Conflict.error(format!("the key's last save is not in this host's store: {advice}"))
@@ -156,16 +153,27 @@ impl Keeper {
         let version = manifest.version;
         for name in manifest.names() {
             self.pack(folders, &name, version).await?;
-            let counts = match (&name, self.ledger.get()) {
-                (Name::Key(key), Some(ledger)) if version.epoch > 0 => ledger.record(key, version).await?,
-                _ => true,
-            };
-            if !counts {
-                tracing::warn!(key = manifest.key, "dropping a save: a later run has taken its key");
+            // A failure to remove older saves is harmless: the next save removes them.
+            match (&name, self.ledger.get()) {
+                (Name::Key(key), Some(ledger)) if version.epoch > 0 => {
+                    if ledger.record(key, version).await? {
+                        self.tidy_fleet_saves(key, manifest).await?;
+                    } else {
+                        self.store.set_aside(key, |other| other == version).await?;
+                    }
+                }
+                _ => drop(self.store.delete(&name, |other| other < version).await),
             }
-            // What this leaves behind, the next save deletes.
-            let _ = self.store.delete(&name, |other| if counts { other < version } else { other == version }).await;
         }
+        Ok(())
+    }
+
+    /// Keeps the save that this run began from, because NATS may yet lose the record of the new one.
+    /// A save between the two is the work of a displaced run, of which the new one has nothing.
+    async fn tidy_fleet_saves(&self, key: &str, manifest: &Manifest) -> Result<()> {
+        let restored = manifest.restored;
+        self.store.set_aside(key, |other| Some(other) > restored && other < manifest.version).await?;
+        let _ = self.store.delete(&Name::Key(key.into()), |other| Some(other) < restored).await;
         Ok(())
     }
 

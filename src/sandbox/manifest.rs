@@ -31,6 +31,9 @@ pub struct Manifest {
     pub key: Option<String>,
     pub retain: bool,
     pub version: Version,
+    /// The save that it began from. Manifests of the first release do not say.
+    #[serde(default)]
+    pub restored: Option<Version>,
     pub inject_token: bool,
     /// SHA-256 of each run token.
     pub token_hashes: Vec<String>,

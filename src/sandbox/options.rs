@@ -27,7 +27,7 @@ pub struct Options {
 }
 
 /// A fleet's hold on the key.
-#[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
 pub struct KeyClaim {
     pub epoch: u64,
     /// The save that the fleet has on record.

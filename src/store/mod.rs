@@ -151,6 +151,19 @@ impl Store {
         writer.shutdown().await.map_err(unavailable)
     }
 
+    /// Moves each of a key's versions that `chosen` picks to a key of its own, where a person can find it.
+    pub async fn set_aside(&self, key: &str, chosen: impl Fn(Version) -> bool) -> Result<()> {
+        for stored in self.versions(&Name::Key(key.into())).await?.iter().filter(|stored| chosen(stored.version)) {
+            // A key may have 128 characters.
+            let new_key = format!("{key:.96}.displaced-{}", stored.version.stamp);
+            tracing::warn!(key, new_key, "setting a save aside: a later run has saved its key");
+            let pieces = self.read(stored).await?.map_err(unavailable);
+            self.write(&Name::Key(new_key), stored.version, pieces).await?;
+            self.delete_one(stored).await?;
+        }
+        Ok(())
+    }
+
     /// Deletes the versions that `doomed` picks.
     pub async fn delete(&self, name: &Name, doomed: impl Fn(Version) -> bool) -> Result<()> {
         for stored in self.versions(name).await?.iter().filter(|stored| doomed(stored.version)) {

@@ -10,7 +10,7 @@ use crate::{
         unavailable,
     },
     sandbox::Hold,
-    task::lock,
+    task::{catching, lock},
 };
 use async_nats::Subscriber;
 use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, stream};
@@ -109,11 +109,12 @@ impl Host {
         };
         // To its end, so that the claim is not released while the sandbox is still to come.
         let create = async move {
-            let reply = (self.router)(head, grant.key.as_ref().map(|(_, claim)| *claim), body).await;
+            let claim = grant.key.as_ref().map(|(_, claim)| *claim);
+            let reply = catching(async { Ok((self.router)(head, claim, body).await) }).await;
             lock(&self.runs).insert(id, Owned::Created(grant));
             reply
         };
-        tokio::spawn(create).await.map_err(unavailable)
+        tokio::spawn(create).await.map_err(unavailable)?
     }
 
     async fn wait_while(&self, id: ExecutionId, holds: impl Fn(&Owned) -> bool) {

@@ -7,7 +7,7 @@ use super::{
     BEAT, HOSTS, LEASE, Settings, ask,
     calls::Chunks,
     connect,
-    messages::{Answer, Ask, Beat, Entry, Grant, Place, encode},
+    messages::{Answer, Ask, Beat, Entry, Grant, HeldRun, Place, encode},
     new_name, unavailable,
 };
 use crate::{
@@ -22,7 +22,7 @@ use async_trait::async_trait;
 use futures::future::BoxFuture;
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, atomic::Ordering},
     time::Duration,
 };
 use tokio::time::{Instant, sleep, timeout};
@@ -30,6 +30,8 @@ use tokio_util::task::TaskTracker;
 
 /// How often a host that has missed no beat checks its claims all the same.
 const CHECK_INTERVAL: Duration = Duration::from_secs(60);
+/// So many fit well into one message.
+const RUNS_PER_QUESTION: usize = 256;
 
 /// The host's own HTTP routes.
 pub type Router = Box<dyn Fn(Ask, Option<KeyClaim>, Chunks) -> BoxFuture<'static, (Answer, Chunks)> + Send + Sync>;
@@ -106,7 +108,7 @@ impl Host {
             }
             tracing::info!(runs = lock(&self.runs).len(), "stopping, once the runs have ended");
             let drained = async {
-                while !lock(&self.runs).is_empty() {
+                while self.places_taken(&lock(&self.runs)) > 0 {
                     sleep(Duration::from_millis(50)).await;
                 }
             };
@@ -138,33 +140,51 @@ impl Host {
     }
 
     async fn report_in<T>(self: &Arc<Self>) -> T {
-        let (mut last_beat, mut last_check) = (Instant::now(), Some(Instant::now()));
+        let connections = || self.line.client.statistics().connects.load(Ordering::Relaxed);
+        let mut last_beat = Instant::now();
+        let mut last_check = Some((Instant::now(), connections()));
         loop {
             let is_heard = self.beat(false).await.is_ok();
-            // After a silence, a gateway may have given its runs to others.
-            last_check = last_check.filter(|time| time.elapsed() < CHECK_INTERVAL && last_beat.elapsed() < LEASE / 2);
+            // After a silence a gateway may have given its runs to others, and after a break NATS may have lost them.
+            let was_unbroken = is_heard && last_beat.elapsed() < LEASE / 2;
+            let connection = connections();
+            last_check = last_check
+                .filter(|(time, then)| was_unbroken && *then == connection && time.elapsed() < CHECK_INTERVAL);
             if is_heard {
                 last_beat = Instant::now();
                 if last_check.is_none() {
-                    last_check = self.drop_disowned().await.ok().map(|()| Instant::now());
+                    last_check = self.confirm_claims().await.ok().map(|()| (Instant::now(), connection));
                 }
             }
             sleep(if is_heard { BEAT } else { BEAT / 8 }).await;
         }
     }
 
-    async fn drop_disowned(self: &Arc<Self>) -> Result<()> {
-        let runs: Vec<_> =
-            lock(&self.runs).iter().filter_map(|(id, owned)| Some((*id, owned.grant()?.epoch))).collect();
-        let verdicts = self.line.ask_ledger(&Entry::Check(runs.clone())).await?;
-        for ((id, epoch), _) in runs.into_iter().zip(verdicts).filter(|(_, is_own)| !is_own) {
-            if self.epoch_of(id) == Some(epoch) {
-                tracing::warn!(execution = %id, "destroying a run that another host has by now");
-                let sandboxes = self.sandboxes.clone();
-                tokio::spawn(async move { sandboxes.destroy(id).await });
+    /// Has the claims that NATS has lost written again, and ends the runs that another host has by now.
+    async fn confirm_claims(self: &Arc<Self>) -> Result<()> {
+        // A run that is ending may have released its key already, and must not claim it again.
+        let held = |(&run, owned): (&ExecutionId, &Owned)| {
+            let has_ended = matches!(owned, Owned::Created(_)) && self.sandboxes.get(run).is_err();
+            Some(HeldRun { run, grant: owned.grant().filter(|_| !has_ended)?.clone() })
+        };
+        let runs: Vec<HeldRun> = lock(&self.runs).iter().filter_map(held).collect();
+        for runs in runs.chunks(RUNS_PER_QUESTION) {
+            let question = Entry::Confirm { host: self.line.place.host.clone(), runs: runs.into() };
+            for (HeldRun { run, grant }, is_own) in runs.iter().zip(self.line.ask_ledger(&question).await?) {
+                if !is_own && self.epoch_of(*run) == Some(grant.epoch) {
+                    tracing::warn!(execution = %run, "ending a run whose id or key another run has by now");
+                    let sandboxes = self.sandboxes.clone();
+                    let run = *run;
+                    tokio::spawn(async move { sandboxes.destroy(run).await });
+                }
             }
         }
         Ok(())
+    }
+
+    /// The runs that take a place. One that has ended keeps its claim while its save is pending, but no place.
+    fn places_taken(&self, runs: &HashMap<ExecutionId, Owned>) -> usize {
+        runs.iter().filter(|(id, owned)| !matches!(owned, Owned::Created(_)) || self.sandboxes.knows(**id)).count()
     }
 
     fn epoch_of(&self, id: ExecutionId) -> Option<u64> {

@@ -57,7 +57,7 @@ impl Host {
     }
 
     fn free_places(&self) -> usize {
-        self.sandboxes.capacity().saturating_sub(lock(&self.runs).len())
+        self.sandboxes.capacity().saturating_sub(self.places_taken(&lock(&self.runs)))
     }
 
     async fn pull(self: &Arc<Self>, queue: &PullConsumer) -> Result<()> {
@@ -79,7 +79,7 @@ impl Host {
     async fn offer(&self, Queued { run, ticket }: Queued) -> bool {
         {
             let mut runs = lock(&self.runs);
-            let has_room = runs.len() < self.sandboxes.capacity();
+            let has_room = self.places_taken(&runs) < self.sandboxes.capacity();
             match runs.entry(run) {
                 Entry::Vacant(place) if has_room => drop(place.insert(Owned::Offered)),
                 _ => return false,
