@@ -63,7 +63,7 @@ pub fn render() {
     let still = ["npx", "remotion", "still", "Main", "out/a.png", "--frame=36", "--scale=0.25", BROWSER];
     let render = ["npx", "remotion", "render", "Main", "out/video.mp4", "--frames=0-29", BROWSER];
     // A new scene with other imports than the template's, as an agent would write.
-    let scene = &include_str!("../template/src/root.tsx").replace("ReelBolt", "Fresh for every run");
+    let scene = include_str!("scene.tsx");
     make_cold_image();
     let daemon = Daemon::start(&[("SANDBOX_IMAGE", RUNTIME_IMAGE), ("SANDBOX_POOL_SIZE", "")]);
     let [mut our_still, mut their_still, mut our_end, mut their_end] = Default::default();
