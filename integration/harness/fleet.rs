@@ -36,17 +36,17 @@ impl Nats {
     }
 
     pub fn up(&mut self) {
-        self.server = Some(serve(&self.home, Command::new("/usr/sbin/nats-server"), "data", self.port));
+        self.server = Some(serve(&self.home, nats_server(), "data", self.port));
     }
 
-    /// Three servers of a current release, which are all reached through the first one's address.
+    /// Three servers, which are all reached through the first one's address.
     pub fn cluster() -> (Self, Vec<Server>) {
         let home = Home::new();
         fs::write(home.path.join("nats.conf"), include_str!("../../deploy/nats.conf")).unwrap();
         let ports = [(); 3].map(|()| free_port());
         let routes = [(); 3].map(|()| format!("nats://127.0.0.1:{}", free_port()));
         let start = |index: usize| {
-            let mut command = Command::new(engine::state().join("nats/bin/nats-server"));
+            let mut command = nats_server();
             command.args(["--name", &index.to_string(), "--cluster_name", "test", "--cluster", &routes[index]]);
             command.args([
                 "--routes",
@@ -110,6 +110,11 @@ impl Nats {
         command.arg(format!("--net=/run/netns/{}", machine.name)).arg(inner.get_program()).arg("host");
         home.launch(command.env("DOCKER_HOST", engine::socket_of(engine)), "taking runs").unwrap()
     }
+}
+
+/// Debian's, unless `TEST_NATS_SERVER` names another release's program.
+fn nats_server() -> Command {
+    Command::new(std::env::var_os("TEST_NATS_SERVER").unwrap_or("/usr/sbin/nats-server".into()))
 }
 
 fn serve(home: &Home, mut command: Command, data: &str, port: u16) -> Server {

@@ -45,9 +45,6 @@ conda_create() {
 
 need_tools() { [ -x "$STATE/tools/bin/weed" ] || conda_create "$STATE/tools" seaweedfs actionlint; }
 
-# Debian's is the oldest release that is supported, and this is a current one.
-need_current_nats() { [ -x "$STATE/nats/bin/nats-server" ] || conda_create "$STATE/nats" nats-server; }
-
 # need_python_tool PROGRAM PACKAGES...: installs them in a folder of the first one's name.
 need_python_tool() {
   [ -x "$STATE/$2/bin/$1" ] || { as_root python3 -m venv "$STATE/$2" && as_root "$STATE/$2/bin/pip" install --quiet "${@:2}"; }

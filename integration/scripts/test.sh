@@ -36,7 +36,6 @@ run() {
 
 need_packages jq docker-compose git docker-registry skopeo openssl python3-venv prometheus systemd nats-server shellcheck
 need_tools
-need_current_nats
 prepare dev "${engines[@]}"
 
 if [ "$extent" = only ]; then

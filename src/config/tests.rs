@@ -93,7 +93,10 @@ fn a_profile_gives_defaults_that_other_settings_override() {
 #[test]
 fn every_documented_setting_refuses_quotes_by_name_and_without_its_value() {
     let rows = include_str!("../../docs/settings.md").lines().filter_map(|line| line.split('|').nth(1));
-    let names: Vec<&str> = rows.flat_map(|cell| cell.split('`').skip(1).step_by(2)).collect();
+    let names: Vec<&str> = rows
+        .flat_map(|cell| cell.split('`').skip(1).step_by(2))
+        .filter_map(|setting| setting.split('=').next())
+        .collect();
     assert!(names.len() > 50, "{names:?}");
     // The command line reads these three itself, through the same function.
     for name in names.into_iter().filter(|name| !["RUST_LOG", "SANDBOX_LOG_FORMAT", "SANDBOX_URL"].contains(name)) {
