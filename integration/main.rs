@@ -29,6 +29,7 @@ mod overload;
 mod pool;
 mod processes;
 mod profile;
+mod released;
 mod remote_media;
 mod render;
 mod render_cli;
