@@ -16,7 +16,7 @@ integration: ## ENGINES="docker podman rootless" and ONLY=part_of_a_name narrow 
 	@integration/scripts/test.sh only $(ONLY)
 
 soak: ## 1,000 lifecycles (LIFECYCLES) on each engine, with faults at random moments
-	@integration/scripts/test.sh only --ignored --nocapture soak::
+	@TEST_THREADS=1 integration/scripts/test.sh only --ignored --nocapture soak::
 
 fuzz: ## Ten minutes for each target
 	@.fuzz/run.sh

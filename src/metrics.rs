@@ -86,6 +86,27 @@ impl Metrics {
 
     /// In Prometheus's text format.
     pub fn text(&self) -> String {
-        TextEncoder::new().encode_to_string(&self.registry.gather()).unwrap_or_default()
+        let heap =
+            heap_bytes().map(|bytes| ("sandbox_heap_bytes", "Memory that is allocated and not yet freed.", bytes));
+        TextEncoder::new().encode_to_string(&self.registry.gather()).unwrap_or_default() + &gauges(heap.as_slice())
     }
+}
+
+/// Unlike resident memory, this does not count the free gaps between allocations. Only glibc tells it.
+fn heap_bytes() -> Option<usize> {
+    #[cfg(target_env = "gnu")]
+    {
+        /// `struct mallinfo`, of which two fields are needed.
+        #[repr(C)]
+        struct Counts([std::ffi::c_uint; 10]);
+        const IN_MAPPED_BLOCKS: usize = 4;
+        const IN_OTHER_BLOCKS: usize = 7;
+        unsafe extern "C" {
+            safe fn mallinfo() -> Counts;
+        }
+        let Counts(counts) = mallinfo();
+        Some(counts[IN_MAPPED_BLOCKS] as usize + counts[IN_OTHER_BLOCKS] as usize)
+    }
+    #[cfg(not(target_env = "gnu"))]
+    None
 }
