@@ -40,11 +40,14 @@ pub fn run() {
     );
     throughput("1 GiB through a tunnel", GIB, &ours, ("squid", &theirs), Target::SpeedAtLeast(0.5));
 
-    let (plain, mut pooled, mut cold) = (Daemon::start(&[]), Samples::default(), Samples::default());
+    let without_egress = Daemon::start(&[("SANDBOX_POOL_SIZE", "")]);
+    let mut ours = Samples::default();
+    let mut theirs = Samples::default();
     for _ in 0..10 {
         settle();
-        cold.time(|| plain.create()).complete();
-        pooled.time(|| daemon.create()).complete();
+        theirs.time(|| without_egress.create()).complete();
+        settle();
+        ours.time(|| daemon.create()).complete();
     }
-    latency("create with an exit, from the pool", &pooled, ("cold, with none", &cold), Target::SpeedAtLeast(1.0));
+    latency("create with egress, from the pool", &ours, ("from the pool, with none", &theirs), Target::None);
 }

@@ -90,7 +90,10 @@ pub fn row(
         }
         Target::None => (format!("{speed:.2}× the speed"), "none".into()),
     };
-    let (median, p99, baseline) = (show(ours.median()), show(ours.percentile(0.99)), show(theirs.median()));
+    let median = show(ours.median());
+    let baseline = show(theirs.median());
+    // With fewer samples, the 99th percentile would only be the slowest one.
+    let p99 = if ours.0.len() >= 1000 { show(ours.percentile(0.99)) } else { String::new() };
     println!("| {measure} (n={}) | {median} | {p99} | {name}: {baseline} | {ratio} | {target} |", ours.0.len());
 }
 

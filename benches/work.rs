@@ -45,7 +45,8 @@ pub fn checkout() {
     make_history(&git);
     let daemon = home.start(&[("SANDBOX_GIT_ALLOW", "*"), ("SANDBOX_POOL_SIZE", "")]);
     let request = json!({"checkout": {"url": format!("{}/long", git.url), "credential": "user:sesame"}});
-    daemon.create_with(request.clone()).complete();
+    let mut first = Samples::default();
+    first.time(|| daemon.create_with(request.clone())).complete();
     let plain = format!(
         "no_proxy='*' git -c 'http.extraHeader=Authorization: Basic dXNlcjpzZXNhbWU=' clone -q {}/long plain",
         git.url
@@ -58,7 +59,9 @@ pub fn checkout() {
         theirs.time(|| git.sh(&plain));
         git.sh("rm -rf plain");
     }
-    latency("create with a checkout of 30,000 commits", &ours, ("`git clone`", &theirs), Target::SpeedAtLeast(2.0));
+    let measure = "create with a checkout of 30,000 commits, from the pool and a warm mirror";
+    latency(measure, &ours, ("`git clone`, with no mirror", &theirs), Target::SpeedAtLeast(2.0));
+    latency("the first such create, which fills the mirror", &first, ("`git clone`", &theirs), Target::None);
 }
 
 pub fn restore() {
