@@ -90,7 +90,12 @@ pub fn render() {
         container.exec(&render);
         Samples::time(&mut their_end, || drop(container));
     }
-    latency("create, edit and first still", &our_still, ("CLI design", &their_still), Target::SpeedAtLeast(4.0));
+    latency(
+        "create, edit and first still",
+        &our_still,
+        ("CLI design, with no bundler cache", &their_still),
+        Target::SpeedAtLeast(4.0),
+    );
     ceiling("disk after that still", written, 50.0, "MB");
     latency("destroy after a render", &our_end, ("CLI design", &their_end), Target::SpeedAtLeast(10.0));
 }

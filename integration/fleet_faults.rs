@@ -154,7 +154,7 @@ fn once_a_full_gateway_checks_the_token_before_it_looks_for_room() {
     let sandbox = gateway.create();
     crate::overload::allow_many_connections();
     let _unfinished: Vec<_> =
-        (0..512).map(|_| gateway.begin("POST", &sandbox.url("/exec"), "Content-Length: 10\r\n")).collect();
+        (0..530).map(|_| gateway.begin("POST", &sandbox.url("/exec"), "Content-Length: 10\r\n")).collect();
     eventually("the sandbox to be full", || sandbox.get("").status == 429);
     for path in [&sandbox.url(""), "/elsewhere"] {
         gateway.with_token(None).send("GET", path, ()).error(401);

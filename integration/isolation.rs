@@ -31,7 +31,7 @@ fn the_container_is_locked_down() {
     assert_eq!(sandbox.sh("df --output=size /dev/shm | tail -n 1"), "1048576");
     assert_eq!(
         sandbox.sh("echo $TMPDIR; touch $TMPDIR/a; npm config get update-notifier; mkdir -p $(npm config get cache)"),
-        "/workspace/tmp\nfalse"
+        "/workspace/.sandbox-tmp\nfalse"
     );
     assert!(!sandbox.has("entrypoint-ran"));
 

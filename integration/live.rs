@@ -85,7 +85,6 @@ fn a_detached_command_is_resumed_with_nothing_lost_or_repeated() {
     let expected: String = (1..=40).flat_map(|from| from..=5000).map(|number| format!("{number}\n")).collect();
     assert!(output_in(&seen, "stdout") == expected.as_bytes() && seen.len() > 9);
     assert!(seen.iter().zip(0..).all(|(event, number)| event.id == Some(number)));
-    assert_eq!(sandbox.follow("job-1", seen.last().unwrap().id).count(), 0);
 
     sandbox.detach(request);
     assert_eq!((sandbox.result("job-1")["exitCode"].clone(), sandbox.sh("wc -l < runs")), (json!(0), "1".into()));

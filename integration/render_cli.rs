@@ -89,7 +89,7 @@ fn ranges_are_honoured_and_what_could_not_be_installed_is_named() {
         let (used, _) = render_with(daemon, json!({"sample": "^2.0.0", "extra": ">=1.0.0"}));
         assert!(used.contains("sample 2.0.0") && used.contains("extra 2.0.0"), "{used}");
         let lockfile =
-            json!({"lockfileVersion": 3, "packages": {"node_modules/extra": {"version": "1.0.0"}}}).to_string();
+            json!({"lockfileVersion": 3, "packages": {"node_modules/extra": {"version": "1.0.0"}, "node_modules/remotion": {"version": "1.0.0", "bin": {"remotion": "run"}}}}).to_string();
         write_files(daemon, &[("project/package-lock.json", &lockfile)]);
         assert!(render(daemon, &["-c", "Main", "--include", "package-lock.json"]).succeeded);
         assert!(fs::read_to_string(daemon.home.path.join("video.mp4")).unwrap().contains("extra 1.0.0"));
