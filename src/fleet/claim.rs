@@ -89,7 +89,11 @@ impl Claim {
         if self.holder.as_ref() == Some(&holder) && self.epoch() == granted.epoch {
             return HoldVerdict::Holds;
         }
-        let is_taken = self.holder.as_ref().is_some_and(|(place, _)| *place != holder.0);
+        // After NATS has lost its last writes, the claim may name a run whose work this one began from.
+        let names_a_predecessor = granted
+            .saved
+            .is_some_and(|saved| saved.epoch == self.epoch() || saved.epoch > self.epoch() && self.saved.is_some());
+        let is_taken = self.holder.as_ref().is_some_and(|(place, _)| *place != holder.0) && !names_a_predecessor;
         // A run's own save is recorded just before it ends, and then there is nothing to claim again.
         if is_taken || self.saved > granted.saved || !self.is_open_to(&holder.0.pool) {
             return HoldVerdict::Lost;
@@ -125,6 +129,14 @@ mod tests {
         assert_eq!(claim.clone().judge_hold(holder("p", "b"), granted), HoldVerdict::Lost);
         let later = claim.released("p", Some(Version { stamp: 9, epoch: 41 }));
         assert_eq!(later.judge_hold(own, granted), HoldVerdict::Lost);
+    }
+
+    #[test]
+    fn a_claim_that_went_back_to_an_earlier_run_does_not_end_the_live_one() {
+        let earlier = Claim { holder: Some(holder("p", "a")), revision: 7, ..Claim::default() };
+        let judge = |saved| earlier.clone().judge_hold(holder("p", "b"), KeyClaim { epoch: 10, saved });
+        assert!(matches!(judge(Some(Version { stamp: 5, epoch: 7 })), HoldVerdict::Reclaims(_)));
+        assert_eq!(judge(Some(Version { stamp: 5, epoch: 3 })), HoldVerdict::Lost);
     }
 
     #[test]

@@ -153,15 +153,19 @@ impl Keeper {
         let version = manifest.version;
         for name in manifest.names() {
             self.pack(folders, &name, version).await?;
-            // A failure to remove older saves is harmless: the next save removes them.
             match (&name, self.ledger.get()) {
                 (Name::Key(key), Some(ledger)) if version.epoch > 0 => {
-                    if ledger.record(key, version).await? {
-                        self.tidy_fleet_saves(key, manifest).await?;
-                    } else {
+                    // If NATS has lost the claim, only the store knows of a later save. That is looked for
+                    // first, because the record frees the key for a run that begins from this save.
+                    let is_latest = self.latest(&name).await?.is_none_or(|latest| latest.version <= version);
+                    let counts = ledger.record(key, version).await? && is_latest;
+                    if counts && let Some(restored) = manifest.restored {
+                        self.tidy_fleet_saves(key, restored, version).await?;
+                    } else if !counts {
                         self.store.set_aside(key, |other| other == version).await?;
                     }
                 }
+                // A failed delete is harmless: the next save removes old versions again.
                 _ => drop(self.store.delete(&name, |other| other < version).await),
             }
         }
@@ -169,12 +173,14 @@ impl Keeper {
     }
 
     /// Keeps the save that this run began from, because NATS may yet lose the record of the new one.
-    /// A save between the two is the work of a displaced run, of which the new one has nothing.
-    async fn tidy_fleet_saves(&self, key: &str, manifest: &Manifest) -> Result<()> {
-        let restored = manifest.restored;
-        self.store.set_aside(key, |other| Some(other) > restored && other < manifest.version).await?;
-        let _ = self.store.delete(&Name::Key(key.into()), |other| Some(other) < restored).await;
-        Ok(())
+    /// Normally one older save is left, from which that one descends. Any other may be the only copy
+    /// of a displaced run's work, so it is set aside.
+    async fn tidy_fleet_saves(&self, key: &str, restored: Version, saved: Version) -> Result<()> {
+        let name = Name::Key(key.into());
+        if self.store.versions(&name).await?.iter().filter(|stored| stored.version < restored).count() == 1 {
+            self.store.delete(&name, |other| other < restored).await?;
+        }
+        self.store.set_aside(key, |other| other < saved && other != restored).await
     }
 
     async fn pack(&self, folders: &Folders, name: &Name, version: Version) -> Result<()> {

@@ -75,7 +75,7 @@ async fn furnish(
         key: options.key,
         retain: host.ground.settings.retain.is_some(),
         version: Version { stamp, epoch: options.claim.map_or(0, |claim| claim.epoch) },
-        restored,
+        restored: Some(restored.unwrap_or_default()),
         inject_token: options.inject_token,
         token_hashes: Vec::new(),
         ended: false,

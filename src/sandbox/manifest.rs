@@ -31,7 +31,7 @@ pub struct Manifest {
     pub key: Option<String>,
     pub retain: bool,
     pub version: Version,
-    /// The save that it began from. Manifests of the first release do not say.
+    /// The save that it began from, or the lowest version if there was none. Manifests of the first release do not say.
     #[serde(default)]
     pub restored: Option<Version>,
     pub inject_token: bool,

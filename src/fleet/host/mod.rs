@@ -162,16 +162,18 @@ impl Host {
 
     /// Has the claims that NATS has lost written again, and ends the runs that another host has by now.
     async fn confirm_claims(self: &Arc<Self>) -> Result<()> {
-        // A run that is ending may have released its key already, and must not claim it again.
+        // A run that has ended has nothing to claim again, unless its key still waits to be saved.
         let held = |(&run, owned): (&ExecutionId, &Owned)| {
+            let grant = owned.grant()?;
             let has_ended = matches!(owned, Owned::Created(_)) && self.sandboxes.get(run).is_err();
-            Some(HeldRun { run, grant: owned.grant().filter(|_| !has_ended)?.clone() })
+            let holds_its_key = grant.key.as_ref().is_some_and(|(key, _)| self.sandboxes.hold_on(key).is_some());
+            (!has_ended || holds_its_key).then(|| HeldRun { run, grant: grant.clone() })
         };
         let runs: Vec<HeldRun> = lock(&self.runs).iter().filter_map(held).collect();
         for runs in runs.chunks(RUNS_PER_QUESTION) {
             let question = Entry::Confirm { host: self.line.place.host.clone(), runs: runs.into() };
             for (HeldRun { run, grant }, is_own) in runs.iter().zip(self.line.ask_ledger(&question).await?) {
-                if !is_own && self.epoch_of(*run) == Some(grant.epoch) {
+                if !is_own && self.epoch_of(*run) == Some(grant.epoch) && self.sandboxes.knows(*run) {
                     tracing::warn!(execution = %run, "ending a run whose id or key another run has by now");
                     let sandboxes = self.sandboxes.clone();
                     let run = *run;
