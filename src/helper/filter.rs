@@ -25,8 +25,9 @@ const ABIS: [Abi; 2] =
 /// A ring can do `fallocate` with no system call of its own.
 const IO_URING_SETUP: u32 = 425;
 const X32_BIT: u32 = 0x4000_0000;
-/// `FS_IOC_RESVSP`, `FS_IOC_RESVSP64` and `FS_IOC_ZERO_RANGE`, without their size, which differs by ABI.
-const RESERVING_IOCTLS: [u32; 3] = [0x4000_5828, 0x4000_582a, 0x4000_5839];
+/// `FS_IOC_RESVSP`, `FS_IOC_RESVSP64`, `FS_IOC_ZERO_RANGE`, and older XFS's two forms of `ALLOCSP`. Each
+/// is without its size, which differs by ABI.
+const RESERVING_IOCTLS: [u32; 5] = [0x4000_5828, 0x4000_582a, 0x4000_5839, 0x4000_580a, 0x4000_5824];
 const IOCTL_SIZE_BITS: u32 = 0x3fff_0000;
 /// `FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE`, which only frees space.
 const PUNCH_HOLE: u32 = 3;

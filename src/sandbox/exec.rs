@@ -163,7 +163,7 @@ impl Sandbox {
                 run.await
             }
         };
-        self.note_disk_change();
+        self.note_command_ended();
         let mut exit = exit?;
         let is_the_cause = match exit.outcome {
             Outcome::Cancelled => stop.is_cancelled(),

@@ -1,7 +1,7 @@
 //! What all of a daemon's sandboxes share, and the order in which it is set up.
 
 use super::{
-    Settings,
+    Sandbox, Settings,
     checkout::Mirrors,
     disk::Space,
     images::Pulls,
@@ -22,7 +22,12 @@ use crate::{
     task::blocking,
     workspace::{self, Owner},
 };
-use std::{fs, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    fs,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 use tokio::sync::Semaphore;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
@@ -55,6 +60,8 @@ pub struct Host {
     pub space: Space,
     /// There is one if sandboxes may have an exit.
     pub proxy: Option<Arc<Program>>,
+    /// Sandboxes that are not live yet but run their setup, by id, for the disk watchers.
+    pub setting_up: Mutex<HashMap<String, Sandbox>>,
     pub journals: Arc<Journals>,
     /// Bounds the threads that archives keep busy.
     pub unpacking: Arc<Semaphore>,
@@ -98,6 +105,7 @@ impl Host {
             keeper: Keeper::new(&ground.settings, owner)?,
             space: Space::new(&ground.root.path, ground.settings.disk.min_free),
             proxy: None,
+            setting_up: Mutex::default(),
             journals: Journals::new(ground.settings.exec_buffer_bytes),
             unpacking: Arc::new(Semaphore::new(4)),
             transfers: Arc::new(Semaphore::new(MAX_TRANSFERS)),

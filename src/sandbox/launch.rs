@@ -9,7 +9,7 @@ use crate::{
     model::{Command, ExecutionId, Lowered},
     runner::wire::PROXY_ADDRESS,
     store::Version,
-    task::catching,
+    task::{catching, lock},
 };
 use std::{collections::BTreeMap, sync::Arc, time::SystemTime};
 use tokio_util::sync::CancellationToken;
@@ -81,15 +81,18 @@ async fn furnish(
         ended: false,
     };
     let sandbox = assemble(cell.clone(), manifest, options.env, warning).await?;
+    if restored.is_some() || options.checkout.is_some() {
+        // Otherwise the first command would be taken to have written all that is there.
+        sandbox.measure_disk().await;
+    }
     if let Some(mut setup) = options.setup {
         let limit = setup.timeout.unwrap_or(host.ground.settings.exec_timeout);
         setup.timeout = Some(options.time_limit.map_or(limit, |whole| whole.min(limit)));
+        lock(&host.setting_up).insert(sandbox.id().into(), sandbox.clone());
         // Dropping the command cancels it. The steps before this one are left to end by themselves.
-        cancel
-            .run_until_cancelled(set_up(&sandbox, setup))
-            .await
-            .ok_or_else(cancelled)?
-            .map_err(|error| error.at_step("setup", "SETUP_FAILED"))?;
+        let result = cancel.run_until_cancelled(catching(set_up(&sandbox, setup))).await;
+        lock(&host.setting_up).remove(sandbox.id());
+        result.ok_or_else(cancelled)?.map_err(|error| error.at_step("setup", "SETUP_FAILED"))?;
     }
     sandbox.persist(false).await.map(|()| sandbox)
 }
@@ -99,10 +102,7 @@ pub fn cancelled() -> Error {
 }
 
 async fn set_up(sandbox: &Sandbox, setup: Command) -> Result<()> {
-    let output = tokio::select! {
-        output = sandbox.exec(setup) => output?,
-        never = sandbox.watch_disk_alone() => never,
-    };
+    let output = sandbox.exec(setup).await?;
     output.exit.failure().map_or(Ok(()), |(_, why)| Err(ErrorKind::Failed.error(why).with_output(output.text)))
 }
 
@@ -121,6 +121,7 @@ pub async fn adopt(
         cell.open().await?;
         let sandbox = assemble(cell.clone(), manifest, BTreeMap::new(), None).await?;
         sandbox.0.activity.backdate(last_activity);
+        sandbox.measure_disk().await;
         sandbox.persist(false).await.map(|()| sandbox)
     };
     let adopted = adopted.await;

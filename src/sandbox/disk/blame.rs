@@ -16,18 +16,29 @@ pub struct Suspect {
     pub is_silent: bool,
 }
 
+#[derive(Clone, Copy)]
+pub struct Shortage {
+    /// How far free space is below the floor.
+    pub missing: u64,
+    /// What the file system has lost since the last look.
+    pub just_lost: u64,
+}
+
 /// The index of the one to stop. There is none if the cause lies elsewhere, or can't be undone by stopping anyone.
-pub fn culprit(suspects: &[Suspect], is_falling: bool) -> Option<usize> {
+pub fn culprit(suspects: &[Suspect], shortage: Shortage) -> Option<usize> {
     let heaviest = |weight: &dyn Fn(&Suspect) -> u64| {
         let weights = suspects.iter().map(weight).enumerate();
         weights.filter(|(_, weight)| *weight >= NOTABLE_BYTES).max_by_key(|(_, weight)| *weight).map(|(index, _)| index)
     };
-    let has_taken_most =
-        heaviest(&|suspect| if suspect.taken > suspect.lost_meanwhile / 2 { suspect.taken } else { 0 });
-    if has_taken_most.is_some() || !is_falling {
+    let explains_it = |suspect: &Suspect| suspect.taken > suspect.lost_meanwhile.max(shortage.missing) / 2;
+    let has_taken_most = heaviest(&|suspect| if explains_it(suspect) { suspect.taken } else { 0 });
+    if has_taken_most.is_some() || shortage.just_lost < NOTABLE_BYTES {
         return has_taken_most;
     }
-    heaviest(&|suspect| suspect.just_written).or_else(|| suspects.iter().position(|suspect| suspect.is_silent))
+    let just_written = suspects.iter().fold(0u64, |sum, suspect| sum.saturating_add(suspect.just_written));
+    let silent =
+        suspects.iter().position(|suspect| suspect.is_silent).filter(|_| just_written < shortage.just_lost / 2);
+    silent.or_else(|| heaviest(&|suspect| suspect.just_written))
 }
 
 #[cfg(test)]
@@ -42,7 +53,11 @@ mod tests {
             let idle = |taken| Suspect { taken, lost_meanwhile, ..Suspect::default() };
             let mut suspects: Vec<Suspect> =
                 (0..random.usize(..6)).map(|_| idle(random.u64(..lost_meanwhile / 2))).collect();
-            assert_eq!(culprit(&suspects, random.bool()), None);
+            let steady = Shortage { missing: random.u64(100 << 20..=lost_meanwhile), just_lost: 0 };
+            let falling = Shortage { just_lost: 100 << 20, ..steady };
+            // This one began below the floor, and holds all of the little that was lost since.
+            suspects.push(Suspect { lost_meanwhile: 2 << 20, ..idle(2 << 20) });
+            assert_eq!([culprit(&suspects, steady), culprit(&suspects, falling)], [None, None]);
 
             let writer = match random.u8(..3) {
                 0 => idle(random.u64(lost_meanwhile / 2 + 1..=lost_meanwhile)),
@@ -51,8 +66,12 @@ mod tests {
             };
             let index = random.usize(..=suspects.len());
             suspects.insert(index, writer);
-            assert_eq!(culprit(&suspects, true), Some(index));
-            assert_eq!(culprit(&suspects, false), Some(index).filter(|_| writer.taken > 0));
+            assert_eq!(culprit(&suspects, falling), Some(index));
+            assert_eq!(culprit(&suspects, steady), Some(index).filter(|_| writer.taken > 0));
+
+            // A small writer is not stopped for a silent one.
+            suspects.push(Suspect { just_written: NOTABLE_BYTES, ..idle(0) });
+            assert!(!writer.is_silent || culprit(&suspects, falling) == Some(index));
         }
     }
 }

@@ -87,6 +87,8 @@ struct State {
     /// What the file system had lost by then.
     lost_then: Usage,
     due: Option<Instant>,
+    /// Commands that have been let start and have not ended.
+    admitted: usize,
     /// What is known of its commands since they began to run.
     commands: watch::Commands,
     /// Bytes of uploads that have no name yet.
@@ -148,12 +150,23 @@ impl Sandbox {
     pub(super) async fn admit_to_disk(&self) -> Option<CancellationToken> {
         let is_over = self.is_over_disk_limit().await;
         let state = &mut *lock(&self.0.disk.state);
-        if self.running() <= 1 {
+        if is_over {
+            return None;
+        }
+        if state.admitted == 0 {
             let (free, lost) = *lock(&self.host().space.seen);
             state.commands = watch::Commands::starting(state.usage.bytes, free.bytes, lost.bytes);
         }
-        state.changed |= !is_over;
-        (!is_over).then(|| state.stop.clone())
+        state.admitted += 1;
+        state.changed = true;
+        Some(state.stop.clone())
+    }
+
+    /// For a command that `admit_to_disk` let start.
+    pub(super) fn note_command_ended(&self) {
+        let state = &mut *lock(&self.0.disk.state);
+        state.admitted -= 1;
+        state.changed = true;
     }
 
     /// Measures only if the answer may have changed.
@@ -212,19 +225,6 @@ impl Sandbox {
             std::mem::take(&mut state.stop).cancel();
         }
         usage
-    }
-
-    /// For a sandbox that is not live yet.
-    pub(super) async fn watch_disk_alone<T>(&self) -> T {
-        loop {
-            sleep(TICK).await;
-            if self.needs_measuring(self.host().space.look().1) {
-                self.measure_disk().await;
-            }
-            if self.host().space.check_floor().is_err() {
-                std::mem::take(&mut lock(&self.0.disk.state).stop).cancel();
-            }
-        }
     }
 
     fn needs_measuring(&self, lost: Usage) -> bool {

@@ -2,7 +2,7 @@
 
 use super::{
     TICK,
-    blame::{self, NOTABLE_BYTES, Suspect},
+    blame::{self, NOTABLE_BYTES, Shortage, Suspect},
 };
 use crate::{
     Sandbox, Sandboxes,
@@ -18,6 +18,8 @@ use tokio::time::{Instant, sleep, timeout};
 const ROUND: Duration = Duration::from_millis(250);
 /// The pause between looks while the disk is below its floor but free space stands still.
 const CALM_PAUSE: Duration = Duration::from_secs(3);
+/// A busy machine may take this long to start the helper.
+const SILENCE: Duration = Duration::from_secs(5);
 const INSPECTION_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// What is known of a sandbox's commands since the first of those that are running began.
@@ -31,7 +33,8 @@ pub struct Commands {
     hidden: u64,
     /// The helper's count of their writes, if it has been asked.
     written: Option<u64>,
-    is_silent: bool,
+    /// When they were first asked, if no report has come since.
+    unanswered_since: Option<Instant>,
     /// The sum of all that grows with their writes, at the last look.
     last_total: Option<u64>,
 }
@@ -43,12 +46,18 @@ impl Commands {
 }
 
 impl Sandboxes {
+    fn watched(&self) -> Vec<Sandbox> {
+        let mut sandboxes = self.list();
+        sandboxes.extend(lock(&self.host.setting_up).values().cloned());
+        sandboxes
+    }
+
     /// Holds each sandbox to its own limit. It never returns.
     pub(in crate::sandbox) async fn watch_disk_limits(&self) -> Result<()> {
         loop {
             sleep(TICK).await;
             let (_, lost) = self.host.space.look();
-            for sandbox in self.list() {
+            for sandbox in self.watched() {
                 if sandbox.needs_measuring(lost) && sandbox.0.disk.measuring.try_lock().is_ok() {
                     let sandbox = sandbox.clone();
                     tokio::spawn(async move { sandbox.measure_now().await });
@@ -77,15 +86,23 @@ impl Sandboxes {
             if last_round.is_some_and(|time| time.elapsed() < if is_falling { ROUND } else { CALM_PAUSE }) {
                 continue;
             }
-            // A count from before this shortage says nothing of who is writing now.
-            let has_earlier_round = last_round.replace(Instant::now()).is_some();
-            let busy: Vec<Sandbox> = self.list().into_iter().filter(|sandbox| sandbox.running() > 0).collect();
+            let busy: Vec<Sandbox> = self.watched().into_iter().filter(|sandbox| sandbox.running() > 0).collect();
+            if last_round.replace(Instant::now()).is_none() {
+                // A count from before this shortage says nothing of who is writing now.
+                for sandbox in &busy {
+                    let commands = &mut lock(&sandbox.0.disk.state).commands;
+                    commands.written = None;
+                    commands.last_total = None;
+                }
+            }
             let _ = timeout(ROUND, join_all(busy.iter().map(|sandbox| tokio::spawn(sandbox.clone().inspect())))).await;
 
             let (free, lost) = space.look();
+            let shortage =
+                Shortage { missing: space.floor.saturating_sub(free.bytes), just_lost: lost.bytes - lost_before };
             lost_before = lost.bytes;
             let suspects: Vec<Suspect> = busy.iter().map(|sandbox| sandbox.as_suspect(free.bytes)).collect();
-            if let Some(index) = blame::culprit(&suspects, is_falling && has_earlier_round) {
+            if let Some(index) = blame::culprit(&suspects, shortage) {
                 busy[index].stop_commands("the disk is nearly full");
             }
         }
@@ -105,13 +122,16 @@ impl Sandbox {
         let disk = &self.0.disk;
         let Ok(_inspecting) = disk.inspecting.try_lock() else { return };
         let (_, lost) = self.host().space.look();
+        lock(&disk.state).commands.unanswered_since.get_or_insert_with(Instant::now);
         let (usage, report) = tokio::join!(self.measure_now(), self.ask_about_writes());
         let hidden = {
             let commands = &mut lock(&disk.state).commands;
             commands.lost_at_inspection = lost.bytes;
-            commands.is_silent = report.is_none();
-            commands.written = report.map(|report| report.written);
-            commands.hidden = report.map_or(0, |report| report.hidden);
+            if let Some(Report { hidden, written }) = report {
+                commands.unanswered_since = None;
+                commands.written = Some(written);
+                commands.hidden = hidden;
+            }
             commands.hidden
         };
         if hidden > 0 && usage.bytes + hidden >= self.disk_limits().bytes {
@@ -153,7 +173,7 @@ impl Sandbox {
             taken: held.saturating_sub(commands.usage_at_start),
             lost_meanwhile: commands.free_at_start.saturating_sub(free),
             just_written: total.zip(earlier_total).map_or(0, |(total, earlier)| total.saturating_sub(earlier)),
-            is_silent: commands.is_silent,
+            is_silent: commands.unanswered_since.is_some_and(|since| since.elapsed() > SILENCE),
         }
     }
 
