@@ -1,10 +1,13 @@
-.PHONY: demo test test-all lint integration soak fuzz bench image
+.PHONY: demo test test-remotion test-all lint integration soak fuzz bench image
 
 demo: ## Render video.mp4 through a daemon that is started for it
 	@integration/scripts/demo.sh
 
 test: ## What CI runs
 	@integration/scripts/test.sh usual
+
+test-remotion: ## Every test of the runtime image. Run it after a change to template/ or runtime-image/
+	@ENGINES="$${ENGINES:-docker podman}" integration/scripts/test.sh only fonts:: remote_media:: render:: render_cli:: template::
 
 test-all: ## Every test on every engine, and the contract through a gateway
 	@integration/scripts/test.sh all

@@ -13,6 +13,7 @@ image_id() { "$SCRIPTS/engines.sh" cli "$1" image inspect --format '{{.Id}}' "$2
 
 # share_image ENGINE IMAGE: copies an image from the engine that built it.
 share_image() {
+  [ "$1 $2" != "${WITHOUT_RUNTIME_IMAGE:-} $RUNTIME_IMAGE" ] || return 0
   [ "$(image_id podman "$2")" != "$(image_id "$1" "$2")" ] || return 0
   say "loading $2 into $1"
   "${ENGINE_CLI[@]}" save --quiet "$2" | "$SCRIPTS/engines.sh" cli "$1" load --quiet >/dev/null

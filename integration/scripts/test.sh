@@ -8,10 +8,12 @@ cd "$REPO"
 extent=$1
 read -ra engines <<<"${ENGINES:-docker podman rootless}"
 
-# To keep `usual` short, Docker runs every test, and each Podman those in which it most differs.
+# To keep `usual` short, each Podman runs the tests in which it most differs, and Docker all but some
+# slow ones of the runtime image. `make test-remotion` runs those.
 declare -A usual=(
-  [docker]=""
-  [podman]="render::a_project isolation:: processes:: modules::what pool:: lifecycle::every compose:: images:: egress::each"
+  [docker]="--skip fonts::every --skip remote_media:: --skip render::four --skip render_cli::a_tailwind \
+    --skip template::every --skip template::the_browser --skip template::the_root"
+  [podman]="fonts::generic isolation:: processes:: modules::what pool:: lifecycle::every compose:: images:: egress::each"
   [rootless]="files:: isolation::the isolation::by modules::what lifecycle::every saves::every startup::a_refusal"
 )
 # The contract through a gateway. A full fleet queues, and a host adopts nothing.
@@ -36,6 +38,8 @@ run() {
 
 need_packages jq docker-compose git docker-registry skopeo openssl python3-venv prometheus systemd nats-server shellcheck
 need_tools
+# None of the rootless engine's usual tests renders, and it takes minutes to load that image.
+[ "$extent" != usual ] || WITHOUT_RUNTIME_IMAGE=rootless
 prepare dev "${engines[@]}"
 
 if [ "$extent" = only ]; then
