@@ -130,9 +130,9 @@ down() {
   pid=$(cat "$file")
   # The id may be stale, so it counts only while its process names this engine's socket.
   if ! gone "$pid" "$(socket_of "$1")"; then
-    kill "$pid"
+    # Rootless Podman serves from a child in that process's group, and at its first start passes no signal on.
+    if [ "$1" = rootless ]; then kill -- "-$pid"; else kill "$pid"; fi
     wait_for "$1 to stop" gone "$pid" "$(socket_of "$1")"
-    # Rootless Podman serves from a child of that process.
     wait_for "$1 to fall silent" silent "$1"
   fi
   rm -f "$file"
