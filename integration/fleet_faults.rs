@@ -153,9 +153,13 @@ fn once_a_full_gateway_checks_the_token_before_it_looks_for_room() {
     let _host = start_host(&nats, &[]);
     let sandbox = gateway.create();
     crate::overload::allow_many_connections();
-    let _unfinished: Vec<_> =
-        (0..530).map(|_| gateway.begin("POST", &sandbox.url("/exec"), "Content-Length: 10\r\n")).collect();
-    eventually("the sandbox to be full", || sandbox.get("").status == 429);
+    let begin = || gateway.begin("POST", &sandbox.url("/exec"), "Content-Length: 10\r\n");
+    let mut unfinished: Vec<_> = (0..512).map(|_| begin()).collect();
+    eventually("the sandbox to be full", || {
+        // The question below may itself have had the place of one of them.
+        unfinished.push(begin());
+        sandbox.get("").status == 429
+    });
     for path in [&sandbox.url(""), "/elsewhere"] {
         gateway.with_token(None).send("GET", path, ()).error(401);
     }
