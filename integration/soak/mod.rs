@@ -119,15 +119,17 @@ fn a_daemon_leaks_and_loses_nothing() {
     let mut daemon = home.start(&settings);
     let history = History::default();
     let mut clients = clients(port.parse().unwrap(), &history, None);
+    // The kinds of fault take turns, so that a short soak has each of them too.
+    let mut turns = (0..20).cycle();
     let mut phase = |count: usize, may_kill_the_daemon: bool| {
-        run(&mut clients, count, || match fastrand::u8(..20) {
-            0 => history.during(Fault::Engine, || {
+        run(&mut clients, count, || match turns.next().unwrap() {
+            4 => history.during(Fault::Engine, || {
                 for step in ["down", "up"] {
                     output_of(engine::script().args([step, &engine::name()]));
                 }
             }),
-            1 | 2 => fill_the_disk(&history, &daemon),
-            3 | 4 if may_kill_the_daemon => history.during(Fault::Daemon, || {
+            6 | 16 => fill_the_disk(&history, &daemon),
+            2 | 12 if may_kill_the_daemon => history.during(Fault::Daemon, || {
                 daemon.stop(Signal::KILL);
                 daemon = home.start(&settings);
             }),
@@ -159,8 +161,9 @@ fn a_fleet_with_egress_leaks_and_loses_nothing() {
     let host = home.launch(&mut command, "taking runs").unwrap();
     let history = History::default();
     let mut clients = clients(port, &history, Some(web.port));
+    let mut turns = (0..4).cycle();
     let mut phase = || {
-        run(&mut clients, total / 2, || match fastrand::u8(..4) {
+        run(&mut clients, total / 2, || match turns.next().unwrap() {
             0 => history.during(Fault::Nats, || {
                 nats.server = None;
                 nats.up();
