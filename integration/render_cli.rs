@@ -140,7 +140,7 @@ fn a_tailwind_project_gives_a_listing_a_still_a_sequence_and_a_video() {
         registerRoot(() => <Composition id='Halves' component={Halves} {...size} fps={30} durationInFrames={3} />);";
     let configuration = "import {Config} from '@remotion/cli/config';
         import {enableTailwind} from '@remotion/tailwind-v4';
-        Config.overrideWebpackConfig(enableTailwind);";
+        Config.overrideBundlerConfig(enableTailwind);";
     write_files(
         &daemon,
         &[
