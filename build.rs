@@ -21,7 +21,7 @@ fn list(path: &Path, entries: &mut Vec<String>) -> io::Result<()> {
 fn main() {
     let variable = |name: &str| env::var(name).unwrap_or_else(|_| panic!("cargo sets {name}"));
     println!("cargo::rerun-if-changed=src/helper");
-    println!("cargo::rerun-if-changed=src/runner/wire.rs");
+    println!("cargo::rerun-if-changed=src/protocol.rs");
     println!("cargo::rerun-if-changed=src/workspace/copy.rs");
 
     let mut entries = Vec::new();

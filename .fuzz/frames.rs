@@ -4,7 +4,7 @@
 use bytes::Bytes;
 use sandbox_executor_fuzz::{
     decoder::{Decoder, Reply},
-    wire::{HEADER_LEN, Request},
+    protocol::{HEADER_LEN, Request},
 };
 
 fn decode(bytes: &[u8], size: usize) -> Vec<Option<Reply>> {

@@ -5,13 +5,13 @@
 pub mod address;
 #[path = "../src/runner/decoder.rs"]
 pub mod decoder;
-#[path = "../src/error.rs"]
+#[path = "../src/error/mod.rs"]
 pub mod error;
 #[path = "../src/model/mod.rs"]
 pub mod model;
 #[path = "../src/egress/policy.rs"]
 pub mod policy;
-#[path = "../src/runner/wire.rs"]
-pub mod wire;
+#[path = "../src/protocol.rs"]
+pub mod protocol;
 #[path = "../src/workspace/mod.rs"]
 pub mod workspace;

@@ -1,10 +1,10 @@
 //! Wires the parts together, and orders start-up and shutdown.
 
 use crate::{
-    Client, ErrorKind, Result, Sandboxes,
-    config::{self, Vars},
+    Client, ErrorKind, Result, Sandboxes, config,
     fleet::{Gateway, Host},
     http,
+    vars::Vars,
 };
 use sd_notify::NotifyState;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 /// Serves the HTTP API, as the environment says, until `stop` completes. It then ends all commands
 /// and destroys all sandboxes.
 pub async fn serve(stop: impl Future<Output = ()>) -> Result<()> {
-    let vars = Vars::new(std::env::vars_os());
+    let vars = Vars::from_env();
     let (settings, http::Settings { address, token }) = (config::sandboxes(&vars)?, config::http(&vars)?);
     let sandboxes = Sandboxes::start(settings).await?;
     match listen(address).await {
@@ -25,7 +25,7 @@ pub async fn serve(stop: impl Future<Output = ()>) -> Result<()> {
 
 /// Serves the same API for a fleet.
 pub async fn serve_gateway(stop: impl Future<Output = ()>) -> Result<()> {
-    let vars = Vars::new(std::env::vars_os());
+    let vars = Vars::from_env();
     let (settings, http::Settings { address, token }) = (config::fleet(&vars)?, config::http(&vars)?);
     let router = http::gateway::router(Gateway::start(&settings).await?, token);
     serve_until(listen(address).await?, router, stop, async { Ok(()) }).await
@@ -33,7 +33,7 @@ pub async fn serve_gateway(stop: impl Future<Output = ()>) -> Result<()> {
 
 /// Runs sandboxes for a fleet.
 pub async fn serve_host(stop: impl Future<Output = ()>) -> Result<()> {
-    let vars = Vars::new(std::env::vars_os());
+    let vars = Vars::from_env();
     // A host never adopts, whatever a profile says.
     let vars = vars.with_defaults(&[("SANDBOX_ON_RESTART", "purge")]);
     let fleet = config::fleet(&vars)?;
@@ -75,7 +75,7 @@ async fn serve_until(
 
 /// Asks the daemon that the environment describes for `/health`.
 pub async fn check_health() -> Result<()> {
-    let mut address = config::listen_address(&Vars::new(std::env::vars_os()))?;
+    let mut address = config::listen_address(&Vars::from_env())?;
     if address.ip().is_unspecified() {
         address.set_ip(if address.is_ipv4() {
             IpAddr::V4(Ipv4Addr::LOCALHOST)

@@ -32,11 +32,14 @@ mod fleet;
 mod http;
 mod metrics;
 mod model;
+#[cfg_attr(not(test), expect(dead_code, reason = "the helper uses the other half"))]
+mod protocol;
 mod remotion;
 mod runner;
 mod sandbox;
 mod store;
 mod task;
+mod vars;
 mod workspace;
 
 #[doc(hidden)]

@@ -4,6 +4,7 @@ use super::{Format, print, printable, process::interruption};
 use crate::{
     Command, ErrorKind, ExecutionId, Result, Sandbox, Sandboxes, Settings,
     engine::Client,
+    error::ErrorCode,
     model::Allowlist,
     remotion::BROWSER,
     store,
@@ -148,12 +149,14 @@ fn check_socket(report: &mut Report, settings: &Settings) -> Option<()> {
 async fn try_sandbox(report: &mut Report, settings: Settings, forgiven: bool) -> Option<()> {
     let (image, has_network) = (settings.image.as_str().to_owned(), settings.engine.network.is_some());
     let started = Sandboxes::start(settings).await;
-    let (check, cure) = match started.as_ref().err().and_then(|error| error.code()) {
-        Some("NO_IMAGE") => ("image", "run `sandbox-executor image build`, or name another in SANDBOX_IMAGE"),
-        Some("TRIAL_FAILED") => {
+    let (check, cure) = match &started {
+        Err(error) if error.has_code(ErrorCode::NoImage) => {
+            ("image", "run `sandbox-executor image build`, or name another in SANDBOX_IMAGE")
+        }
+        Err(error) if error.has_code(ErrorCode::TrialFailed) => {
             ("root", "give SANDBOX_ROOT the same path for the daemon and the engine, on a disk that allows programs")
         }
-        Some("OWNERSHIP") => ("ownership", "run the daemon as one of those users"),
+        Err(error) if error.has_code(ErrorCode::Ownership) => ("ownership", "run the daemon as one of those users"),
         _ => ("settings", "correct what is named there"),
     };
     if started.is_ok() || ["root", "ownership"].contains(&check) {

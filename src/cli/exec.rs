@@ -5,7 +5,7 @@ use super::{
     process::{INTERRUPTED, interruption},
     variable,
 };
-use crate::{Client, Command, ErrorKind, ExecutionId, RemoteEvent, Result, error::Doing};
+use crate::{Client, Command, ErrorKind, ExecutionId, RemoteEvent, Result, error::Doing, error::ErrorCode};
 use std::{
     io::{self, Read, Write},
     process::ExitCode,
@@ -52,7 +52,7 @@ pub async fn run(client: &Client, asked: Arguments) -> Result<ExitCode> {
                 RemoteEvent::Stderr(bytes) => io::stderr().write_all(&bytes),
                 RemoteEvent::Progress(_) => Ok(()),
                 RemoteEvent::Exit(exit) => {
-                    let is_its_own = exit.code.as_deref() == Some("EXIT_STATUS");
+                    let is_its_own = exit.code.as_deref() == Some(ErrorCode::ExitStatus.as_str());
                     exit.error.filter(|_| !is_its_own).inspect(|why| eprintln!("error: {}", printable(why)));
                     return Ok(u8::try_from(exit.exit_code).unwrap_or(1));
                 }

@@ -1,8 +1,8 @@
 //! Logging, signals and limits of this process.
 
 use crate::{
-    config::Vars,
     error::{Doing, ErrorKind, Result},
+    vars::Vars,
 };
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use std::io::{self, IsTerminal};
@@ -14,14 +14,14 @@ const QUIET: [&str; 4] = ["async_nats", "object_store", "reqwest", "hyper_util"]
 
 pub fn start_logging() -> Result<()> {
     // The library below would read quotes as part of a module's name, and log nothing.
-    Vars::new(std::env::vars_os()).text("RUST_LOG")?;
+    Vars::from_env().text("RUST_LOG")?;
     let invalid =
         |error: &dyn std::fmt::Display| ErrorKind::Setup.error(format!("RUST_LOG is not a valid filter: {error}"));
     let filter = EnvFilter::builder().with_default_directive(LevelFilter::INFO.into()).from_env();
     let quiet = QUIET.iter().filter_map(|library| format!("{library}=warn").parse().ok());
     let filter = quiet.fold(filter.map_err(|error| invalid(&error))?, EnvFilter::add_directive);
     let log = tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_writer(io::stderr);
-    match Vars::new(std::env::vars_os()).choice("SANDBOX_LOG_FORMAT", &[("text", false), ("json", true)])? {
+    match Vars::from_env().choice("SANDBOX_LOG_FORMAT", &[("text", false), ("json", true)])? {
         true => log.json().flatten_event(true).with_current_span(false).init(),
         false => log.with_ansi(io::stderr().is_terminal()).init(),
     }

@@ -9,8 +9,8 @@ pub use types::{CreateOptions, FileInfo, RemoteExit, SandboxInfo};
 
 use crate::{
     ExecutionId, HostInfo,
-    config::Vars,
     error::{Error, ErrorKind, Result, root_cause},
+    vars::Vars,
 };
 use reqwest::{Method, RequestBuilder, Response};
 use serde::de::DeserializeOwned;
@@ -63,7 +63,7 @@ impl Client {
 
     /// From `SANDBOX_URL`, and `SANDBOX_API_TOKEN`, `SANDBOX_API_TOKEN_FILE` or `SANDBOX_RUN_TOKEN`.
     pub fn from_env() -> Result<Self> {
-        let vars = Vars::new(std::env::vars_os());
+        let vars = Vars::from_env();
         let token = vars.secret("SANDBOX_API_TOKEN")?.or(vars.secret("SANDBOX_RUN_TOKEN")?);
         let token = token.ok_or_else(|| ErrorKind::Setup.error("set SANDBOX_API_TOKEN to the daemon's token"))?;
         Self::new(vars.text("SANDBOX_URL")?.unwrap_or("http://127.0.0.1:8080"), token)
@@ -132,7 +132,7 @@ impl Client {
         let Ok(Failure { error, code, output, hint }) = response.json().await else {
             return Err(kind.error(format!("{} answered {status}", self.base)));
         };
-        let error = code.into_iter().fold(kind.error(error), Error::with_code);
+        let error = code.into_iter().fold(kind.error(error), Error::with_remote_code);
         let error = hint.into_iter().fold(error, Error::with_hint);
         Err(output.into_iter().fold(error, Error::with_output))
     }

@@ -1,9 +1,9 @@
 //! The settings of the way out.
 
-use super::vars::{Vars, refuse};
 use crate::{
     egress::{Policy, Rule, Upstream},
     error::Result,
+    vars::{Vars, refuse},
 };
 use base64::{Engine, prelude::BASE64_STANDARD};
 use ipnet::IpNet;

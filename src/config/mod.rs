@@ -4,9 +4,6 @@ mod egress;
 mod profile;
 #[cfg(test)]
 mod tests;
-mod vars;
-
-pub use vars::{Vars, is_name, parse_flag};
 
 use crate::{
     engine::{self, Network},
@@ -16,10 +13,10 @@ use crate::{
     remotion,
     sandbox::{DiskLimits, Pull, Settings},
     store,
+    vars::{Vars, is_name, refuse},
     workspace::archive,
 };
 use std::{ffi::OsString, net::IpAddr, path::PathBuf};
-use vars::refuse;
 
 impl Settings {
     /// Reads the `SANDBOX_*` variables of this process.

@@ -1,7 +1,6 @@
 //! `SANDBOX_PROFILE`: a named set of defaults, which any other setting overrides.
 
-use super::Vars;
-use crate::error::Result;
+use crate::{error::Result, vars::Vars};
 
 pub struct Profile {
     /// The values of variables that are not set.

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     error::{Doing, Result},
-    runner::wire::{EXIT, GATE},
+    protocol::{EGRESS_FOLDER_IN_PROXY, SOCKET_NAME},
 };
 use bytes::Bytes;
 use http_body_util::{Either, Empty, Full};
@@ -43,7 +43,7 @@ type Answer = Response<Either<Incoming, Full<Bytes>>>;
 /// that argument by calling this.
 pub async fn serve_egress() -> Result<()> {
     let policy: Arc<Policy> = Arc::new(serde_json::from_reader(io::stdin().lock()).doing("read the policy")?);
-    let socket = Path::new(GATE).join(EXIT.1);
+    let socket = Path::new(EGRESS_FOLDER_IN_PROXY).join(SOCKET_NAME);
     // That of an earlier container of this run.
     let _ = std::fs::remove_file(&socket);
     let listener = UnixListener::bind(socket).doing("listen")?;

@@ -9,7 +9,8 @@ use super::{
 use crate::{
     error::{Error, ErrorKind, Result},
     model::ImageName,
-    runner::{Pipe, wire::HELPER},
+    protocol::HELPER,
+    runner::Pipe,
 };
 use async_trait::async_trait;
 use bollard::{

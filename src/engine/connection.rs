@@ -1,7 +1,7 @@
 //! Finds the engine and learns what it is.
 
 use super::Kind;
-use crate::error::{Error, ErrorKind, Result, root_cause};
+use crate::error::{Error, ErrorCode, ErrorKind, Result, root_cause};
 use bollard::{API_DEFAULT_VERSION, Docker, errors::Error as ApiError};
 use std::{os::unix::fs::MetadataExt, path::PathBuf, time::Duration};
 use tokio::time::{sleep, timeout};
@@ -100,7 +100,7 @@ pub fn translate(error: ApiError) -> Error {
         | ApiError::HyperResponseError { .. }
         | ApiError::IOError { .. } => ErrorKind::Unavailable
             .error(format!("the container engine does not answer: {}", root_cause(&error)))
-            .with_code("ENGINE_UNAVAILABLE"),
+            .with_code(ErrorCode::EngineUnavailable),
         ApiError::DockerStreamError { error } => ErrorKind::Failed.error(error.trim()),
         _ => ErrorKind::Failed.error(root_cause(&error)),
     }

@@ -3,7 +3,7 @@
 
 use super::{Container, Kind, Overlay, Reach, Settings, connection::Facts};
 use crate::{
-    runner::wire::{HELPER, WORKSPACE},
+    protocol::{HELPER, WORKSPACE},
     workspace::MODULES,
 };
 use bollard::models::{

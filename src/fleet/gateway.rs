@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     ExecutionId, HostInfo,
-    error::{Error, ErrorKind, Result},
+    error::{Error, ErrorCode, ErrorKind, Result},
     task::lock,
 };
 use async_nats::{
@@ -143,8 +143,9 @@ impl Gateway {
     }
 
     pub async fn call(self: &Arc<Self>, place: &Place, head: Ask, body: Chunks) -> Result<(Answer, Chunks)> {
-        let lost =
-            || ErrorKind::Unavailable.error("the run's host is lost: create the run again").with_code("HOST_LOST");
+        let lost = || {
+            ErrorKind::Unavailable.error("the run's host is lost: create the run again").with_code(ErrorCode::HostLost)
+        };
         if self.presence.is_lost(place) {
             return Err(lost());
         }
@@ -174,7 +175,7 @@ impl Gateway {
         let before = self.claims.get(&name).await?;
         let claim = match self.free_key(key).await {
             // The deletion will reach the host on which it waits.
-            Err(error) if error.code() == Some(crate::sandbox::SAVE_PENDING) => before,
+            Err(error) if error.has_code(ErrorCode::SavePending) => before,
             claim => claim?,
         };
         if let Some(holder) = &claim.holder {

@@ -29,7 +29,7 @@ pub use gateway::Gateway;
 pub use host::{Host, Router};
 pub use messages::{Answer, Ask};
 
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorCode, ErrorKind, Result};
 use async_nats::{Auth, AuthError, Client, ConnectOptions, Event};
 use percent_encoding::percent_decode_str;
 use std::{path::PathBuf, time::Duration};
@@ -111,7 +111,7 @@ async fn connect(settings: &Settings, inbox: String) -> Result<Client> {
 }
 
 fn unavailable(cause: impl std::fmt::Display) -> Error {
-    ErrorKind::Unavailable.error(format!("the fleet can't be reached: {cause}")).with_code("FLEET_UNAVAILABLE")
+    ErrorKind::Unavailable.error(format!("the fleet can't be reached: {cause}")).with_code(ErrorCode::FleetUnavailable)
 }
 
 /// Gives a question to NATS its time, which may also go into waiting for a connection.

@@ -13,8 +13,8 @@ use super::{
 };
 use crate::{
     ExecutionId,
-    error::{ErrorKind, Result},
-    sandbox::{Hold, KeyClaim, SAVE_PENDING},
+    error::{ErrorCode, ErrorKind, Result},
+    sandbox::{Hold, KeyClaim},
 };
 use futures::{StreamExt, stream};
 use std::sync::{
@@ -89,7 +89,7 @@ impl Gateway {
                     "no host of the pool {pool} had room within {}",
                     humantime::format_duration(self.claim_timeout)
                 );
-                ErrorKind::Unavailable.error(why).with_code("NO_HOST")
+                ErrorKind::Unavailable.error(why).with_code(ErrorCode::NoHost)
             };
             match next.await.map_err(late)? {
                 Some(offer) => break offer.ok_or_else(|| unavailable("the connection is closed"))?,
@@ -162,7 +162,7 @@ impl Gateway {
                 if now.revision == claim.revision || now.holder.is_none() { Ok(now) } else { Err(Hold::Live.refusal()) }
             }),
             409 => Err(Hold::Live.refusal()),
-            423 => Err(ErrorKind::Conflict.error("this workspace is not saved yet").with_code(SAVE_PENDING)),
+            423 => Err(ErrorKind::Conflict.error("this workspace is not saved yet").with_code(ErrorCode::SavePending)),
             _ => Err(unavailable("the key's host does not answer")),
         }
     }

@@ -1,6 +1,6 @@
 //! What the container's control group says about its limits.
 
-use crate::wire::{Cause, Status};
+use crate::protocol::{Cause, Status};
 use std::{fs, path::Path};
 
 /// The first of the named control-group files that exists: version 2's, then version 1's.

@@ -1,9 +1,10 @@
 //! PID 1. It installs no signal handler, so nothing inside the container can signal it.
 
 use crate::{
+    protocol,
     relay::Relay,
     sys::{self, Watch},
-    tree, wire,
+    tree,
 };
 use std::{
     fs::File,
@@ -26,7 +27,7 @@ pub fn run() -> io::Result<()> {
     // The folder is mounted only when the daemon wants the handles; it notices if they don't come.
     let _ = hand_over_workspace();
     // An engine that loses its run-time state removes a container without ending its processes.
-    while !is_removed(wire::WORKSPACE) && !is_removed(wire::GATE) {
+    while !is_removed(protocol::WORKSPACE) && !is_removed(protocol::EGRESS_FOLDER_IN_PROXY) {
         // Commands belong to runners. Whatever PID 1 inherits has lost its runner.
         tree::kill_descendants();
         match &mut relay {
@@ -44,7 +45,8 @@ fn is_removed(folder: &str) -> bool {
 /// Gives the daemon, once, the workspace as the container sees it, overlay included, and the mount
 /// namespace, which keeps that view whole if the container dies.
 fn hand_over_workspace() -> io::Result<()> {
-    let (folder, name) = wire::HANDOFF;
+    let folder = protocol::HANDOFF_FOLDER;
+    let name = protocol::SOCKET_NAME;
     let listener = UnixListener::bind(Path::new(folder).join(name))?;
     let (started, mut watch) = (Instant::now(), [Watch::read(Some(&listener))]);
     while !watch[0].ready() {
@@ -54,6 +56,6 @@ fn hand_over_workspace() -> io::Result<()> {
         sys::wait(&mut watch, SWEEP_INTERVAL);
     }
     let (daemon, _) = listener.accept()?;
-    let handles = [File::open(wire::WORKSPACE)?, File::open("/proc/self/ns/mnt")?];
+    let handles = [File::open(protocol::WORKSPACE)?, File::open("/proc/self/ns/mnt")?];
     sys::send_descriptors(&daemon, handles.each_ref().map(AsRawFd::as_raw_fd))
 }

@@ -11,13 +11,13 @@ mod copy;
 mod filter;
 mod init;
 mod jobs;
+#[path = "../protocol.rs"]
+#[expect(dead_code, reason = "the other half is the daemon's")]
+mod protocol;
 mod relay;
 mod runner;
 mod sys;
 mod tree;
-#[path = "../runner/wire.rs"]
-#[expect(dead_code, reason = "the other half is the daemon's")]
-mod wire;
 mod writes;
 
 use std::{io, process::ExitCode};

@@ -1,8 +1,8 @@
 //! Joins a port on the sandbox's loopback to the egress container's socket. It reads none of the bytes.
 
 use crate::{
+    protocol::{EGRESS_FOLDER, PROXY_ADDRESS, SOCKET_NAME},
     sys::{self, Watch},
-    wire::{EXIT, PROXY_ADDRESS},
 };
 use std::{
     io::{self, ErrorKind, Read, Write},
@@ -39,7 +39,7 @@ struct Flow {
 impl Relay {
     /// There is none unless the socket's folder is mounted.
     pub fn open() -> Option<Self> {
-        let listener = TcpListener::bind(Path::new(EXIT.0).exists().then_some(PROXY_ADDRESS)?).ok()?;
+        let listener = TcpListener::bind(Path::new(EGRESS_FOLDER).exists().then_some(PROXY_ADDRESS)?).ok()?;
         listener.set_nonblocking(true).ok().map(|()| Self { listener, pairs: Vec::new() })
     }
 
@@ -82,7 +82,9 @@ impl Relay {
         let (mut client, _) = self.listener.accept()?;
         client.set_nonblocking(true)?;
         client.set_nodelay(true)?;
-        let Ok(proxy) = UnixStream::connect(Path::new(EXIT.0).join(EXIT.1)) else { return client.write_all(CLOSED) };
+        let Ok(proxy) = UnixStream::connect(Path::new(EGRESS_FOLDER).join(SOCKET_NAME)) else {
+            return client.write_all(CLOSED);
+        };
         proxy.set_nonblocking(true)?;
         let flow = || Flow { buffer: vec![0; BUFFER], unsent: 0..0, ended: false };
         self.pairs.push(Pair { client, proxy, outward: flow(), inward: flow() });

@@ -3,9 +3,9 @@
 use crate::{
     cgroup::LimitCounters,
     filter,
+    protocol::{self, Cause, HEADER_LEN, Kind, Request, Status},
     sys::{self, Reaped, Resource, Watch},
     tree,
-    wire::{self, Cause, HEADER_LEN, Kind, Request, Status},
 };
 use std::{
     env,
@@ -49,7 +49,7 @@ impl Runner {
     fn serve(&mut self) -> io::Result<()> {
         loop {
             match self.next_request() {
-                Ok((Kind::Ping, _)) => self.replies.send(&wire::frame(Kind::Pong, &[]))?,
+                Ok((Kind::Ping, _)) => self.replies.send(&protocol::frame(Kind::Pong, &[]))?,
                 Ok((Kind::Run, payload)) => {
                     let request = Request::decode(&payload).ok_or(ErrorKind::InvalidData)?;
                     drop(payload);
@@ -67,7 +67,7 @@ impl Runner {
     fn next_request(&mut self) -> io::Result<(Kind, Vec<u8>)> {
         let mut header = [0; HEADER_LEN];
         self.requests.read_exact(&mut header)?;
-        let (kind, length) = wire::parse_header(header).ok_or(ErrorKind::InvalidData)?;
+        let (kind, length) = protocol::parse_header(header).ok_or(ErrorKind::InvalidData)?;
         let mut payload = vec![0; length];
         self.requests.read_exact(&mut payload)?;
         Ok((kind, payload))
@@ -82,7 +82,7 @@ impl Runner {
             Ok(child) => child,
             Err(error) => {
                 let message = format!("{error}\n");
-                self.replies.send(&wire::frame(Kind::Stderr, &message.as_bytes()[..message.len().min(8192)]))?;
+                self.replies.send(&protocol::frame(Kind::Stderr, &message.as_bytes()[..message.len().min(8192)]))?;
                 // A shell's numbers for "not found" and "can't be run".
                 let code = if error.kind() == ErrorKind::NotFound { 127 } else { 126 };
                 return Ok(counters_before.explain_failure(code));
@@ -195,7 +195,8 @@ fn spawn(request: &Request) -> io::Result<Child> {
 
 /// The run may have deleted them, and may have put something else in their place: that is its affair.
 fn make_temporary_folders() {
-    let Some(folder) = env::var_os("TMPDIR").map(PathBuf::from).filter(|folder| folder.starts_with(wire::WORKSPACE))
+    let Some(folder) =
+        env::var_os("TMPDIR").map(PathBuf::from).filter(|folder| folder.starts_with(protocol::WORKSPACE))
     else {
         return;
     };
@@ -236,7 +237,7 @@ impl Replies {
     fn fill_from(&mut self, kind: Kind, pipe: &mut Option<PipeReader>) -> usize {
         match pipe.as_mut().map(|pipe| pipe.read(&mut self.buffer[HEADER_LEN..])) {
             Some(Ok(count @ 1..)) => {
-                self.buffer[..HEADER_LEN].copy_from_slice(&wire::header(kind, count));
+                self.buffer[..HEADER_LEN].copy_from_slice(&protocol::header(kind, count));
                 self.unsent = 0..HEADER_LEN + count;
                 return count;
             }

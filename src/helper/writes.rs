@@ -1,6 +1,6 @@
 //! Tells the daemon what the kernel knows of this container's writes, and no walk of its folders shows.
 
-use crate::{cgroup, wire::WORKSPACE};
+use crate::{cgroup, protocol::WORKSPACE};
 use std::{collections::HashMap, fs, os::unix::fs::MetadataExt, path::Path};
 
 /// Prints the bytes of deleted files that are still open, and a count that grows with each byte written.

@@ -38,7 +38,7 @@ impl From<Result<Exit>> for Ending {
     fn from(result: Result<Exit>) -> Self {
         match result {
             Ok(exit) => {
-                let (code, error) = exit.failure().map(|(code, error)| (code.to_owned(), error)).unzip();
+                let (code, error) = exit.failure().map(|(code, error)| (code.as_str().to_owned(), error)).unzip();
                 Self { exit_code: exit.exit_code, duration_ms: exit.duration.as_millis() as u64, error, code }
             }
             Err(error) => Self {

@@ -108,7 +108,7 @@ pub async fn packages(api: State, Live(sandbox): Live, body: Body) -> Reply<(Sta
 
 fn ran(Output { exit, text, truncated }: Output) -> (StatusCode, Json<Ran>) {
     let status = if exit.success() { StatusCode::OK } else { StatusCode::INTERNAL_SERVER_ERROR };
-    let (code, error) = exit.failure().unzip();
+    let (code, error) = exit.failure().map(|(code, error)| (code.as_str(), error)).unzip();
     let duration_ms = exit.duration.as_millis() as u64;
     (status, Json(Ran { error, code, output: text, exit_code: exit.exit_code, duration_ms, truncated }))
 }

@@ -85,7 +85,7 @@ impl Query {
 
     pub fn flag(&self, name: &str) -> Result<Option<bool>> {
         let invalid = || ErrorKind::Invalid.error(format!("invalid {name}: use true or false"));
-        self.get(name).map(|value| crate::config::parse_flag(value.trim()).ok_or_else(invalid)).transpose()
+        self.get(name).map(|value| crate::vars::parse_flag(value.trim()).ok_or_else(invalid)).transpose()
     }
 
     pub fn path(&self) -> Result<String> {

@@ -8,7 +8,7 @@ use super::{
     request::{Id, Live},
     timestamp,
 };
-use crate::{ErrorKind, Sandbox, sandbox::SAVE_PENDING};
+use crate::{ErrorKind, Sandbox, error::ErrorCode};
 use axum::{
     Json,
     body::Body,
@@ -147,7 +147,7 @@ pub async fn get(Live(sandbox): Live) -> Json<Described> {
 pub async fn destroy(api: State, Id(id): Id) -> Reply<Json<Ended>> {
     let warning = match api.sandboxes.destroy(id).await {
         // The run has ended all the same, and asking again would not help.
-        Err(error) if error.code() == Some(SAVE_PENDING) => Some(error.to_string()),
+        Err(error) if error.has_code(ErrorCode::SavePending) => Some(error.to_string()),
         ended => ended.map(|()| None)?,
     };
     Ok(Json(Ended { ok: true, saved: warning.is_some().then_some(false), warning }))

@@ -1,4 +1,5 @@
 use super::Size;
+use crate::error::ErrorCode;
 use std::time::Duration;
 
 /// How a command ended. None of its processes is left.
@@ -40,24 +41,26 @@ impl Exit {
     }
 
     /// A failure's stable code and its message. Clients choose their retries from these very words.
-    pub(crate) fn failure(&self) -> Option<(&'static str, String)> {
+    pub(crate) fn failure(&self) -> Option<(ErrorCode, String)> {
         let status = self.exit_code;
         let (code, cause) = match self.outcome {
             Outcome::Exited if status == 0 => return None,
-            Outcome::Exited => ("EXIT_STATUS", format!("exit status {status}")),
+            Outcome::Exited => (ErrorCode::ExitStatus, format!("exit status {status}")),
             Outcome::TimedOut(after) => {
-                ("TIMEOUT", format!("signal: killed (timed out after {}s)", after.as_secs_f64()))
+                (ErrorCode::Timeout, format!("signal: killed (timed out after {}s)", after.as_secs_f64()))
             }
             Outcome::OutOfMemory(limit) => {
-                ("OUT_OF_MEMORY", format!("exit status {status} (killed: out of memory, limit {})", Size(limit)))
+                (ErrorCode::OutOfMemory, format!("exit status {status} (killed: out of memory, limit {})", Size(limit)))
             }
             Outcome::ProcessLimit(limit) => {
                 let cause = format!("too many processes and threads, limit {limit}: see SANDBOX_PIDS_LIMIT");
-                ("PROCESS_LIMIT", format!("exit status {status} ({cause})"))
+                (ErrorCode::ProcessLimit, format!("exit status {status} ({cause})"))
             }
-            Outcome::Cancelled => ("CANCELLED", "signal: killed (cancelled)".into()),
-            Outcome::DiskLimit => ("DISK_LIMIT", "signal: killed (disk limit reached: delete files to go on)".into()),
-            Outcome::Interrupted => ("INTERRUPTED", "signal: killed (the container was restarted)".into()),
+            Outcome::Cancelled => (ErrorCode::Cancelled, "signal: killed (cancelled)".into()),
+            Outcome::DiskLimit => {
+                (ErrorCode::DiskLimit, "signal: killed (disk limit reached: delete files to go on)".into())
+            }
+            Outcome::Interrupted => (ErrorCode::Interrupted, "signal: killed (the container was restarted)".into()),
         };
         Some((code, format!("execution failed: {cause}")))
     }

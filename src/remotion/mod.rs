@@ -8,7 +8,7 @@ pub use dependencies::{extra_dependencies, needed_dependencies};
 pub use install::{Project, install_command, locked_version};
 pub use progress::ProgressReader;
 
-use crate::runner::wire::{Request, WORKSPACE};
+use crate::protocol::{Request, WORKSPACE};
 
 /// Where an image keeps what a new workspace starts with.
 pub const TEMPLATE: &str = "/opt/remotion-template";

@@ -1,6 +1,6 @@
 //! Reads a runner's frames. They come from inside a sandbox, so they are untrusted.
 
-use super::wire::{self, HEADER_LEN, Kind, MAX_REPLY, Status};
+use crate::protocol::{self, HEADER_LEN, Kind, MAX_REPLY, Status};
 use bytes::{Buf, Bytes};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,7 +39,7 @@ impl Decoder {
             self.held.push(input.get_u8());
             let Some((header, payload)) = self.held.split_first_chunk::<HEADER_LEN>() else { continue };
             let mut reply = None;
-            match wire::parse_header(*header).ok_or(Garbled)? {
+            match protocol::parse_header(*header).ok_or(Garbled)? {
                 (Kind::Pong, 0) => reply = Some(Reply::Pong),
                 (Kind::Stdout, length @ 1..=MAX_REPLY) => self.output = Some((Stream::Stdout, length)),
                 (Kind::Stderr, length @ 1..=MAX_REPLY) => self.output = Some((Stream::Stderr, length)),
@@ -58,7 +58,8 @@ impl Decoder {
 
 #[cfg(test)]
 mod tests {
-    use super::{wire::*, *};
+    use super::*;
+    use crate::protocol::*;
 
     /// The replies, with output taken apart into single bytes so that chunking can't show.
     fn decode(bytes: &[u8], chunk: usize) -> (Vec<Reply>, bool) {

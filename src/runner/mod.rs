@@ -1,12 +1,13 @@
 //! The daemon's end of a runner: the helper process, inside a container, that runs its commands.
 
 pub mod decoder;
-#[cfg_attr(not(test), expect(dead_code, reason = "the other half is the helper's"))]
-pub mod wire;
 
 pub use decoder::Stream;
 
-use crate::model::Transcript;
+use crate::{
+    model::Transcript,
+    protocol::{self, Kind, Request, Status},
+};
 use bytes::Bytes;
 use decoder::{Decoder, Reply};
 use futures::{StreamExt, stream::BoxStream};
@@ -17,7 +18,6 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 use tokio_util::sync::CancellationToken;
-use wire::{Kind, Request, Status};
 
 /// The helper, compiled by `build.rs`.
 pub const HELPER_PROGRAM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/helper"));
@@ -70,7 +70,7 @@ impl Runner {
 
     pub async fn ping(&mut self, patience: Duration) -> Result<(), Lost> {
         let exchange = async {
-            self.send(&wire::frame(Kind::Ping, &[])).await?;
+            self.send(&protocol::frame(Kind::Ping, &[])).await?;
             if self.receive().await? == Reply::Pong { Ok(()) } else { Err(Lost::Garbled) }
         };
         timeout(patience, exchange).await.unwrap_or(Err(Lost::Silent))
@@ -128,7 +128,7 @@ impl Runner {
 
     async fn end(&mut self, outlet: &mut Outlet, cancelled: bool) -> Result<Status, Lost> {
         if cancelled {
-            self.send(&wire::frame(Kind::Cancel, &[])).await?;
+            self.send(&protocol::frame(Kind::Cancel, &[])).await?;
         }
         let mut held = 0;
         loop {

@@ -8,13 +8,11 @@ use super::{
 };
 use crate::{
     engine::{Container, Image, Mount, Overlay, Reach},
-    error::{Doing, Error, ErrorKind, Result},
+    error::{Doing, Error, ErrorCode, ErrorKind, Result},
     model::Limits,
+    protocol::{EGRESS_FOLDER, HANDOFF_FOLDER, SOCKET_NAME, WORKSPACE},
     remotion,
-    runner::{
-        Runner,
-        wire::{EXIT, HANDOFF, WORKSPACE},
-    },
+    runner::Runner,
     task::blocking,
     workspace::{MODULES, Modules, Owner, Workspace, copy::copy_contents, handoff, remove_tree},
 };
@@ -97,11 +95,11 @@ impl Cell {
         if overlays && lower.symlink_metadata().is_ok_and(|metadata| metadata.is_dir()) {
             let [upper, work, handoff] = ["upper", "work", "handoff"].map(|name| folders.private.join(name));
             container.overlay = Some(Overlay { lower, upper, work });
-            container.mounts.push(Mount { source: handoff, target: HANDOFF.0, writable: true });
+            container.mounts.push(Mount { source: handoff, target: HANDOFF_FOLDER, writable: true });
         }
         let mut gate = None;
         if let Some(program) = host.proxy.clone() {
-            container.mounts.push(Mount { source: folders.exit(), target: EXIT.0, writable: false });
+            container.mounts.push(Mount { source: folders.exit(), target: EGRESS_FOLDER, writable: false });
             let is_default = image.name == ground.settings.image.as_str();
             let default = if is_default { image.clone() } else { ground.local_image(&ground.settings.image).await? };
             gate = Some(Gate::new(host.clone(), program, &folders, &default));
@@ -214,7 +212,7 @@ impl Cell {
             ground.runner(name).await
         } {
             Err(error) if error.kind() == ErrorKind::Conflict => {
-                if error.code() == Some("NO_RUNNER") && !alone() && generation == self.generation() {
+                if error.has_code(ErrorCode::NoRunner) && !alone() && generation == self.generation() {
                     return Err(ErrorKind::Busy.error(format!("the sandbox has no room for another command: {error}")));
                 }
                 tracing::warn!(%error, "the container takes no commands");
@@ -322,7 +320,7 @@ impl Cell {
     pub async fn discard(self: &Arc<Self>, cause: &Error) {
         let cell = self.clone();
         let destroyed = self.host.ground.tasks.spawn(async move { cell.destroy().await });
-        if cause.code() != Some("ENGINE_UNAVAILABLE") {
+        if !cause.has_code(ErrorCode::EngineUnavailable) {
             let _ = destroyed.await;
         }
     }
@@ -336,8 +334,10 @@ fn not_running(error: Error) -> Error {
 /// leaves the container a mount that nothing can be written to.
 pub async fn receive_workspace(handoff: PathBuf, workspace: PathBuf, owner: Owner) -> Result<Workspace> {
     blocking(move || {
-        let received = handoff::receive((&handoff, HANDOFF.1), &workspace, owner, HANDOFF_PATIENCE)?;
-        fs::remove_file(handoff.join(HANDOFF.1)).and_then(|()| fs::remove_dir(&handoff)).doing("close the handoff")?;
+        let received = handoff::receive((&handoff, SOCKET_NAME), &workspace, owner, HANDOFF_PATIENCE)?;
+        fs::remove_file(handoff.join(SOCKET_NAME))
+            .and_then(|()| fs::remove_dir(&handoff))
+            .doing("close the handoff")?;
         Ok(received)
     })
     .await

@@ -7,13 +7,11 @@ use super::{
     lease::Lease,
 };
 use crate::{
-    error::{ErrorKind, Result},
+    error::{ErrorCode, ErrorKind, Result},
     model::{Command, Exit, Outcome, WorkspacePath},
+    protocol::{Cause, Request, WORKSPACE},
     remotion,
-    runner::{
-        Lost, Outlet, Runner,
-        wire::{Cause, Request, WORKSPACE},
-    },
+    runner::{Lost, Outlet, Runner},
     workspace::{MAX_LISTED, TEMPORARY, Workspace},
 };
 use std::{
@@ -71,7 +69,7 @@ impl Sandbox {
         if !has_exit && self.host().ground.settings.engine.network.as_ref().is_none_or(|network| network.internal) {
             let advice = "this sandbox has no way out to a registry: add the package to template/package.json and \
                           rebuild the runtime image, or allow egress with SANDBOX_NPM_REGISTRY or SANDBOX_NETWORK_EGRESS=true";
-            return Err(ErrorKind::Conflict.error(advice).with_code("NO_EGRESS"));
+            return Err(ErrorKind::Conflict.error(advice).with_code(ErrorCode::NoEgress));
         }
         self.run_to_end(command).await
     }
@@ -93,7 +91,7 @@ impl Sandbox {
         let slot = self.0.command_slots.clone().try_acquire_owned().map_err(|_| {
             ErrorKind::Busy
                 .error(format!("this sandbox already runs {MAX_RUNNING} commands"))
-                .with_code("TOO_MANY_COMMANDS")
+                .with_code(ErrorCode::TooManyCommands)
         })?;
         let ((sender, live), (has_started, started)) = (mpsc::channel(READ_AHEAD), oneshot::channel());
         let cancel = manner.cancel.unwrap_or_else(|| self.0.ended.child_token());

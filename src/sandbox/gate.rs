@@ -9,10 +9,8 @@ use crate::{
     engine::{Container, Image, Mount, Reach},
     error::{ErrorKind, Result},
     model::{Limits, Size},
-    runner::{
-        Outlet, Runner, Stream,
-        wire::{GATE, Request},
-    },
+    protocol::{EGRESS_FOLDER_IN_PROXY, Request},
+    runner::{Outlet, Runner, Stream},
     task::lock,
 };
 use futures::{StreamExt, stream};
@@ -58,7 +56,7 @@ impl Gate {
         let mut container = host.ground.container(format!("{EXIT_PREFIX}{}", folders.id()), image);
         (container.limits, container.reach) = (LIMITS, Reach::Outside);
         container.mounts.extend([
-            Mount { source: folders.exit(), target: GATE, writable: true },
+            Mount { source: folders.exit(), target: EGRESS_FOLDER_IN_PROXY, writable: true },
             Mount { source: program.folder.clone(), target: Program::MOUNT, writable: false },
         ]);
         Self {

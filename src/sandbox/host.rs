@@ -16,9 +16,10 @@ use super::{
 use crate::{
     egress::Program,
     engine::{Container, Engine, Image, Mount, Reach},
-    error::{ErrorKind, Result},
+    error::{ErrorCode, ErrorKind, Result},
     metrics::Metrics,
-    runner::{Runner, wire::HELPER},
+    protocol::HELPER,
+    runner::Runner,
     task::blocking,
     workspace::{self, Owner},
 };
@@ -174,7 +175,10 @@ impl Ground {
     /// code `NO_RUNNER` if it is up.
     pub async fn runner(&self, container: &str) -> Result<Runner> {
         let mut runner = Runner::new(self.engine.attach(container).await?);
-        runner.ping(RUNNER_START).await.map_err(|lost| ErrorKind::Conflict.error(lost).with_code("NO_RUNNER"))?;
+        runner
+            .ping(RUNNER_START)
+            .await
+            .map_err(|lost| ErrorKind::Conflict.error(lost).with_code(ErrorCode::NoRunner))?;
         Ok(runner)
     }
 }

@@ -3,7 +3,7 @@
 use super::host::Ground;
 use crate::{
     engine::Image,
-    error::{Doing, Error, ErrorKind, Result},
+    error::{Doing, Error, ErrorCode, ErrorKind, Result},
     model::ImageName,
     task::lock,
 };
@@ -88,5 +88,5 @@ fn missing(name: &ImageName, advice: &str) -> Error {
     let name = name.as_str();
     ErrorKind::Setup
         .error(format!("the engine has no image {name}: build it with `sandbox-executor image build`, or {advice}"))
-        .with_code("NO_IMAGE")
+        .with_code(ErrorCode::NoImage)
 }

@@ -7,7 +7,7 @@ use super::{
 use crate::{
     engine::{Container, Image},
     error::{ErrorKind, Result},
-    runner::wire::Request,
+    protocol::Request,
     task::blocking,
 };
 use std::time::Duration;

@@ -2,7 +2,7 @@
 
 use super::{Settings, cell::Cell, manifest::Manifest, options::Options, root::Folders};
 use crate::{
-    error::{Error, ErrorKind, Result},
+    error::{Error, ErrorCode, ErrorKind, Result},
     model::{ExecutionId, Size},
     store::{Name, Store, Stored, Version},
     task::{blocking, lock},
@@ -20,9 +20,6 @@ use std::{
 };
 use tokio::sync::Semaphore;
 use tokio_util::io::{StreamReader, SyncIoBridge};
-
-/// The code of an ending whose workspace is still on this host.
-pub const SAVE_PENDING: &str = "SAVE_PENDING";
 
 /// A fleet's record of which save of a key counts.
 #[async_trait]
@@ -125,7 +122,7 @@ impl Keeper {
         let too_large = || {
             let advice = "raise that, or download the save, which is kept";
             let why = format!("the saved work is larger than SANDBOX_DISK_LIMIT, {}: {advice}", Size(disk_limit));
-            ErrorKind::NoSpace.error(why).with_code("DISK_LIMIT")
+            ErrorKind::NoSpace.error(why).with_code(ErrorCode::DiskLimit)
         };
         match self.unpack(&stored, cell.host_view()?, limits).await {
             Err(error) if error.kind() == ErrorKind::TooLarge => Err(too_large()),
@@ -198,10 +195,12 @@ impl Keeper {
 impl Hold {
     pub fn refusal(&self) -> Error {
         match self {
-            Self::Live => ErrorKind::Conflict.error("a live run has this workspace").with_code("WORKSPACE_IN_USE"),
-            Self::Unsaved { cause, .. } => {
-                ErrorKind::Conflict.error(format!("this workspace is not saved yet: {cause}")).with_code(SAVE_PENDING)
+            Self::Live => {
+                ErrorKind::Conflict.error("a live run has this workspace").with_code(ErrorCode::WorkspaceInUse)
             }
+            Self::Unsaved { cause, .. } => ErrorKind::Conflict
+                .error(format!("this workspace is not saved yet: {cause}"))
+                .with_code(ErrorCode::SavePending),
         }
     }
 }

@@ -5,9 +5,9 @@ use super::{
 };
 use crate::{
     engine::Image,
-    error::{Error, ErrorKind, Result},
+    error::{Error, ErrorCode, ErrorKind, Result},
     model::{Command, ExecutionId, Lowered},
-    runner::wire::PROXY_ADDRESS,
+    protocol::PROXY_ADDRESS,
     store::Version,
     task::{catching, lock},
 };
@@ -24,9 +24,9 @@ pub async fn launch(
 ) -> Result<Sandbox> {
     let settings = &host.ground.settings;
     let name = options.image.as_ref().unwrap_or(&settings.image);
-    let (image, warning) = host.ground.current_image(name).await.map_err(|error| match error.code() {
-        Some("NO_IMAGE") => error.with_code("PULL_FAILED").context("pull failed"),
-        _ => error,
+    let (image, warning) = host.ground.current_image(name).await.map_err(|error| match error {
+        error if error.has_code(ErrorCode::NoImage) => error.with_code(ErrorCode::PullFailed).context("pull failed"),
+        error => error,
     })?;
     let cell = match *name == settings.image && options.limits == Lowered::default() {
         true => pool.claim(&image).await?,
@@ -50,12 +50,15 @@ async fn furnish(
     cancel: &CancellationToken,
 ) -> Result<Sandbox> {
     let host = &cell.host;
-    let restored =
-        host.keeper.restore(cell, id, &options).await.map_err(|error| error.at_step("restore", "RESTORE_FAILED"))?;
+    let restored = host
+        .keeper
+        .restore(cell, id, &options)
+        .await
+        .map_err(|error| error.at_step("restore", ErrorCode::RestoreFailed))?;
     let commit = match &options.checkout {
         Some(asked) => checkout::check_out(cell, asked, restored.is_some())
             .await
-            .map_err(|error| error.at_step("checkout", "CHECKOUT_FAILED"))?,
+            .map_err(|error| error.at_step("checkout", ErrorCode::CheckoutFailed))?,
         None => None,
     };
     let now = SystemTime::now();
@@ -92,13 +95,15 @@ async fn furnish(
         // Dropping the command cancels it. The steps before this one are left to end by themselves.
         let result = cancel.run_until_cancelled(catching(set_up(&sandbox, setup))).await;
         lock(&host.setting_up).remove(sandbox.id());
-        result.ok_or_else(cancelled)?.map_err(|error| error.at_step("setup", "SETUP_FAILED"))?;
+        result.ok_or_else(cancelled)?.map_err(|error| error.at_step("setup", ErrorCode::SetupFailed))?;
     }
     sandbox.persist(false).await.map(|()| sandbox)
 }
 
 pub fn cancelled() -> Error {
-    ErrorKind::Conflict.error("the sandbox was deleted while it was being created").with_code("CREATE_CANCELLED")
+    ErrorKind::Conflict
+        .error("the sandbox was deleted while it was being created")
+        .with_code(ErrorCode::CreateCancelled)
 }
 
 async fn set_up(sandbox: &Sandbox, setup: Command) -> Result<()> {
@@ -143,7 +148,7 @@ async fn assemble(
     // The operator may have narrowed the list since an adopted run began.
     rules.retain(|rule| policy.covers(rule));
     if let Some(gate) = cell.gate.as_ref().filter(|_| !rules.is_empty()) {
-        gate.open(rules).await.map_err(|error| error.at_step("opening the exit", "EGRESS_FAILED"))?;
+        gate.open(rules).await.map_err(|error| error.at_step("opening the exit", ErrorCode::EgressFailed))?;
         let proxy = format!("http://{PROXY_ADDRESS}");
         for (name, value) in [("HTTP_PROXY", &*proxy), ("HTTPS_PROXY", &proxy), ("NO_PROXY", "localhost,127.0.0.1,::1")]
         {

@@ -2,7 +2,7 @@
 
 use super::Sandbox;
 use crate::{
-    error::{Error, ErrorKind, Result},
+    error::{Error, ErrorCode, ErrorKind, Result},
     task::lock,
 };
 use std::{
@@ -99,7 +99,8 @@ impl Lease {
         if self.transfer.is_none() {
             let (own, all) = (self.sandbox.0.transfers.clone(), self.sandbox.host().transfers.clone());
             let both = async { Some([own.acquire_owned().await.ok()?, all.acquire_owned().await.ok()?]) };
-            let busy = || ErrorKind::Busy.error("too many large transfers at once").with_code("TOO_MANY_TRANSFERS");
+            let busy =
+                || ErrorKind::Busy.error("too many large transfers at once").with_code(ErrorCode::TooManyTransfers);
             self.transfer = Some(timeout(TRANSFER_PATIENCE, both).await.ok().flatten().ok_or_else(busy)?);
         }
         Ok(())

@@ -39,7 +39,7 @@ pub use execution::{Event, Execution, Output};
 pub use files::{Download, Upload};
 pub use images::Pull;
 pub use journal::Gap;
-pub use keeper::{Hold, Ledger, SAVE_PENDING};
+pub use keeper::{Hold, Ledger};
 pub use observe::HostInfo;
 pub use options::{KeyClaim, Options};
 pub use records::{Followed, Record};

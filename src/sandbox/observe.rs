@@ -80,7 +80,7 @@ impl Sandbox {
 
     pub(super) fn count_exit(&self, exit: &Exit) {
         let metrics = &self.host().ground.metrics;
-        let outcome = exit.failure().map_or("success".into(), |(code, _)| code.to_lowercase());
+        let outcome = exit.failure().map_or("success".into(), |(code, _)| code.as_str().to_lowercase());
         metrics.execs.with_label_values(&[outcome]).observe(exit.duration.as_secs_f64());
         metrics.oom_kills.inc_by(matches!(exit.outcome, Outcome::OutOfMemory(_)).into());
     }

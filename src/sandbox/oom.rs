@@ -3,7 +3,7 @@
 //! The kernel counts kills for the whole container, and does not say whose process it killed. So
 //! beside other commands, a failure is put down to a kill only if there is more to show for it.
 
-use crate::{runner::wire::Status, task::lock};
+use crate::{protocol::Status, task::lock};
 use std::sync::Mutex;
 
 const KILLED: u8 = 137;
@@ -47,7 +47,7 @@ impl OomTracker {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::runner::wire::Cause;
+    use crate::protocol::Cause;
 
     #[test]
     fn one_kill_explains_one_failure_and_never_that_of_a_small_bystander() {

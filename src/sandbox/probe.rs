@@ -9,9 +9,9 @@ use super::{
 };
 use crate::{
     engine::{Image, Mount, Overlay},
-    error::{Doing, ErrorKind, Result},
+    error::{Doing, ErrorCode, ErrorKind, Result},
     model::Limits,
-    runner::wire::{HANDOFF, HELPER, WORKSPACE},
+    protocol::{HANDOFF_FOLDER, HELPER, WORKSPACE},
     workspace::{MODULES, Owner},
 };
 use std::{fs, os::unix::fs::MetadataExt, sync::Arc};
@@ -41,7 +41,7 @@ pub async fn run(ground: &Ground, image: &Image) -> Result<Findings> {
                  for the engine: if the daemon runs in a container, mount it at the same path on both sides",
                 ground.root.path.display()
             ))
-            .with_code("TRIAL_FAILED"),
+            .with_code(ErrorCode::TrialFailed),
         _ => error,
     })?;
     tracing::warn!(reason, "no overlay: each sandbox gets a full copy of node_modules, which is slow");
@@ -79,7 +79,7 @@ async fn examine(ground: &Ground, job: &mut Job<'_>, overlay: bool) -> Result<Fi
     let mut mark = workspace.join(MODULES).join("mark");
     if overlay {
         mark = upper.join("mark");
-        job.container.mounts.push(Mount { source: handoff.clone(), target: HANDOFF.0, writable: true });
+        job.container.mounts.push(Mount { source: handoff.clone(), target: HANDOFF_FOLDER, writable: true });
         job.container.overlay = Some(Overlay { lower, upper, work });
     }
     job.start().await?;
@@ -108,7 +108,7 @@ fn check_owner((user, _): Owner) -> Result<()> {
         "sandboxes write files as uid {user}, which this daemon (uid {}) could not change or delete: run it as root, as \
          uid {user}, or as the user of a rootless Podman",
         own.as_raw()
-    )).with_code("OWNERSHIP"))
+    )).with_code(ErrorCode::Ownership))
 }
 
 /// With no quota, cgroup v2 shows `max` before the period, and v1 shows -1.

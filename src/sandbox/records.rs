@@ -6,7 +6,7 @@ use super::{
     journal::{Gap, Journal},
 };
 use crate::{
-    error::{Doing, ErrorKind, Result},
+    error::{Doing, ErrorCode, ErrorKind, Result},
     model::{Command, Exit, Progress, check_label},
     task::lock,
 };
@@ -94,7 +94,7 @@ impl Sandbox {
         let id = id.unwrap_or_else(|| Uuid::new_v4().to_string());
         let mut records = lock(&self.0.records.oldest_first);
         if let Some(known) = records.iter().find(|record| record.id == id) {
-            let taken = || ErrorKind::Conflict.error("another command has this id").with_code("EXEC_ID_TAKEN");
+            let taken = || ErrorKind::Conflict.error("another command has this id").with_code(ErrorCode::ExecIdTaken);
             return if known.fingerprint == fingerprint { Ok((known.clone(), None)) } else { Err(taken()) };
         }
         let (cancel, as_text, state) = (self.0.ended.child_token(), command.as_text, watch::Sender::default());

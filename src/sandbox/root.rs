@@ -209,5 +209,5 @@ fn kept_host_id(file: &Path) -> Result<String> {
     let id = fs::read_to_string(file).doing(format_args!("read {}", file.display()))?.trim().to_owned();
     let damaged =
         || ErrorKind::Setup.error(format!("{} holds no host id: delete it or set SANDBOX_HOST_ID", file.display()));
-    Some(id).filter(|id| crate::config::is_name(id)).ok_or_else(damaged)
+    Some(id).filter(|id| crate::vars::is_name(id)).ok_or_else(damaged)
 }

@@ -3,14 +3,14 @@
 use super::{
     host::Host,
     job::Job,
-    keeper::{Hold, SAVE_PENDING},
+    keeper::Hold,
     manifest::Manifest,
     root::{EXIT_PREFIX, Folders, JOB_PREFIX, SANDBOX_PREFIX, make_folder},
     span_of,
 };
 use crate::{
     engine::Overlay,
-    error::{ErrorKind, Result},
+    error::{ErrorCode, ErrorKind, Result},
     task::{blocking, catching},
 };
 use std::{collections::HashMap, time::Duration};
@@ -34,7 +34,7 @@ impl Host {
             let kept =
                 format!("the workspace is kept in {}, since it can't be saved: {cause}", folders.workspace.display());
             self.keeper.set(&manifest.names(), &Hold::Unsaved { id: folders.id().into(), cause });
-            return Err(ErrorKind::Unavailable.error(kept).with_code(SAVE_PENDING));
+            return Err(ErrorKind::Unavailable.error(kept).with_code(ErrorCode::SavePending));
         }
         let described = folders.clone();
         blocking(move || Manifest::remove(&described)).await?;

@@ -8,8 +8,8 @@ use super::{
 use crate::{
     engine::{Image, Mount},
     error::{Doing, Result},
+    protocol::HELPER,
     remotion::TEMPLATE,
-    runner::wire::HELPER,
     task::{blocking, lock},
     workspace::{Owner, remove_tree},
 };

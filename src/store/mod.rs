@@ -13,7 +13,7 @@ mod bucket;
 pub use bucket::Options;
 
 use crate::{
-    error::{Error, ErrorKind, Result},
+    error::{Error, ErrorCode, ErrorKind, Result},
     model::ExecutionId,
 };
 use bytes::Bytes;
@@ -227,5 +227,7 @@ fn unavailable(error: impl fmt::Display) -> Error {
     let text = error.to_string();
     let code = text.split_once("<Code>").and_then(|(_, rest)| rest.split('<').next()).unwrap_or_default();
     let cause = text.split('<').next().unwrap_or_default();
-    ErrorKind::Unavailable.error(format!("the workspace store failed: {cause}{code}")).with_code("STORE_UNAVAILABLE")
+    ErrorKind::Unavailable
+        .error(format!("the workspace store failed: {cause}{code}"))
+        .with_code(ErrorCode::StoreUnavailable)
 }

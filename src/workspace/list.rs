@@ -3,7 +3,7 @@ use super::{
     walk::{Found, Walk},
 };
 use crate::{
-    error::{Error, ErrorKind, Result},
+    error::{Error, ErrorCode, ErrorKind, Result},
     model::WorkspacePath,
 };
 use rustix::{
@@ -97,7 +97,7 @@ impl Listing {
         if self.entries.len() == self.most || self.path_bytes > self.most * MEAN_PATH {
             let message =
                 format!("more than {} entries, or {} bytes of paths, to list", self.most, self.most * MEAN_PATH);
-            return Err(ErrorKind::TooLarge.error(message).with_code("TOO_MANY_ENTRIES"));
+            return Err(ErrorKind::TooLarge.error(message).with_code(ErrorCode::TooManyEntries));
         }
         self.entries.push(entry);
         Ok(())

@@ -1,7 +1,7 @@
 //! Gives a sandbox the packages that a project asks for, or says how the image's differ.
 
 use super::remote::Remote;
-use crate::{Result, remotion::locked_version};
+use crate::{Result, error::ErrorCode, remotion::locked_version};
 use futures::TryStreamExt;
 use nodejs_semver::{Range, Version};
 use std::collections::BTreeMap;
@@ -50,7 +50,7 @@ pub async fn provide(remote: &Remote<'_>, declared: &BTreeMap<String, String>, l
     for dependency in dependencies.iter().filter(|dependency| !dependency.is_satisfied()) {
         remote.say(&dependency.describe());
     }
-    if error.code() == Some("NO_EGRESS") {
+    if error.has_code(ErrorCode::NoEgress) {
         remote.say(
             "The sandbox can't reach a registry. To have them installed, start the daemon with SANDBOX_NPM_REGISTRY. \
              Or put the image's versions in package.json, or build an image that has the project's.",

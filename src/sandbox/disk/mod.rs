@@ -9,7 +9,7 @@ mod watch;
 
 use super::{Sandbox, exec::MAX_RUNNING, host::Host};
 use crate::{
-    error::{Error, ErrorKind, Result},
+    error::{Error, ErrorCode, ErrorKind, Result},
     model::Size,
     task::{blocking, lock},
     workspace::Usage,
@@ -63,7 +63,7 @@ impl Space {
             return Ok(());
         }
         let why = format!("the host has less than {} of free disk (SANDBOX_MIN_FREE_DISK)", Size(self.floor));
-        Err(ErrorKind::Unavailable.error(why).with_code("DISK_FULL"))
+        Err(ErrorKind::Unavailable.error(why).with_code(ErrorCode::DiskFull))
     }
 }
 
@@ -133,7 +133,7 @@ impl Room {
 }
 
 fn no_space(why: impl std::fmt::Display) -> Error {
-    ErrorKind::NoSpace.error(why).with_code("DISK_LIMIT")
+    ErrorKind::NoSpace.error(why).with_code(ErrorCode::DiskLimit)
 }
 
 impl Sandbox {

@@ -7,7 +7,7 @@ use super::{
 use crate::{
     Sandbox, Sandboxes,
     error::Result,
-    runner::wire::{HELPER, Request},
+    protocol::{HELPER, Request},
     task::lock,
 };
 use futures::future::join_all;

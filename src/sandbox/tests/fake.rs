@@ -4,7 +4,8 @@ use crate::{
     ErrorKind, Result,
     engine::{Container, Engine, Image, Load},
     model::ImageName,
-    runner::{Pipe, wire::*},
+    protocol::*,
+    runner::Pipe,
     sandbox::{
         Sandboxes, Settings,
         host::{Ground, Host},

@@ -9,7 +9,7 @@ mod unpack;
 pub use pack::Packer;
 
 use super::{MODULES, TEMPORARY};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorCode, ErrorKind, Result};
 use std::path::Path;
 
 const LEFT_OUT_AT_THE_TOP: [&str; 9] =
@@ -92,7 +92,7 @@ fn within(count: u64, (limit, setting): (u64, &str), unit: &str) -> Result<()> {
 }
 
 fn too_large(why: impl std::fmt::Display) -> Error {
-    ErrorKind::TooLarge.error(format!("the archive is too large: {why}")).with_code("ARCHIVE_TOO_LARGE")
+    ErrorKind::TooLarge.error(format!("the archive is too large: {why}")).with_code(ErrorCode::ArchiveTooLarge)
 }
 
 fn quoted(path: &Path) -> String {

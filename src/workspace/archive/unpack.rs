@@ -2,7 +2,7 @@
 
 use super::{Flavor, Limits, MAX_PATH, Totals, quoted, too_large, within};
 use crate::{
-    error::{Doing, Error, ErrorKind, Result},
+    error::{Doing, Error, ErrorCode, ErrorKind, Result},
     workspace::{
         Workspace, open_beneath, refusal, split,
         walk::MAX_DEPTH,
@@ -235,7 +235,7 @@ fn relative(name: &Path, is_folder: bool) -> Result<PathBuf, &'static str> {
 }
 
 fn invalid(why: String) -> Error {
-    ErrorKind::Invalid.error(format!("invalid archive: {why}")).with_code("ARCHIVE_INVALID")
+    ErrorKind::Invalid.error(format!("invalid archive: {why}")).with_code(ErrorCode::ArchiveInvalid)
 }
 
 /// Gzip members one after another. Zeros may follow them, as bsdtar writes to a pipe.

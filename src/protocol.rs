@@ -7,13 +7,15 @@
 
 /// Where the helper is mounted in every container.
 pub const HELPER: &str = "/.sandbox/helper";
-/// The folder in which PID 1 offers the workspace's handles, and the socket's name there.
-pub const HANDOFF: (&str, &str) = ("/.sandbox/handoff", "socket");
-/// The folder of the egress proxy's socket as a sandbox sees it, and the socket's name there.
-pub const EXIT: (&str, &str) = ("/.sandbox/exit", "socket");
-/// That folder as the egress container sees it.
-pub const GATE: &str = "/.sandbox/gate";
-/// Where PID 1 offers that socket as a port.
+/// The folder in which PID 1 offers the workspace's handles.
+pub const HANDOFF_FOLDER: &str = "/.sandbox/handoff";
+/// The folder of the egress proxy's socket, as a sandbox sees it.
+pub const EGRESS_FOLDER: &str = "/.sandbox/exit";
+/// The same folder, as the egress container sees it.
+pub const EGRESS_FOLDER_IN_PROXY: &str = "/.sandbox/gate";
+/// The name of the socket in each of those folders.
+pub const SOCKET_NAME: &str = "socket";
+/// Where PID 1 offers the egress proxy's socket as a port.
 pub const PROXY_ADDRESS: &str = "127.0.0.1:3128";
 /// Where the workspace is mounted.
 pub const WORKSPACE: &str = "/workspace";

@@ -1,5 +1,9 @@
 //! The library's one error type. It knows no HTTP.
 
+mod code;
+
+pub use code::ErrorCode;
+
 use std::{borrow::Cow, fmt::Display};
 
 /// A result whose error is this library's.
@@ -67,7 +71,16 @@ impl Error {
         Self { hint: Some(hint.into()), ..self }
     }
 
-    pub(crate) fn with_code(self, code: impl Into<Cow<'static, str>>) -> Self {
+    pub(crate) fn has_code(&self, code: ErrorCode) -> bool {
+        self.code() == Some(code.as_str())
+    }
+
+    pub(crate) fn with_code(self, code: ErrorCode) -> Self {
+        Self { code: Some(code.as_str().into()), ..self }
+    }
+
+    /// Keeps the code from a daemon's reply as text, because a newer daemon may have codes that this client lacks.
+    pub(crate) fn with_remote_code(self, code: String) -> Self {
         Self { code: Some(code.into()), ..self }
     }
 
@@ -91,10 +104,15 @@ impl Error {
         ErrorKind::Unavailable.error("the service is stopping")
     }
 
-    /// For a create that failed at one of its steps. It keeps a kind that tells the caller to retry.
-    pub(crate) fn at_step(self, step: &str, code: &'static str) -> Self {
-        let kind = if self.kind == ErrorKind::NotFound { ErrorKind::Failed } else { self.kind };
-        Self { kind, code: self.code.clone().or(Some(code.into())), ..self.context(format_args!("{step} failed")) }
+    /// Names the step at which a create failed. The error keeps its own code if it has one.
+    pub(crate) fn at_step(self, step: &str, code: ErrorCode) -> Self {
+        let mut error = self.context(format_args!("{step} failed"));
+        // A caller would read a 404 as "there is no such sandbox".
+        if error.kind == ErrorKind::NotFound {
+            error.kind = ErrorKind::Failed;
+        }
+        error.code.get_or_insert(code.as_str().into());
+        error
     }
 
     pub(crate) fn invalid_path() -> Self {
@@ -102,7 +120,9 @@ impl Error {
     }
 
     pub(crate) fn not_running(cause: impl Display) -> Self {
-        ErrorKind::Failed.error(format!("sandbox container is not running: {cause}")).with_code("SANDBOX_NOT_RUNNING")
+        ErrorKind::Failed
+            .error(format!("sandbox container is not running: {cause}"))
+            .with_code(ErrorCode::SandboxNotRunning)
     }
 }
 

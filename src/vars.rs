@@ -11,6 +11,11 @@ use std::{collections::HashMap, ffi::OsString, fmt::Display, str::FromStr, time:
 pub struct Vars(HashMap<OsString, OsString>);
 
 impl Vars {
+    /// The variables of this process.
+    pub fn from_env() -> Self {
+        Self::new(std::env::vars_os())
+    }
+
     pub fn new<K: Into<OsString>, V: Into<OsString>>(vars: impl IntoIterator<Item = (K, V)>) -> Self {
         Self(vars.into_iter().map(|(name, value)| (name.into(), value.into())).collect())
     }

@@ -1,0 +1,81 @@
+//! The stable names of failures, which callers match on.
+
+use strum::IntoStaticStr;
+
+/// On the wire, a code is its variant's name in capitals, such as `SAVE_PENDING`. Released codes must not change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr)]
+#[strum(serialize_all = "SCREAMING_SNAKE_CASE")]
+pub enum ErrorCode {
+    /// An archive is damaged, or holds something that is not allowed.
+    ArchiveInvalid,
+    /// An archive is past one of its limits.
+    ArchiveTooLarge,
+    /// A command was cancelled, or its sandbox was ended.
+    Cancelled,
+    /// The checkout of a create failed.
+    CheckoutFailed,
+    /// The sandbox was deleted while it was being created.
+    CreateCancelled,
+    /// The host has less free disk than its minimum.
+    DiskFull,
+    /// A sandbox has used up its share of the disk.
+    DiskLimit,
+    /// The egress proxy did not start.
+    EgressFailed,
+    /// Docker or Podman does not answer.
+    EngineUnavailable,
+    /// Another command has the requested id.
+    ExecIdTaken,
+    /// A command ended by itself with a status other than 0.
+    ExitStatus,
+    /// NATS or a host does not answer.
+    FleetUnavailable,
+    /// The host of a run has stopped reporting.
+    HostLost,
+    /// The container was restarted while a command ran.
+    Interrupted,
+    /// The sandbox has no way to reach a package registry.
+    NoEgress,
+    /// No host of the pool had room in time.
+    NoHost,
+    /// The engine does not have an image.
+    NoImage,
+    /// A container is up, but no runner can be started in it.
+    NoRunner,
+    /// A command failed at the memory limit.
+    OutOfMemory,
+    /// The daemon can not change the files that sandboxes write.
+    Ownership,
+    /// A command failed at the limit on processes and threads.
+    ProcessLimit,
+    /// The image of a create could not be pulled.
+    PullFailed,
+    /// The saved work of a create could not be restored.
+    RestoreFailed,
+    /// The container is down, and could not be restarted.
+    SandboxNotRunning,
+    /// The workspace of an ended run is still waiting on its host to be saved.
+    SavePending,
+    /// The setup command of a create failed.
+    SetupFailed,
+    /// The store of saved workspaces does not answer.
+    StoreUnavailable,
+    /// A command reached its deadline.
+    Timeout,
+    /// A sandbox is running as many commands as it may.
+    TooManyCommands,
+    /// A listing has too many entries.
+    TooManyEntries,
+    /// Too many large transfers are under way.
+    TooManyTransfers,
+    /// The trial container failed at start-up.
+    TrialFailed,
+    /// A live run has the workspace key.
+    WorkspaceInUse,
+}
+
+impl ErrorCode {
+    pub fn as_str(self) -> &'static str {
+        self.into()
+    }
+}
