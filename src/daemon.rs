@@ -38,7 +38,7 @@ pub async fn serve_host(stop: impl Future<Output = ()>) -> Result<()> {
     let vars = vars.with_defaults(&[("SANDBOX_ON_RESTART", "purge")]);
     let fleet = config::fleet(&vars)?;
     let settings = config::sandboxes(&vars)?;
-    if settings.adopt {
+    if settings.registry.adopt_on_restart {
         return Err(
             ErrorKind::Setup.error("SANDBOX_ON_RESTART=adopt is for a single daemon: a host lets its runs end instead")
         );

@@ -18,20 +18,28 @@
 //! # }
 //! ```
 //!
-//! Imports point one way: `http` → `sandbox` → `engine`, `workspace`, `runner` → `model`, `error`.
-//! `docs/architecture.md` has the map.
+//! `docs/architecture.md` has a map of the modules.
 
+mod activity;
+mod api;
+mod checkout;
 mod cli;
 mod client;
 mod config;
 mod daemon;
+mod disk;
 mod egress;
 mod engine;
 mod error;
+mod exec;
 mod fleet;
 mod http;
+mod instance;
+mod manager;
 mod metrics;
 mod model;
+mod node;
+mod persist;
 #[cfg_attr(not(test), expect(dead_code, reason = "the helper uses the other half"))]
 mod protocol;
 mod remotion;
@@ -39,15 +47,20 @@ mod runner;
 mod sandbox;
 mod store;
 mod task;
+#[cfg(test)]
+mod testing;
 mod vars;
 mod workspace;
 
+pub use api::{FileInfo, HostInfo, RemoteExit, SandboxInfo};
 #[doc(hidden)]
 pub use cli::main;
-pub use client::{Client, CreateOptions, FileInfo, RemoteEvent, RemoteExecution, RemoteExit, SandboxInfo};
+pub use client::{Client, CreateOptions, RemoteEvent, RemoteExecution};
 pub use daemon::{check_health, serve};
 pub use egress::serve_egress;
 pub use error::{Error, ErrorKind, Result};
+pub use exec::{Event, Execution, Output};
+pub use manager::{Created, Sandboxes, Settings};
 pub use model::{Command, ExecutionId, Exit, Outcome, Progress, Stage};
-pub use sandbox::{Created, Download, Event, Execution, HostInfo, Output, Sandbox, Sandboxes, Settings, Upload};
+pub use sandbox::{Download, Sandbox, Upload};
 pub use workspace::Entry;

@@ -1,8 +1,10 @@
 //! What the daemon counts. Every label's values are words of this program's own.
 
+use crate::model::{Exit, Outcome};
 use prometheus::{
     HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGaugeVec, Opts, Registry, TextEncoder, core::Collector,
 };
+use std::time::Duration;
 
 const SECONDS: [f64; 14] = [0.002, 0.005, 0.01, 0.025, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 30.0, 120.0, 600.0, 3600.0];
 
@@ -11,15 +13,15 @@ pub struct Metrics {
     /// Set when they are read.
     pub sandboxes: IntGaugeVec,
     pub pool_claims: IntCounterVec,
-    pub creates: HistogramVec,
-    pub execs: HistogramVec,
+    creates: HistogramVec,
+    execs: HistogramVec,
     pub endings: IntCounterVec,
-    pub oom_kills: IntCounter,
+    oom_kills: IntCounter,
     pub egress_refusals: IntCounter,
     pub save_failures: IntCounter,
-    pub bytes_in: IntCounter,
-    pub bytes_out: IntCounter,
-    pub bytes_printed: IntCounter,
+    pub uploaded_bytes: IntCounter,
+    pub downloaded_bytes: IntCounter,
+    pub output_bytes: IntCounter,
 }
 
 /// The names are constants, so neither step can fail.
@@ -30,9 +32,9 @@ fn add<C: Collector + Clone + 'static>(registry: &Registry, made: prometheus::Re
 /// Gauges by name, help and value, in Prometheus's text format.
 pub fn gauges(values: &[(&str, &str, usize)]) -> String {
     let registry = Registry::new();
-    values
-        .iter()
-        .for_each(|&(name, help, value)| add(&registry, prometheus::IntGauge::new(name, help)).set(value as i64));
+    for &(name, help, value) in values {
+        add(&registry, prometheus::IntGauge::new(name, help)).set(value as i64);
+    }
     TextEncoder::new().encode_to_string(&registry.gather()).unwrap_or_default()
 }
 
@@ -42,8 +44,10 @@ impl Metrics {
         let counter = |name: &str, help: &str| add(&registry, IntCounter::new(name, help));
         let counters = |name: &str, help: &str, label, values: &[&str]| {
             let counters = add(&registry, IntCounterVec::new(Opts::new(name, help), &[label]));
-            // So that a rate sees the first event too.
-            values.iter().for_each(|value| drop(counters.with_label_values(&[value])));
+            // Each series exists from the start, so that a rate sees its first event too.
+            for value in values {
+                counters.with_label_values(&[value]);
+            }
             counters
         };
         let seconds = |name: &str, help: &str, label| {
@@ -75,16 +79,29 @@ impl Metrics {
                 &["requested", "idle", "time_limit", "shutdown"],
             ),
             oom_kills: counter("sandbox_oom_kills_total", "Commands that failed at the memory limit."),
-            egress_refusals: counter("sandbox_egress_refusals_total", "Connections that an exit refused."),
+            egress_refusals: counter("sandbox_egress_refusals_total", "Connections that an egress proxy refused."),
             save_failures: counter("sandbox_save_failures_total", "Attempts to save a workspace that failed."),
-            bytes_in: bytes.with_label_values(&["upload"]),
-            bytes_out: bytes.with_label_values(&["download"]),
-            bytes_printed: bytes.with_label_values(&["output"]),
+            uploaded_bytes: bytes.with_label_values(&["upload"]),
+            downloaded_bytes: bytes.with_label_values(&["download"]),
+            output_bytes: bytes.with_label_values(&["output"]),
             registry,
         }
     }
 
-    /// In Prometheus's text format.
+    pub fn count_create(&self, succeeded: bool, duration: Duration) {
+        let result = if succeeded { "created" } else { "failed" };
+        self.creates.with_label_values(&[result]).observe(duration.as_secs_f64());
+    }
+
+    pub fn count_exit(&self, exit: &Exit) {
+        let outcome = exit.failure().map_or("success".into(), |failure| failure.code.as_str().to_lowercase());
+        self.execs.with_label_values(&[outcome]).observe(exit.duration.as_secs_f64());
+        if matches!(exit.outcome, Outcome::OutOfMemory(_)) {
+            self.oom_kills.inc();
+        }
+    }
+
+    /// Returns all of them in Prometheus's text format.
     pub fn text(&self) -> String {
         let heap =
             heap_bytes().map(|bytes| ("sandbox_heap_bytes", "Memory that is allocated and not yet freed.", bytes));

@@ -5,6 +5,7 @@ use crate::{
     model::Size,
 };
 use regex_lite::Regex;
+use secrecy::SecretString;
 use std::{collections::HashMap, ffi::OsString, fmt::Display, str::FromStr, time::Duration};
 
 /// Settings by name. An empty one is absent.
@@ -105,23 +106,23 @@ impl Vars {
         Ok(self.get(name, &expected, find)?.unwrap_or(choices[0].1))
     }
 
-    pub fn with_prefix(&self, prefix: &str) -> Result<Vec<(String, String)>> {
+    pub fn secrets_with_prefix(&self, prefix: &str) -> Result<Vec<(String, SecretString)>> {
         let mut found = Vec::new();
         for name in self.0.keys().filter_map(|name| name.to_str()).filter(|name| name.starts_with(prefix)) {
-            found.extend(self.text(name)?.map(|value| (name.to_owned(), value.to_owned())));
+            found.extend(self.text(name)?.map(|value| (name.to_owned(), value.into())));
         }
         Ok(found)
     }
 
     /// From `name`, or from the file that `name_FILE` names.
-    pub fn secret(&self, name: &str) -> Result<Option<String>> {
+    pub fn secret(&self, name: &str) -> Result<Option<SecretString>> {
         match (self.text(name)?, self.text(&format!("{name}_FILE"))?) {
             (Some(_), Some(_)) => Err(refuse(format!("set {name} or {name}_FILE, not both"))),
-            (value, None) => Ok(value.map(str::to_owned)),
+            (value, None) => Ok(value.map(Into::into)),
             (None, Some(file)) => {
                 let text =
                     std::fs::read_to_string(file).map_err(|error| refuse(format!("{name}_FILE: {file}: {error}")))?;
-                Ok(Some(text.trim_start_matches('\u{feff}').trim().to_owned()).filter(|value| !value.is_empty()))
+                Ok(Some(text.trim_start_matches('\u{feff}').trim()).filter(|value| !value.is_empty()).map(Into::into))
             }
         }
     }

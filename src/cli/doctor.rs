@@ -3,9 +3,10 @@
 use super::{Format, print, printable, process::interruption};
 use crate::{
     Command, ErrorKind, ExecutionId, Result, Sandbox, Sandboxes, Settings,
-    engine::Client,
+    engine::EngineClient,
     error::ErrorCode,
     model::Allowlist,
+    node::RootSettings,
     remotion::BROWSER,
     store,
     workspace::{self, remove_tree},
@@ -82,9 +83,9 @@ pub async fn run(format: Format) -> Result<ExitCode> {
 }
 
 async fn examine(report: &mut Report) -> Option<()> {
-    let settings =
+    let mut settings =
         Settings::from_env().map_or_else(|error| report.fail("settings", error, "correct that variable"), Some)?;
-    report.ok("settings", format!("SANDBOX_ROOT is {}", settings.root.display()));
+    report.ok("settings", format!("SANDBOX_ROOT is {}", settings.root.path.display()));
     if !workspace::can_confine() {
         return report.fail(
             "openat2",
@@ -94,11 +95,11 @@ async fn examine(report: &mut Report) -> Option<()> {
     }
     report.ok("openat2", "file access can be confined");
     check_socket(report, &settings)?;
-    match Client::connect(settings.engine.clone(), String::new()).await {
+    match EngineClient::connect(settings.engine.clone(), String::new()).await {
         Ok(engine) => report.ok("engine", engine.describe()),
         Err(error) => return report.fail("engine", error, "see the engine's own log"),
     }
-    let (root, user) = (settings.root.clone(), rustix::process::geteuid().as_raw());
+    let (root, user) = (settings.root.path.clone(), rustix::process::geteuid().as_raw());
     if let Some(owner) = root.metadata().ok().map(|metadata| metadata.uid()).filter(|owner| *owner != user) {
         return report.fail(
             "ownership",
@@ -109,18 +110,14 @@ async fn examine(report: &mut Report) -> Option<()> {
 
     // A root of its own within the real one, which a daemon may have locked.
     let (existed, trial) = (root.exists(), root.join(format!(".doctor-{}", ExecutionId::random())));
-    let forgiven = settings.allow_unenforced_limits;
-    let settings = Settings {
-        store: store::Settings::Folder(trial.join("store")),
-        root: trial.clone(),
-        host_id: None,
-        pool_size: 0,
-        adopt: false,
-        retain: None,
-        allow_unenforced_limits: true,
-        allowlist: Allowlist::new(["*"]),
-        ..settings
-    };
+    let forgiven = settings.trial.allow_unenforced_limits;
+    settings.saves.store = store::Settings::Folder(trial.join("store"));
+    settings.saves.retain = None;
+    settings.root = RootSettings { path: trial.clone(), host_id: None };
+    settings.pool_size = 0;
+    settings.registry.adopt_on_restart = false;
+    settings.trial.allow_unenforced_limits = true;
+    settings.exec.allowlist = Allowlist::new(["*"]);
     try_sandbox(report, settings, forgiven).await;
     let _ = remove_tree(&trial);
     (!existed).then(|| std::fs::remove_dir(root)).map(drop)
@@ -147,7 +144,7 @@ fn check_socket(report: &mut Report, settings: &Settings) -> Option<()> {
 }
 
 async fn try_sandbox(report: &mut Report, settings: Settings, forgiven: bool) -> Option<()> {
-    let (image, has_network) = (settings.image.as_str().to_owned(), settings.engine.network.is_some());
+    let (image, has_network) = (settings.images.default.as_str().to_owned(), settings.engine.network.is_some());
     let started = Sandboxes::start(settings).await;
     let (check, cure) = match &started {
         Err(error) if error.has_code(ErrorCode::NoImage) => {
@@ -163,10 +160,10 @@ async fn try_sandbox(report: &mut Report, settings: Settings, forgiven: bool) ->
         report.ok("image", image);
     }
     let sandboxes = started.map_or_else(|error| report.fail(check, error, cure), Some)?;
-    let findings = sandboxes.findings();
+    let findings = sandboxes.trial_findings();
     report.ok("root", "the daemon and the engine see the same folder");
     report.ok("ownership", format!("sandboxes write as uid {}, whose files the daemon can change", findings.owner.0));
-    match &findings.no_overlay {
+    match &findings.overlay_problem {
         None => report.ok("overlay", "node_modules is copy-on-write"),
         Some(why) => report.flaw(
             "overlay",
@@ -176,8 +173,8 @@ async fn try_sandbox(report: &mut Report, settings: Settings, forgiven: bool) ->
         ),
     }
     let cure = "use cgroup v2 and delegate memory, pids and cpu to the engine's user, or accept it with SANDBOX_ALLOW_UNENFORCED_LIMITS=true";
-    match &findings.unenforced {
-        None if findings.limits_cpu => report.ok("limits", "memory, pids and CPU are enforced"),
+    match &findings.unenforced_limits {
+        None if findings.enforces_cpu_limit => report.ok("limits", "memory, pids and CPU are enforced"),
         None => {
             let cure = "delegate the cpu controller to the engine's user";
             report.flaw("limits", "warning", "the engine does not enforce the CPU limit", cure);
@@ -226,7 +223,7 @@ async fn look_inside(report: &mut Report, sandbox: &Sandbox, has_network: bool) 
             "isolation",
             "warning",
             "sandboxes have a network",
-            "SANDBOX_EGRESS_ALLOW gives them a narrow exit instead",
+            "SANDBOX_EGRESS_ALLOW gives them an egress proxy with an allowlist instead",
         ),
         _ => report.flaw(
             "isolation",

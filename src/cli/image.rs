@@ -3,7 +3,7 @@
 use super::{print, process::start_logging, variable};
 use crate::{
     ErrorKind, Result, Settings,
-    engine::{Build, Client, Engine},
+    engine::{Build, Engine, EngineClient},
     error::Doing,
     model::ImageName,
 };
@@ -56,7 +56,7 @@ struct Lock {
 pub async fn run(action: Action) -> Result<()> {
     start_logging()?;
     let settings = Settings::from_env()?;
-    let connect = Client::connect(settings.engine.clone(), String::new());
+    let connect = EngineClient::connect(settings.engine.clone(), String::new());
     match action {
         Action::Build(asked) => {
             let ca = asked
@@ -66,8 +66,8 @@ pub async fn run(action: Action) -> Result<()> {
                 .transpose()?;
             let (context, engine) = (context(ca.as_deref()).doing("pack the build's files")?, connect.await?);
             let images = [
-                ("runtime", "runtime-image/Dockerfile", &settings.image),
-                ("git", "deploy/git.Dockerfile", &settings.git_image),
+                ("runtime", "runtime-image/Dockerfile", &settings.images.default),
+                ("git", "deploy/git.Dockerfile", &settings.git.image),
             ];
             for (_, dockerfile, name) in
                 images.into_iter().filter(|(kind, ..)| asked.only.as_deref().is_none_or(|only| only == *kind))
@@ -96,8 +96,8 @@ pub async fn run(action: Action) -> Result<()> {
                 .pull(&pinned, Duration::from_secs(120))
                 .await
                 .map_err(|error| error.context(format_args!("can't pull {}", pinned.as_str())))?;
-            engine.tag(&pinned, &settings.image).await?;
-            print(format_args!("{} is now version {version}, {digest}", settings.image.as_str()));
+            engine.tag(&pinned, &settings.images.default).await?;
+            print(format_args!("{} is now version {version}, {digest}", settings.images.default.as_str()));
         }
     }
     Ok(())

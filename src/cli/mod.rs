@@ -120,7 +120,7 @@ async fn run(action: Option<Action>) -> Result<ExitCode> {
         Some(Action::Doctor(format)) => return doctor::run(format).await,
         Some(Action::Image(action)) => image::run(action).await?,
         Some(Action::Health) => crate::check_health().await?,
-        Some(Action::Openapi) => print(format_args!("{:#}", crate::http::openapi::document())),
+        Some(Action::Openapi) => print(format_args!("{:#}", crate::http::openapi_document())),
         Some(Action::Completions { shell }) => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "sandbox-executor", &mut script);

@@ -1,4 +1,4 @@
-//! The settings of the way out.
+//! The settings of the egress proxy.
 
 use crate::{
     egress::{Policy, Rule, Upstream},
@@ -8,6 +8,7 @@ use crate::{
 use base64::{Engine, prelude::BASE64_STANDARD};
 use ipnet::IpNet;
 use percent_encoding::percent_decode_str;
+use secrecy::ExposeSecret;
 use std::net::IpAddr;
 use url::Url;
 
@@ -29,7 +30,7 @@ pub fn policy(vars: &Vars, has_network: bool) -> Result<Policy> {
     Ok(Policy {
         allow,
         ranges: vars.parsed_list("SANDBOX_EGRESS_ALLOW_CIDRS", range)?,
-        upstream: upstream(vars)?,
+        upstream: upstream_url(vars)?.map(upstream),
         idle_limit: vars.duration("SANDBOX_EGRESS_IDLE_TIMEOUT", 300)?,
     })
 }
@@ -55,14 +56,21 @@ pub fn hosts(vars: &Vars) -> Result<Vec<String>> {
     })
 }
 
-fn upstream(vars: &Vars) -> Result<Option<Upstream>> {
-    let Some(text) = vars.secret("SANDBOX_EGRESS_UPSTREAM")? else { return Ok(None) };
-    let url = Url::parse(&if text.contains("://") { text } else { format!("http://{text}") }).ok();
-    let url = url.filter(|url| url.scheme() == "http");
-    let url = url.ok_or_else(|| refuse("SANDBOX_EGRESS_UPSTREAM must be http://[user:password@]host:port"))?;
+/// The URL of the operator's own proxy, which may hold a login.
+pub fn upstream_url(vars: &Vars) -> Result<Option<Url>> {
+    let Some(secret) = vars.secret("SANDBOX_EGRESS_UPSTREAM")? else { return Ok(None) };
+    let text = secret.expose_secret();
+    let url = if text.contains("://") { Url::parse(text) } else { Url::parse(&format!("http://{text}")) };
+    match url {
+        Ok(url) if url.scheme() == "http" => Ok(Some(url)),
+        _ => Err(refuse("SANDBOX_EGRESS_UPSTREAM must be http://[user:password@]host:port")),
+    }
+}
+
+fn upstream(url: Url) -> Upstream {
     let login = format!("{}:{}", url.username(), url.password().unwrap_or_default());
     let basic = format!("Basic {}", BASE64_STANDARD.encode(percent_decode_str(&login).collect::<Vec<u8>>()));
-    Ok(Some(Upstream { address: authority(&url), authorization: (login != ":").then_some(basic), url: url.into() }))
+    Upstream { address: authority(&url), authorization: (login != ":").then(|| basic.into()) }
 }
 
 fn authority(url: &Url) -> String {

@@ -7,24 +7,25 @@ fn read(vars: &[(&str, &str)]) -> Result<Settings> {
 #[test]
 fn empty_values_give_the_defaults() {
     let settings = read(&[("SANDBOX_TTL", ""), ("SANDBOX_MEMORY_LIMIT", " "), ("SANDBOX_NETWORK", "")]).unwrap();
-    assert_eq!(settings.limits, Limits { memory: Size(2 << 30), cpus: 2.0, pids: 1024, shm: Size(1 << 30) });
-    let seconds = [settings.ttl, settings.exec_timeout, settings.exec_max_timeout].map(|time| time.as_secs());
+    assert_eq!(settings.instances.limits, Limits { memory: Size(2 << 30), cpus: 2.0, pids: 1024, shm: Size(1 << 30) });
+    let seconds =
+        [settings.registry.ttl, settings.exec.default_timeout, settings.exec.max_timeout].map(|time| time.as_secs());
     assert_eq!(seconds, [3600, 300, 900]);
-    assert_eq!((settings.max_sandboxes, settings.max_file_bytes), (100, 4_294_967_296));
-    assert_eq!((settings.image.as_str(), settings.engine.network), ("reelbolt-sandbox-runtime:local", None));
+    assert_eq!((settings.registry.max_sandboxes, settings.files.max_file_bytes), (100, 4_294_967_296));
+    assert_eq!((settings.images.default.as_str(), settings.engine.network), ("reelbolt-sandbox-runtime:local", None));
     let is_root = rustix::process::geteuid().is_root();
     let state = if is_root { "/var/lib" } else { "/home/user/.local/state" };
-    assert_eq!(settings.root, PathBuf::from(state).join("reelbolt/sandboxes"));
+    assert_eq!(settings.root.path, PathBuf::from(state).join("reelbolt/sandboxes"));
     assert_eq!(listen_address(&Vars::new([("PORT", "")])).unwrap().to_string(), "0.0.0.0:8080");
 }
 
 #[test]
 fn durations_are_gos_and_sizes_are_dockers() {
     for (text, millis) in [("1h30m", 5_400_000), ("1.5h", 5_400_000), ("250ms", 250), ("30s\r", 30_000)] {
-        assert_eq!(read(&[("SANDBOX_TTL", text)]).unwrap().ttl.as_millis(), millis, "{text}");
+        assert_eq!(read(&[("SANDBOX_TTL", text)]).unwrap().registry.ttl.as_millis(), millis, "{text}");
     }
     for (text, bytes) in [("2g", 2 << 30), ("512MB", 512 << 20), ("1.5G", 3 << 29), ("8388608", 8 << 20)] {
-        assert_eq!(read(&[("SANDBOX_MEMORY_LIMIT", text)]).unwrap().limits.memory, Size(bytes), "{text}");
+        assert_eq!(read(&[("SANDBOX_MEMORY_LIMIT", text)]).unwrap().instances.limits.memory, Size(bytes), "{text}");
     }
 }
 
@@ -74,8 +75,11 @@ fn a_named_socket_wins_and_docker_comes_first() {
 fn a_profile_gives_defaults_that_other_settings_override() {
     let week = std::time::Duration::from_secs(7 * 86_400);
     let settings = read(&[("SANDBOX_PROFILE", "reelbolt"), ("SANDBOX_TTL", "")]).unwrap();
-    assert_eq!((settings.ttl, settings.retain, settings.exec_max_timeout.as_secs()), (week, Some(week), 6 * 3600));
-    assert!(settings.adopt && settings.status_is_activity);
+    assert_eq!(
+        (settings.registry.ttl, settings.saves.retain, settings.exec.max_timeout.as_secs()),
+        (week, Some(week), 6 * 3600)
+    );
+    assert!(settings.registry.adopt_on_restart && settings.files.status_is_activity);
 
     let settings = read(&[
         ("SANDBOX_PROFILE", "reelbolt"),
@@ -86,8 +90,11 @@ fn a_profile_gives_defaults_that_other_settings_override() {
         ("SANDBOX_STATUS_IS_ACTIVITY", "false"),
     ])
     .unwrap();
-    assert_eq!((settings.ttl.as_secs(), settings.retain, settings.exec_max_timeout.as_secs()), (60, None, 120));
-    assert!(!settings.adopt && !settings.status_is_activity);
+    assert_eq!(
+        (settings.registry.ttl.as_secs(), settings.saves.retain, settings.exec.max_timeout.as_secs()),
+        (60, None, 120)
+    );
+    assert!(!settings.registry.adopt_on_restart && !settings.files.status_is_activity);
 }
 
 #[test]
@@ -117,5 +124,5 @@ fn a_size_whose_unit_was_forgotten_is_refused_with_one() {
         assert_eq!(message, format!("{name}=2048 would be 2048 bytes: add a unit, as in 2048m or 2048g"));
     }
     assert!(read(&[("SANDBOX_MEMORY_LIMIT", "2m")]).unwrap_err().to_string().starts_with("SANDBOX_MEMORY_LIMIT"));
-    assert_eq!(read(&[("SANDBOX_MAX_RENDER_BYTES", "2048")]).unwrap().max_file_bytes, 2048);
+    assert_eq!(read(&[("SANDBOX_MAX_RENDER_BYTES", "2048")]).unwrap().files.max_file_bytes, 2048);
 }

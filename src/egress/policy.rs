@@ -2,7 +2,8 @@
 
 use super::address::is_special;
 use ipnet::IpNet;
-use serde::{Deserialize, Serialize};
+use secrecy::{ExposeSecret, SecretString};
+use serde::{Deserialize, Serialize, Serializer};
 use std::{fmt, net::IpAddr, str::FromStr, time::Duration};
 use url::Host;
 
@@ -18,14 +19,17 @@ pub struct Policy {
     pub idle_limit: Duration,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Upstream {
     /// `host:port`.
     pub address: String,
     /// The value of `Proxy-Authorization`.
-    pub authorization: Option<String>,
-    /// As the operator wrote it, for programs that take a URL.
-    pub url: String,
+    #[serde(serialize_with = "expose_to_the_proxy")]
+    pub authorization: Option<SecretString>,
+}
+
+fn expose_to_the_proxy<S: Serializer>(secret: &Option<SecretString>, serializer: S) -> Result<S::Ok, S::Error> {
+    secret.as_ref().map(ExposeSecret::expose_secret).serialize(serializer)
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -127,13 +131,6 @@ impl TryFrom<String> for Rule {
 impl From<Rule> for String {
     fn from(rule: Rule) -> Self {
         rule.to_string()
-    }
-}
-
-/// Without its password.
-impl fmt::Debug for Upstream {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(&self.address)
     }
 }
 

@@ -22,6 +22,7 @@ use hyper::{
     upgrade,
 };
 use hyper_util::rt::TokioIo;
+use secrecy::ExposeSecret;
 use std::{convert::Infallible, io, path::Path, sync::Arc, time::Duration};
 use tokio::{
     io::AsyncWriteExt,
@@ -198,7 +199,9 @@ impl Conversation {
             if request.method() == Method::TRACE {
                 return Err(to.fail("TRACE is not passed on"));
             }
-            request.headers_mut().extend(credential.parse().map(|value| (header::PROXY_AUTHORIZATION, value)));
+            request
+                .headers_mut()
+                .extend(credential.expose_secret().parse().map(|value| (header::PROXY_AUTHORIZATION, value)));
         }
         let handshake =
             hyper::client::conn::http1::Builder::new().max_buf_size(128 << 10).handshake(TokioIo::new(server));

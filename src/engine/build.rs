@@ -1,6 +1,6 @@
 //! Builds and names images, for the command line.
 
-use super::{Client, connection::translate, images::credentials};
+use super::{EngineClient, connection::translate, images::credentials};
 use crate::{
     error::{ErrorKind, Result},
     model::ImageName,
@@ -19,7 +19,7 @@ pub struct Build<'a> {
     pub arguments: HashMap<String, String>,
 }
 
-impl Client {
+impl EngineClient {
     /// `show` gets what the build prints.
     pub async fn build(&self, build: Build<'_>, mut show: impl FnMut(&str)) -> Result<()> {
         let Build { context, dockerfile, name, base, network, mut arguments } = build;

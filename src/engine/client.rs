@@ -1,7 +1,7 @@
 //! [`Engine`] on a Docker or Podman socket.
 
 use super::{
-    Container, Engine, Image, Kind, Load, Reach, Settings,
+    ContainerSpec, Engine, Image, Kind, Load, NetworkAccess, Settings,
     connection::{Connection, found},
     lockdown::{Surroundings, USER, lockdown, map, strings},
     turns::Turns,
@@ -27,7 +27,7 @@ use std::{collections::HashMap, io, time::Duration};
 /// The label whose value is the host id, on all that a daemon creates.
 pub(super) const HOST_LABEL: &str = "sandbox-executor.host";
 
-pub struct Client {
+pub struct EngineClient {
     pub(super) connection: Connection,
     pub(super) settings: Settings,
     pub(super) host_id: String,
@@ -36,7 +36,7 @@ pub struct Client {
     turns: Option<Turns>,
 }
 
-impl Client {
+impl EngineClient {
     pub async fn connect(settings: Settings, host_id: String) -> Result<Self> {
         let connection = Connection::open(&settings.sockets).await?;
         let facts = &connection.facts;
@@ -69,7 +69,7 @@ impl Client {
 }
 
 #[async_trait]
-impl Engine for Client {
+impl Engine for EngineClient {
     async fn image(&self, name: &ImageName) -> Result<Option<Image>> {
         self.inspect_image(name).await
     }
@@ -78,12 +78,13 @@ impl Engine for Client {
         self.pull_image(name, patience).await
     }
 
-    async fn start(&self, container: &Container) -> Result<()> {
+    async fn start(&self, container: &ContainerSpec) -> Result<()> {
         let Connection { api, facts } = &self.connection;
-        let network = match self.settings.network.as_ref().filter(|_| container.reach == Reach::Sandboxes) {
-            Some(network) => Some((self.network_id(network).await?, network.internal)),
-            None => None,
-        };
+        let network =
+            match self.settings.network.as_ref().filter(|_| container.network == NetworkAccess::SandboxNetwork) {
+                Some(network) => Some((self.network_id(network).await?, network.internal)),
+                None => None,
+            };
         let around = Surroundings { engine: facts, labels: self.labels(), settings: &self.settings, network };
         let options = CreateContainerOptions { name: Some(container.name.clone()), ..Default::default() };
         let start = async {

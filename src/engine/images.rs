@@ -1,7 +1,7 @@
 //! Looks at images and pulls them.
 
 use super::{
-    Client, Image,
+    EngineClient, Image,
     connection::{found, translate},
 };
 use crate::{
@@ -19,7 +19,7 @@ const PROGRESS_INTERVAL: Duration = Duration::from_secs(3);
 /// Once data flows, a long silence is more likely the unpacking of a large layer.
 const UNPACK_PATIENCE: Duration = Duration::from_secs(600);
 
-impl Client {
+impl EngineClient {
     pub(super) async fn inspect_image(&self, name: &ImageName) -> Result<Option<Image>> {
         let inspect = self.connection.api.inspect_image(name.as_str());
         let Some(image) = found(self.connection.call("inspect the image", inspect).await)? else { return Ok(None) };

@@ -1,7 +1,7 @@
 //! All of a container's hardening, as one pure function. Only `ulimit`s are the runner's to set:
 //! naming one here would make Podman forget the operator's defaults for the others.
 
-use super::{Container, Kind, Overlay, Reach, Settings, connection::Facts};
+use super::{ContainerSpec, Kind, NetworkAccess, Overlay, Settings, connection::Facts};
 use crate::{
     protocol::{HELPER, WORKSPACE},
     workspace::MODULES,
@@ -24,7 +24,7 @@ pub struct Surroundings<'a> {
     pub network: Option<(String, bool)>,
 }
 
-pub fn lockdown(container: &Container, around: Surroundings<'_>) -> ContainerCreateBody {
+pub fn lockdown(container: &ContainerSpec, around: Surroundings<'_>) -> ContainerCreateBody {
     let (limits, podman) = (&container.limits, around.engine.kind == Kind::Podman);
     let mut tmpfs = vec![("/tmp", "rw,exec,nosuid,nodev,size=256m,mode=1777")];
     if podman {
@@ -35,7 +35,7 @@ pub fn lockdown(container: &Container, around: Surroundings<'_>) -> ContainerCre
     let volumes = container.image.volumes.iter().map(|folder| folder.trim_end_matches('/'));
     let volumes = volumes.filter(|folder| ![WORKSPACE, &format!("{WORKSPACE}/{MODULES}"), "/tmp"].contains(folder));
     tmpfs.extend(volumes.map(|folder| (folder, "rw,exec,nosuid,nodev,size=64m,mode=1777")));
-    let is_outside = container.reach == Reach::Outside;
+    let is_outside = container.network == NetworkAccess::Outside;
     // Binds rather than mounts: only they carry an SELinux label on Podman.
     let binds = container.mounts.iter().map(|mount| {
         format!("{}:{}:{},z", mount.source.display(), mount.target, if mount.writable { "rw" } else { "ro" })

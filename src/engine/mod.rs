@@ -10,7 +10,7 @@ mod purge;
 mod turns;
 
 pub use build::Build;
-pub use client::Client;
+pub use client::EngineClient;
 
 use crate::{
     error::Result,
@@ -62,21 +62,21 @@ pub struct Image {
 
 /// What a container's network leads to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reach {
+pub enum NetworkAccess {
     Loopback,
     /// The network that the operator gives sandboxes, if there is one.
-    Sandboxes,
+    SandboxNetwork,
     /// Whatever the host reaches. Never for a container that runs a caller's commands.
     Outside,
 }
 
 /// What differs between containers. All of them get the same lockdown, with the helper as PID 1.
 #[derive(Clone, Debug)]
-pub struct Container {
+pub struct ContainerSpec {
     pub name: String,
     pub image: Image,
     pub limits: Limits,
-    pub reach: Reach,
+    pub network: NetworkAccess,
     pub env: Vec<String>,
     pub mounts: Vec<Mount>,
     pub overlay: Option<Overlay>,
@@ -87,6 +87,16 @@ pub struct Mount {
     pub source: PathBuf,
     pub target: &'static str,
     pub writable: bool,
+}
+
+impl Mount {
+    pub fn read_only(source: impl Into<PathBuf>, target: &'static str) -> Self {
+        Self { source: source.into(), target, writable: false }
+    }
+
+    pub fn writable(source: impl Into<PathBuf>, target: &'static str) -> Self {
+        Self { source: source.into(), target, writable: true }
+    }
 }
 
 /// A copy-on-write view of `lower`, at the workspace's `node_modules`.
@@ -115,7 +125,7 @@ pub trait Engine: Send + Sync {
     async fn pull(&self, name: &ImageName, patience: Duration) -> Result<()>;
 
     /// Creates and starts a container. After a failure, some of it may need removing.
-    async fn start(&self, container: &Container) -> Result<()>;
+    async fn start(&self, container: &ContainerSpec) -> Result<()>;
 
     /// Starts a runner. The error is `Conflict` if the container is not running.
     async fn attach(&self, container: &str) -> Result<Pipe>;

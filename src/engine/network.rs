@@ -1,10 +1,10 @@
 //! The named network, for operators who give sandboxes one.
 
-use super::{Client, Kind, Network, connection::found, lockdown::map};
+use super::{EngineClient, Kind, Network, connection::found, lockdown::map};
 use crate::error::{ErrorKind, Result};
 use bollard::models::NetworkCreateRequest;
 
-impl Client {
+impl EngineClient {
     /// Asked at each start, because another daemon that shared the network may have removed it.
     pub(super) async fn network_id(&self, network: &Network) -> Result<String> {
         let (api, Network { name, internal }) = (&self.connection.api, network);

@@ -1,6 +1,6 @@
 //! Removes what carries this host's label, and nothing else.
 
-use super::{Client, Engine, client::HOST_LABEL, connection::found};
+use super::{Engine, EngineClient, client::HOST_LABEL, connection::found};
 use crate::error::{ErrorKind, Result};
 use bollard::query_parameters::{
     ListContainersOptions, ListNetworksOptions, ListVolumesOptions, PruneContainersOptions, RemoveVolumeOptions,
@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep};
 
 const PURGE_PATIENCE: Duration = Duration::from_secs(30);
 
-impl Client {
+impl EngineClient {
     /// The engine may still be creating a container for a daemon that was killed. That container is
     /// in no list yet, but it keeps its volume in use, so a failed purge is repeated for a while.
     pub(super) async fn purge_all(&self) -> Result<()> {

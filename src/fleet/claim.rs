@@ -5,7 +5,7 @@
 //! holder or a later save does.
 
 use super::messages::Place;
-use crate::{ExecutionId, sandbox::KeyClaim, store::Version};
+use crate::{ExecutionId, persist::KeyClaim, store::Version};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

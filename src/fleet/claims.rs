@@ -6,11 +6,7 @@ use super::{
     messages::{Entry, HeldRun, Place, encode},
     unavailable,
 };
-use crate::{
-    ExecutionId,
-    error::Result,
-    sandbox::{KeyClaim, hash},
-};
+use crate::{ExecutionId, error::Result, model::sha256, persist::KeyClaim};
 use async_nats::jetstream::{
     self, ErrorCode,
     kv::{Store, UpdateError},
@@ -25,7 +21,7 @@ pub fn of_run(id: ExecutionId) -> String {
 }
 
 pub fn of_key(key: &str) -> String {
-    format!("key.{}", hash(key.as_bytes()))
+    format!("key.{}", sha256(key.as_bytes()))
 }
 
 impl Claims {

@@ -1,6 +1,6 @@
 //! What hosts and gateways say to each other, as JSON.
 
-use crate::{ExecutionId, HostInfo, sandbox::KeyClaim, store::Version};
+use crate::{ExecutionId, HostInfo, persist::KeyClaim, store::Version};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 

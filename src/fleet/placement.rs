@@ -14,7 +14,7 @@ use super::{
 use crate::{
     ExecutionId,
     error::{ErrorCode, ErrorKind, Result},
-    sandbox::{Hold, KeyClaim},
+    persist::{KeyClaim, Reservation},
 };
 use futures::{StreamExt, stream};
 use std::sync::{
@@ -134,7 +134,7 @@ impl Gateway {
             let displaced = free.holder.as_ref().map(|(place, _)| (place.pool.clone(), free.epoch()));
             let claim = Claim { holder, displaced: displaced.or(free.displaced), granted: None, ..free };
             let taken = self.claims.replace(&claims::of_key(key), &claim).await?;
-            Ok(KeyClaim { epoch: taken.ok_or_else(|| Hold::Live.refusal())?, saved })
+            Ok(KeyClaim { epoch: taken.ok_or_else(|| Reservation::Live.to_error())?, saved })
         };
         let taken = take.await;
         if taken.is_err() {
@@ -159,9 +159,13 @@ impl Gateway {
         match self.call(place, question, stream::empty().boxed()).await?.0.status {
             // Its save may have been recorded meanwhile.
             404 => Ok(self.claims.get(&claims::of_key(key)).await?).and_then(|now| {
-                if now.revision == claim.revision || now.holder.is_none() { Ok(now) } else { Err(Hold::Live.refusal()) }
+                if now.revision == claim.revision || now.holder.is_none() {
+                    Ok(now)
+                } else {
+                    Err(Reservation::Live.to_error())
+                }
             }),
-            409 => Err(Hold::Live.refusal()),
+            409 => Err(Reservation::Live.to_error()),
             423 => Err(ErrorKind::Conflict.error("this workspace is not saved yet").with_code(ErrorCode::SavePending)),
             _ => Err(unavailable("the key's host does not answer")),
         }

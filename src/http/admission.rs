@@ -1,7 +1,7 @@
 //! Bounds the requests under way, so that one sandbox's callers can't take all the room.
 
-use super::{auth::is_open, failure::Failure, request::run_in_path};
-use crate::{ErrorKind, ExecutionId, Result, task::lock};
+use super::{auth::is_open, failure::Failure};
+use crate::{ErrorKind, ExecutionId, Result, api::paths, task::lock};
 use axum::{
     body::{Body, HttpBody},
     extract::{Request, State},
@@ -21,11 +21,23 @@ use std::{
 pub const MAX_REQUESTS: usize = 2048;
 const MAX_REQUESTS_EACH: usize = 512;
 
-/// The requests under way: all of them, and those of each run.
+/// Counts the requests under way.
 #[derive(Clone, Default)]
-pub struct Admission(Arc<Mutex<(usize, HashMap<ExecutionId, usize>)>>);
+pub struct Admission {
+    counts: Arc<Mutex<Counts>>,
+}
 
-struct Admitted(Admission, Option<ExecutionId>);
+#[derive(Default)]
+struct Counts {
+    total: usize,
+    by_run: HashMap<ExecutionId, usize>,
+}
+
+/// One request is counted until this is dropped.
+struct Admitted {
+    admission: Admission,
+    run: Option<ExecutionId>,
+}
 
 pub async fn admit(State(admission): State<Admission>, request: Request, next: Next) -> Response {
     if is_open(&request) {
@@ -41,38 +53,41 @@ impl Admission {
         request: Request,
         handler: impl FnOnce(Request) -> F,
     ) -> Response {
-        match self.enter(run_in_path(request.uri().path()).map(|(id, _)| id)) {
+        match self.enter(paths::run_of(request.uri().path())) {
             Ok(admitted) => holding(handler(request).await, admitted),
             Err(error) => Failure(error).into_response(),
         }
     }
 
     fn enter(&self, run: Option<ExecutionId>) -> Result<Admitted> {
-        let (all, each) = &mut *lock(&self.0);
-        if *all == MAX_REQUESTS {
+        let counts = &mut *lock(&self.counts);
+        if counts.total == MAX_REQUESTS {
             return Err(ErrorKind::Unavailable.error(format!("{MAX_REQUESTS} requests are under way already")));
         }
         if let Some(run) = run {
-            let count = each.entry(run).or_default();
+            let count = counts.by_run.entry(run).or_default();
             if *count == MAX_REQUESTS_EACH {
                 return Err(ErrorKind::Busy
                     .error(format!("{MAX_REQUESTS_EACH} requests for this sandbox are under way already")));
             }
             *count += 1;
         }
-        *all += 1;
-        Ok(Admitted(self.clone(), run))
+        counts.total += 1;
+        Ok(Admitted { admission: self.clone(), run })
     }
 }
 
 impl Drop for Admitted {
     fn drop(&mut self) {
-        let (all, each) = &mut *lock(&self.0.0);
-        *all -= 1;
-        if let Some(run) = self.1
-            && *each.entry(run).and_modify(|count| *count -= 1).or_default() == 0
+        let counts = &mut *lock(&self.admission.counts);
+        counts.total -= 1;
+        if let Some(run) = self.run
+            && let Some(count) = counts.by_run.get_mut(&run)
         {
-            each.remove(&run);
+            *count -= 1;
+            if *count == 0 {
+                counts.by_run.remove(&run);
+            }
         }
     }
 }
@@ -92,7 +107,7 @@ impl<T: Unpin> HttpBody for Holding<T> {
     type Data = Bytes;
     type Error = axum::Error;
 
-    /// In pieces, since the server would take one large frame whole and then let go of the body.
+    /// A large frame is passed on in pieces. The server would take it whole and drop the body before it is sent.
     fn poll_frame(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,

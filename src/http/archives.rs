@@ -1,13 +1,15 @@
 //! Routes for a workspace as an archive.
 
 use super::{
-    State,
-    body::pour,
+    body::copy_body,
     failure::Reply,
-    openapi::Binary,
     request::{Id, Live, Query},
+    state::App,
 };
-use crate::sandbox::{Export, Import, Imported};
+use crate::{
+    api::{Binary, ImportResult, paths},
+    sandbox::{Export, Import},
+};
 use axum::{
     Json,
     body::{Body, HttpBody},
@@ -15,28 +17,20 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use futures::{TryStreamExt, stream};
-use serde::Serialize;
-
-#[derive(Serialize, utoipa::ToSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Restored {
-    files: u64,
-    directories: u64,
-    bytes: u64,
-    template_compared: bool,
-    dependencies_match_template: bool,
-    extra_dependencies: Vec<String>,
-}
 
 /// Packs a workspace's sources, also after the run's end if it is retained.
-#[utoipa::path(get, path = "/api/v1/sandboxes/{id}/workspace/archive", operation_id = "exportWorkspace",
+#[utoipa::path(get, path = paths::ARCHIVE, operation_id = "exportWorkspace",
     responses((status = 200, description = "A gzipped tar", content_type = "application/gzip", body = Binary,
         headers(("X-Workspace-Entries" = u64), ("X-Workspace-Bytes" = u64), ("X-Workspace-Skipped" = u64)))))]
-pub async fn export(api: State, Id(id): Id) -> Reply<Response> {
-    Ok(send(match api.sandboxes.get(id) {
-        Ok(sandbox) => sandbox.export().await?,
-        Err(_) => api.sandboxes.export_retained(id).await?,
-    }))
+pub async fn export(app: App, Id(id): Id) -> Reply<Response> {
+    let export = match app.sandboxes.get(id) {
+        Ok(sandbox) => sandbox.files().export().await?,
+        Err(_) => {
+            app.sandboxes.wait_while_ending(id).await;
+            app.sandboxes.saved_workspaces().export_retained(id).await?
+        }
+    };
+    Ok(send(export))
 }
 
 fn send(export: Export) -> Response {
@@ -51,19 +45,13 @@ fn send(export: Export) -> Response {
 }
 
 /// Checks an archive, and then replaces the workspace with it or merges it in.
-#[utoipa::path(put, path = "/api/v1/sandboxes/{id}/workspace/archive", operation_id = "importWorkspace",
+#[utoipa::path(put, path = paths::ARCHIVE, operation_id = "importWorkspace",
     params(("replace" = Option<bool>, Query)), request_body(content = Binary, content_type = "application/octet-stream"),
-    responses((status = 200, description = "Done", body = Restored)))]
-pub async fn import(Live(sandbox): Live, query: Query, body: Body) -> Reply<Json<Restored>> {
-    let (replace, import) = (query.flag("replace")?.unwrap_or(true), sandbox.import().await?);
-    import.expect(body.size_hint().lower())?;
-    let Imported { totals, extra_dependencies } = pour(body, import, Import::write).await?.commit(replace).await?;
-    Ok(Json(Restored {
-        files: totals.files,
-        directories: totals.directories,
-        bytes: totals.bytes,
-        template_compared: extra_dependencies.is_some(),
-        dependencies_match_template: extra_dependencies.as_ref().is_some_and(Vec::is_empty),
-        extra_dependencies: extra_dependencies.unwrap_or_default(),
-    }))
+    responses((status = 200, description = "Done", body = ImportResult)))]
+pub async fn import(Live(sandbox): Live, query: Query, body: Body) -> Reply<Json<ImportResult>> {
+    let replace = query.flag("replace")?.unwrap_or(true);
+    let import = sandbox.files().import().await?;
+    import.check_room_for(body.size_hint().lower())?;
+    let imported = copy_body(body, import, Import::write).await?.commit(replace).await?;
+    Ok(Json(imported.into()))
 }

@@ -1,51 +1,37 @@
 //! Files as base64 in JSON. Reads and writes both hold one chunk at a time.
 
 use super::{
-    Done, State,
-    base64_text::{BASE64, Base64Decoder},
-    body::{Collector, pour},
+    body::{Collector, copy_body},
     failure::Reply,
     files::{chunks, sized},
     large_field::{FieldSplitter, Part},
-    lenient::Escaped,
-    ok,
     request::{Live, Query},
+    state::App,
 };
-use crate::{ErrorKind, Result, Upload};
+use crate::{
+    ErrorKind, Result, Upload,
+    api::{
+        Done, FileContent, WriteRequest,
+        base64_text::{BASE64, Base64Decoder},
+        paths,
+    },
+};
 use axum::{Json, body::Body, response::Response};
 use base64::Engine;
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
-use serde::Deserialize;
 use serde_json::Value;
 
 const MAX_READ: u64 = 64 << 20;
 const FIELD: &str = "contentBase64";
 
-#[derive(Deserialize, utoipa::ToSchema)]
-#[serde(rename_all = "camelCase")]
-struct WriteRequest<'a> {
-    #[serde(borrow)]
-    #[schema(value_type = Option<String>, content_encoding = "base64")]
-    content_base64: Option<Escaped<'a>>,
-}
-
-/// The reply is written piece by piece, so this only describes it.
-#[derive(utoipa::ToSchema)]
-#[schema(rename_all = "camelCase")]
-#[expect(dead_code)]
-struct FileContent {
-    path: String,
-    content_base64: String,
-}
-
 /// Reads a file of up to 64 MiB as base64.
-#[utoipa::path(get, path = "/api/v1/sandboxes/{id}/files/content", operation_id = "readFile",
+#[utoipa::path(get, path = paths::FILE_CONTENT, operation_id = "readFile",
     params(("path" = String, Query, example = "src/index.ts")),
     responses((status = 200, description = "Done", body = FileContent)))]
 pub async fn read(Live(sandbox): Live, query: Query) -> Reply<Response> {
     let path = query.path()?;
-    let download = sandbox.download_up_to(&path, MAX_READ).await?;
+    let download = sandbox.files().download_up_to(&path, MAX_READ).await?;
     let (head, tail) = (format!(r#"{{"path":{},"contentBase64":""#, Value::from(path)), r#""}"#);
     let length = (head.len() + tail.len()) as u64 + download.remaining().div_ceil(3) * 4;
     let content = chunks(download).map_ok(|chunk| BASE64.encode(chunk).into());
@@ -57,17 +43,17 @@ pub async fn read(Live(sandbox): Live, query: Query) -> Reply<Response> {
 }
 
 /// Writes a file of up to `SANDBOX_MAX_RENDER_BYTES` from base64, all or nothing.
-#[utoipa::path(put, path = "/api/v1/sandboxes/{id}/files/content", operation_id = "writeFile",
+#[utoipa::path(put, path = paths::FILE_CONTENT, operation_id = "writeFile",
     params(("path" = String, Query, example = "src/index.ts")),
     request_body = WriteRequest, responses((status = 200, description = "Done", body = Done)))]
-pub async fn write(api: State, Live(sandbox): Live, query: Query, body: Body) -> Reply<Json<Done>> {
+pub async fn write(app: App, Live(sandbox): Live, query: Query, body: Body) -> Reply<Json<Done>> {
     let receiver = Receiver {
         splitter: FieldSplitter::new(FIELD),
         decoder: Base64Decoder::new(FIELD),
         upload: sandbox.upload(&query.path()?).await?,
-        rest: api.bodies.collector(Some(sandbox.execution_id()), None),
+        rest: app.bodies.collector(Some(sandbox.execution_id()), None),
     };
-    let Receiver { upload, rest, .. } = pour(body, receiver, Receiver::receive).await?;
+    let Receiver { upload, rest, .. } = copy_body(body, receiver, Receiver::receive).await?;
     let rest = rest.finish();
     let request = rest.parse_noting_unknown::<WriteRequest<'_>>()?;
     // The content is probably under another name, and the file must not be emptied for that.
@@ -76,7 +62,7 @@ pub async fn write(api: State, Live(sandbox): Live, query: Query, body: Body) ->
         return Err(ErrorKind::Invalid.error(format!("{FIELD} is required, but the body has only: {found}")).into());
     }
     upload.commit().await?;
-    Ok(ok())
+    Ok(Json(Done::OK))
 }
 
 /// Writes a request's content to a file, and keeps the rest of its JSON.

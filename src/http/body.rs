@@ -1,7 +1,6 @@
 //! Request bodies, within limits on their size, their pauses and the memory that all of them take.
 
-use super::lenient;
-use crate::{Error, ErrorKind, ExecutionId, Result, task::lock};
+use crate::{Error, ErrorKind, ExecutionId, Result, api::lenient, task::lock};
 use axum::body::{Body, HttpBody};
 use bytes::Bytes;
 use http_body_util::BodyExt;
@@ -35,7 +34,7 @@ pub struct Budget {
 /// A whole JSON body, which counts against the budget until it is dropped.
 pub struct JsonBody {
     text: String,
-    share: Share,
+    share: BudgetShare,
 }
 
 /// Gathers JSON that arrives in pieces.
@@ -49,9 +48,9 @@ pub struct Collector<'a> {
 }
 
 /// A part of the budget.
-pub struct Share(Option<[OwnedSemaphorePermit; 2]>);
+pub struct BudgetShare(Option<[OwnedSemaphorePermit; 2]>);
 
-impl Share {
+impl BudgetShare {
     /// Keeps it while a command's stdin may be on its way to the container, but not for all of a long command.
     pub async fn hold_while_starting<T>(self, work: impl Future<Output = T>) -> T {
         let mut work = std::pin::pin!(work);
@@ -131,7 +130,7 @@ impl Collector<'_> {
 
     pub fn finish(self) -> JsonBody {
         let text = String::from_utf8(self.bytes).unwrap_or_else(|bad| String::from_utf8_lossy(bad.as_bytes()).into());
-        JsonBody { text, share: Share(self.share) }
+        JsonBody { text, share: BudgetShare(self.share) }
     }
 }
 
@@ -159,7 +158,7 @@ impl JsonBody {
         Bytes::from_owner(self)
     }
 
-    pub fn into_share(self) -> Share {
+    pub fn into_share(self) -> BudgetShare {
         self.share
     }
 
@@ -173,7 +172,7 @@ impl JsonBody {
 }
 
 /// Hands a body to `write` a chunk at a time, and receives each while the one before is written.
-pub async fn pour<S, W: Future<Output = Result<S>>>(
+pub async fn copy_body<S, W: Future<Output = Result<S>>>(
     mut body: Body,
     mut sink: S,
     write: impl Fn(S, Bytes) -> W,

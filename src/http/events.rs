@@ -1,8 +1,12 @@
-//! A command's output as server-sent events. Their data is JSON, so no output can forge a line.
+//! Sends a command's output as server-sent events.
 
 use crate::{
-    Event, Execution, Exit, Result,
-    sandbox::{Followed, Gap, Record},
+    api::{
+        ExecId, RemoteExit,
+        events::{EventName, GapData, MEDIA_TYPE},
+    },
+    error::{Error, Result},
+    exec::{Event, ExecRecord, Execution, Followed, Gap},
 };
 use axum::{
     body::Body,
@@ -12,141 +16,143 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
 use futures::{FutureExt, Stream, StreamExt, stream};
 use serde::Serialize;
-use serde_json::json;
 use std::{io::Write, sync::Arc, time::Duration};
 use tokio::time::timeout;
 
-pub const MEDIA_TYPE: &str = "text/event-stream";
-const KEEP_ALIVE: Duration = Duration::from_secs(10);
+const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(10);
 /// Events that are ready go out together, up to about this size.
-const BATCH: usize = 192 << 10;
+const BATCH_BYTES: usize = 192 << 10;
 
-/// How a command ended.
-#[derive(Serialize, utoipa::ToSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Ending {
-    /// -1 if it has none.
-    exit_code: i32,
-    duration_ms: u64,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    error: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    code: Option<String>,
-}
-
-impl From<Result<Exit>> for Ending {
-    fn from(result: Result<Exit>) -> Self {
-        match result {
-            Ok(exit) => {
-                let (code, error) = exit.failure().map(|(code, error)| (code.as_str().to_owned(), error)).unzip();
-                Self { exit_code: exit.exit_code, duration_ms: exit.duration.as_millis() as u64, error, code }
-            }
-            Err(error) => Self {
-                exit_code: -1,
-                duration_ms: 0,
-                error: Some(error.to_string()),
-                code: error.code().map(Into::into),
-            },
-        }
-    }
-}
-
-/// Events as they go on the wire. Writing to memory can't fail.
+/// Events as they go on the wire. Results of writes are ignored, because writing to memory can't fail.
 #[derive(Default)]
-struct Frames(Vec<u8>);
+struct EventBuffer {
+    bytes: Vec<u8>,
+}
 
-impl Frames {
-    fn begin(&mut self, number: Option<u64>, name: &str) {
-        number.into_iter().for_each(|number| drop(writeln!(self.0, "id: {number}")));
-        let _ = write!(self.0, "event: {name}\ndata: ");
+impl EventBuffer {
+    fn begin_event(&mut self, number: Option<u64>, name: EventName) {
+        if let Some(number) = number {
+            let _ = writeln!(self.bytes, "id: {number}");
+        }
+        let name: &str = name.into();
+        let _ = write!(self.bytes, "event: {name}\ndata: ");
     }
 
-    fn add(&mut self, number: Option<u64>, name: &str, data: &impl Serialize) {
-        self.begin(number, name);
-        let _ = serde_json::to_writer(&mut self.0, data);
-        self.0.extend(b"\n\n");
+    fn add_json(&mut self, number: Option<u64>, name: EventName, data: &impl Serialize) {
+        self.begin_event(number, name);
+        let _ = serde_json::to_writer(&mut self.bytes, data);
+        self.bytes.extend(b"\n\n");
     }
 
-    fn event(&mut self, number: Option<u64>, event: Result<Event>, as_text: bool) {
-        let (name, bytes) = match event {
-            Ok(Event::Stdout(bytes)) => ("stdout", bytes),
-            Ok(Event::Stderr(bytes)) => ("stderr", bytes),
-            Ok(Event::Progress(progress)) => return self.add(number, "progress", &progress),
-            Ok(Event::Exit(exit)) => return self.add(number, "exit", &Ending::from(Ok(exit))),
-            Err(error) => return self.add(number, "exit", &Ending::from(Err(error))),
-        };
-        self.begin(number, name);
+    fn add(&mut self, number: Option<u64>, event: Result<Event>, as_text: bool) {
+        match event {
+            Ok(Event::Stdout(output)) => self.add_output(number, EventName::Stdout, &output, as_text),
+            Ok(Event::Stderr(output)) => self.add_output(number, EventName::Stderr, &output, as_text),
+            Ok(Event::Progress(progress)) => self.add_json(number, EventName::Progress, &progress),
+            Ok(Event::Exit(exit)) => self.add_json(number, EventName::Exit, &RemoteExit::of(Ok(exit))),
+            Err(error) => self.add_json(number, EventName::Exit, &RemoteExit::of(Err(error))),
+        }
+    }
+
+    fn add_output(&mut self, number: Option<u64>, name: EventName, output: &[u8], as_text: bool) {
+        self.begin_event(number, name);
         if as_text {
-            self.0.extend(br#"{"text":"#);
-            // The check alone is many times faster than the lossy reading.
-            let text = str::from_utf8(&bytes).map_or_else(|_| String::from_utf8_lossy(&bytes), Into::into);
-            let _ = serde_json::to_writer(&mut self.0, &text);
+            self.bytes.extend(br#"{"text":"#);
+            // For valid text, the check alone is many times faster than the lossy conversion.
+            let text = str::from_utf8(output).map_or_else(|_| String::from_utf8_lossy(output), Into::into);
+            let _ = serde_json::to_writer(&mut self.bytes, &text);
         } else {
-            self.0.extend(br#"{"base64":""#);
-            let start = self.0.len();
-            self.0.resize(start + bytes.len().div_ceil(3) * 4, 0);
-            let _ = BASE64_STANDARD.encode_slice(&bytes, &mut self.0[start..]);
-            self.0.push(b'"');
+            self.bytes.extend(br#"{"base64":""#);
+            let start = self.bytes.len();
+            self.bytes.resize(start + output.len().div_ceil(3) * 4, 0);
+            let _ = BASE64_STANDARD.encode_slice(output, &mut self.bytes[start..]);
+            self.bytes.push(b'"');
         }
-        self.0.extend(b"}\n\n");
+        self.bytes.extend(b"}\n\n");
     }
 }
 
-/// Nothing is kept: a slow reader slows the command, and one who leaves cancels it.
-pub fn live(record: Arc<Record>, execution: Execution) -> Response {
-    let mut start = Frames::default();
-    start.add(None, "start", &json!({"id": record.id}));
+/// Streams a command without keeping its output. A slow reader slows the command, and one who leaves cancels it.
+pub fn live(record: Arc<ExecRecord>, execution: Execution) -> Response {
+    let mut start = EventBuffer::default();
+    start.add_json(None, EventName::Start, &ExecId { id: record.id.clone() });
     let rest = stream::unfold((record, execution), async |(record, mut execution)| {
-        let (mut frames, mut next) = (Frames::default(), Some(execution.next().await?));
-        while let Some(event) = next {
-            if let Ok(progress @ Event::Progress(_)) = &event {
-                record.note(progress.clone());
-            }
-            frames.event(None, event, record.as_text);
-            next = (frames.0.len() < BATCH).then(|| execution.next().now_or_never()).flatten().flatten();
-        }
-        Some((frames, (record, execution)))
+        let batch = next_live_batch(&record, &mut execution).await?;
+        Some((batch, (record, execution)))
     });
     respond(start, rest)
 }
 
-/// A detached command's events after number `seen`, or all of them. `start` is number 0.
-pub fn replay(record: Arc<Record>, seen: Option<u64>) -> Response {
-    let mut start = Frames::default();
-    if seen.is_none() {
-        start.add(Some(0), "start", &json!({"id": record.id}));
+/// Waits for one event, and adds those that are ready without waiting.
+async fn next_live_batch(record: &ExecRecord, execution: &mut Execution) -> Option<EventBuffer> {
+    let mut batch = EventBuffer::default();
+    let mut event = execution.next().await?;
+    loop {
+        if let Ok(progress @ Event::Progress(_)) = &event {
+            record.add_event(progress.clone());
+        }
+        batch.add(None, event, record.as_text);
+        if batch.bytes.len() >= BATCH_BYTES {
+            return Some(batch);
+        }
+        match execution.next().now_or_never() {
+            Some(Some(next)) => event = next,
+            _ => return Some(batch),
+        }
     }
-    let rest = stream::unfold(Some((record, seen.unwrap_or(0))), async |position| {
-        let ((record, mut seen), mut frames) = (position?, Frames::default());
-        match record.follow(seen).await.ok()? {
-            Followed::Events(gap, events) => {
-                if let Some(Gap { from, to, dropped_bytes }) = gap {
-                    frames.add(Some(to), "gap", &json!({"from": from, "to": to, "droppedBytes": dropped_bytes}));
-                    seen = to;
-                }
-                for (number, event) in events {
-                    frames.event(Some(number), Ok(event), record.as_text);
-                    seen = number;
-                }
-                Some((frames, Some((record, seen))))
-            }
-            Followed::End(number, _) if number == seen => None,
-            Followed::End(number, result) => {
-                frames.add(Some(number), "exit", &Ending::from(result));
-                Some((frames, None))
-            }
-        }
-    });
+}
+
+/// Sends a detached command's events after the one of that number, or all of them. `start` is number 0.
+pub fn replay(record: Arc<ExecRecord>, last_seen: Option<u64>) -> Response {
+    let mut start = EventBuffer::default();
+    if last_seen.is_none() {
+        start.add_json(Some(0), EventName::Start, &ExecId { id: record.id.clone() });
+    }
+    let follower = Follower { record, last_sent: last_seen.unwrap_or(0) };
+    let rest = stream::unfold(follower, async |mut follower| Some((follower.next_batch().await?, follower)));
     respond(start, rest)
 }
 
-fn respond(start: Frames, rest: impl Stream<Item = Frames> + Send + 'static) -> Response {
-    let frames = stream::iter([start]).chain(rest).map(|frames| Bytes::from(frames.0)).boxed();
-    let body = stream::unfold(frames, async |mut frames| {
-        let next = timeout(KEEP_ALIVE, frames.next()).await.unwrap_or(Some(Bytes::from_static(b": keep-alive\n\n")));
-        Some((Ok::<_, crate::Error>(next?), frames))
+struct Follower {
+    record: Arc<ExecRecord>,
+    last_sent: u64,
+}
+
+impl Follower {
+    /// There is none after the exit event.
+    async fn next_batch(&mut self) -> Option<EventBuffer> {
+        let mut buffer = EventBuffer::default();
+        match self.record.follow(self.last_sent).await.ok()? {
+            Followed::Events(batch) => {
+                if let Some(Gap { from, to, dropped_bytes }) = batch.gap {
+                    buffer.add_json(Some(to), EventName::Gap, &GapData { from, to, dropped_bytes });
+                    self.last_sent = to;
+                }
+                for numbered in batch.events {
+                    buffer.add(Some(numbered.number), Ok(numbered.event), self.record.as_text);
+                    self.last_sent = numbered.number;
+                }
+            }
+            Followed::Exit { event_number, .. } if event_number == self.last_sent => return None,
+            Followed::Exit { event_number, result } => {
+                buffer.add_json(Some(event_number), EventName::Exit, &RemoteExit::of(result));
+                self.last_sent = event_number;
+            }
+        }
+        Some(buffer)
+    }
+}
+
+fn respond(start: EventBuffer, rest: impl Stream<Item = EventBuffer> + Send + 'static) -> Response {
+    let batches = stream::iter([start]).chain(rest).map(|batch| Bytes::from(batch.bytes)).boxed();
+    let with_keep_alives = stream::unfold(batches, async |mut batches| {
+        let next = match timeout(KEEP_ALIVE_INTERVAL, batches.next()).await {
+            Ok(batch) => batch?,
+            Err(_) => Bytes::from_static(b": keep-alive\n\n"),
+        };
+        Some((Ok::<_, Error>(next), batches))
     });
-    // The last keeps nginx from holding events back.
+    // The last header keeps nginx from holding events back.
     let headers = [("content-type", MEDIA_TYPE), ("cache-control", "no-cache"), ("x-accel-buffering", "no")];
-    (headers, Body::from_stream(body)).into_response()
+    (headers, Body::from_stream(with_keep_alives)).into_response()
 }

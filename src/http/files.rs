@@ -1,17 +1,19 @@
 //! Routes for listings, deletion and raw files.
 
 use super::{
-    Done, State,
     admission::holding,
-    body::pour,
+    body::copy_body,
     failure::{self, Reply},
-    ok,
-    openapi::Binary,
     range::{self, Wanted},
     request::{Live, Query},
-    timestamp,
+    state::App,
 };
-use crate::{Download, Entry, ErrorKind, Result, Upload, task::blocking, workspace::MAX_LISTED};
+use crate::{
+    Download, Entry, ErrorKind, Result, Upload,
+    api::{Binary, Done, ErrorBody, FileEntry, paths},
+    task::blocking,
+    workspace::MAX_LISTED,
+};
 use axum::{
     Json,
     body::{Body, HttpBody},
@@ -20,61 +22,43 @@ use axum::{
 };
 use bytes::Bytes;
 use futures::{Stream, stream};
-use serde::Serialize;
 use std::time::Duration;
 use tokio::time::timeout;
 
-/// A listing of more entries takes tens of megabytes, and so needs one of a few places.
+/// A listing of more entries than this needs a permit, because it takes much memory.
 const SMALL_LISTING: usize = 2000;
-pub const MAX_LARGE_LISTINGS: usize = 4;
-
-#[derive(Serialize, utoipa::ToSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Listed {
-    name: String,
-    /// From the workspace's root. Only in a recursive listing.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    path: Option<String>,
-    is_dir: bool,
-    size: u64,
-    mod_time: String,
-}
 
 /// Lists a folder, or a tree.
-#[utoipa::path(get, path = "/api/v1/sandboxes/{id}/files", operation_id = "listFiles",
+#[utoipa::path(get, path = paths::FILES, operation_id = "listFiles",
     params(("path" = Option<String>, Query), ("recursive" = Option<bool>, Query)),
-    responses((status = 200, description = "Done", body = Vec<Listed>)))]
-pub async fn list(api: State, Live(sandbox): Live, query: Query) -> Reply<Response> {
+    responses((status = 200, description = "Done", body = Vec<FileEntry>)))]
+pub async fn list(app: App, Live(sandbox): Live, query: Query) -> Reply<Response> {
     let (folder, recursive) = (query.get("path").unwrap_or_default(), query.flag("recursive")?.unwrap_or(false));
-    let listed = move |Entry { name, path, is_dir, size, modified }| Listed {
-        name,
-        path: recursive.then_some(path),
-        is_dir,
-        size,
-        mod_time: timestamp(modified),
+    let reply = move |entries: Vec<Entry>| {
+        let entries: Vec<FileEntry> = entries.into_iter().map(|entry| FileEntry::new(entry, recursive)).collect();
+        Json(entries).into_response()
     };
-    let reply = move |entries: Vec<Entry>| Json(entries.into_iter().map(listed).collect::<Vec<_>>()).into_response();
-    match sandbox.list_up_to(&folder, recursive, SMALL_LISTING).await {
+    match sandbox.files().list(&folder, recursive, SMALL_LISTING).await {
         Err(error) if error.kind() == ErrorKind::TooLarge => {}
         entries => return Ok(reply(entries?)),
     }
-    let place = timeout(Duration::from_secs(10), api.large_listings.clone().acquire_owned()).await;
-    let place = place.map_err(|_| ErrorKind::Busy.error("too many large listings at once"))?;
-    let entries = sandbox.list_up_to(&folder, recursive, MAX_LISTED).await?;
-    Ok(blocking(move || Ok(holding(reply(entries), place))).await?)
+    let permit = timeout(Duration::from_secs(10), app.large_listings.clone().acquire_owned()).await;
+    let permit = permit.map_err(|_| ErrorKind::Busy.error("too many large listings at once"))?;
+    let entries = sandbox.files().list(&folder, recursive, MAX_LISTED).await?;
+    Ok(blocking(move || Ok(holding(reply(entries), permit))).await?)
 }
 
 /// Removes a file, link or tree, if it is there.
-#[utoipa::path(delete, path = "/api/v1/sandboxes/{id}/files", operation_id = "removeFile",
+#[utoipa::path(delete, path = paths::FILES, operation_id = "removeFile",
     params(("path" = String, Query, example = "src/index.ts")),
     responses((status = 200, description = "Done", body = Done)))]
 pub async fn remove(Live(sandbox): Live, query: Query) -> Reply<Json<Done>> {
     sandbox.remove(&query.path()?).await?;
-    Ok(ok())
+    Ok(Json(Done::OK))
 }
 
 /// Writes a file, all or nothing.
-#[utoipa::path(put, path = "/api/v1/sandboxes/{id}/files/raw", operation_id = "uploadFile",
+#[utoipa::path(put, path = paths::FILE_RAW, operation_id = "uploadFile",
     params(("path" = String, Query, example = "src/index.ts")),
     request_body(content = Binary, content_type = "application/octet-stream"),
     responses((status = 200, description = "Done", body = Done)))]
@@ -89,20 +73,20 @@ pub async fn upload(Live(sandbox): Live, query: Query, headers: HeaderMap, body:
         return Err(ErrorKind::Invalid.error("Content-Encoding is not supported: send the file as it is").into());
     }
     let mut upload = sandbox.upload(&query.path()?).await?;
-    upload.expect(body.size_hint().lower()).await?;
-    pour(body, upload, Upload::write).await?.commit().await?;
-    Ok(ok())
+    upload.reserve(body.size_hint().lower()).await?;
+    copy_body(body, upload, Upload::write).await?.commit().await?;
+    Ok(Json(Done::OK))
 }
 
 /// Reads a file, or a range of it.
-#[utoipa::path(method(get, head), path = "/api/v1/sandboxes/{id}/files/raw", operation_id = "downloadFile",
+#[utoipa::path(method(get, head), path = paths::FILE_RAW, operation_id = "downloadFile",
     params(("path" = String, Query, example = "src/index.ts"),
         ("Range" = Option<String>, Header, nullable = false), ("If-Range" = Option<String>, Header, nullable = false),
         ("If-None-Match" = Option<String>, Header, nullable = false)),
     responses((status = 200, description = "The file", content_type = "application/octet-stream", body = Binary),
         (status = 206, description = "The range", content_type = "application/octet-stream", body = Binary),
         (status = 304, description = "Unchanged"),
-        (status = 416, description = "The range lies beyond the end", body = super::failure::ErrorBody)))]
+        (status = 416, description = "The range lies beyond the end", body = ErrorBody)))]
 pub async fn download(Live(sandbox): Live, query: Query, headers: HeaderMap) -> Reply<Response> {
     let mut download = sandbox.download(&query.path()?).await?;
     let (size, tag) = (download.remaining(), format!("\"{}\"", download.version()));
@@ -116,7 +100,7 @@ pub async fn download(Live(sandbox): Live, query: Query, headers: HeaderMap) -> 
         Wanted::Whole => send(download),
         Wanted::Part(part) => {
             let described = [(header::CONTENT_RANGE, format!("bytes {}-{}/{size}", part.start, part.end - 1))];
-            download.narrow(part);
+            download.limit_to(part);
             (StatusCode::PARTIAL_CONTENT, described, send(download)).into_response()
         }
         Wanted::BeyondTheEnd => {

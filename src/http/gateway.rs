@@ -4,16 +4,16 @@ use super::{
     admission::{self, Admission},
     auth,
     body::Budget,
-    carried::{chunks_of, head_of, response_of},
-    create::CreateRequest,
     failure::{self, Reply},
-    observe::{self, Health, METRICS_TYPE},
-    openapi,
-    request::{Key, Query, run_in_path},
+    fleet_bridge::{chunks_of, head_of, response_of},
+    observe::{self, METRICS_TYPE},
+    request::{Key, Query},
+    routes::serve_openapi,
     trace,
 };
 use crate::{
     ErrorKind, HostInfo, Result,
+    api::{CreateRequest, DEFAULT_POOL, Health, paths},
     error::Doing,
     fleet::{Ask, Gateway, is_pool_name},
     sandbox::run_of_token,
@@ -28,6 +28,7 @@ use axum::{
     routing::get,
 };
 use futures::{StreamExt, stream};
+use secrecy::SecretString;
 use serde_json::Value;
 use std::sync::{Arc, atomic::Ordering};
 
@@ -36,7 +37,7 @@ const MAX_LIST_BYTES: usize = 32 << 20;
 
 struct Front {
     fleet: Arc<Gateway>,
-    token: String,
+    token: SecretString,
     bodies: Budget,
     /// Anyone can make up a run's token, so these requests take no place from those with the API token.
     unchecked_requests: Admission,
@@ -44,21 +45,21 @@ struct Front {
 
 type Shared = State<Arc<Front>>;
 
-pub fn router(fleet: Arc<Gateway>, token: String) -> Router {
+pub fn router(fleet: Arc<Gateway>, token: SecretString) -> Router {
     let front = Arc::new(Front { fleet, token, bodies: Budget::new(), unchecked_requests: Admission::default() });
     let all = get(list_sandboxes).post(create);
     Router::new()
-        .route("/health", get(observe::health))
-        .route("/ready", get(ready))
-        .route("/metrics", get(metrics))
-        .route("/api/v1/openapi.json", get(openapi::serve))
-        .route("/api/v1/hosts", get(hosts))
-        .route("/api/v1/sandboxes", all.clone())
-        .route("/api/v1/sandboxes/", all)
-        .route("/api/v1/workspaces", get(list_workspaces))
-        .route("/api/v1/workspaces/{key}", get(workspace).delete(workspace))
+        .route(paths::HEALTH, get(observe::health))
+        .route(paths::READY, get(ready))
+        .route(paths::METRICS, get(metrics))
+        .route(paths::OPENAPI, get(serve_openapi))
+        .route(paths::HOSTS, get(hosts))
+        .route(paths::SANDBOXES, all.clone())
+        .route(paths::SANDBOXES_WITH_SLASH, all)
+        .route(paths::WORKSPACES, get(list_workspaces))
+        .route(paths::WORKSPACE, get(workspace).delete(workspace))
         .fallback(forward)
-        .method_not_allowed_fallback(async || failure::plain(StatusCode::METHOD_NOT_ALLOWED, "method not allowed"))
+        .method_not_allowed_fallback(failure::method_not_allowed)
         .layer(middleware::from_fn_with_state(Admission::default(), admission::admit))
         .layer(middleware::from_fn_with_state(front.clone(), guard))
         .layer(middleware::from_fn(trace::trace))
@@ -67,7 +68,7 @@ pub fn router(fleet: Arc<Gateway>, token: String) -> Router {
 
 /// A run's token goes to that run's host whatever the route, since only that host can judge it.
 async fn guard(front: Shared, request: Request, next: Next) -> Response {
-    if auth::is_open(&request) || auth::has_token(&request, &front.token) {
+    if auth::is_open(&request) || auth::has_api_token(&request, &front.token) {
         return next.run(request).await;
     }
     let Some(run) = auth::bearer(&request).and_then(run_of_token) else { return auth::unauthorized() };
@@ -81,18 +82,18 @@ async fn guard(front: Shared, request: Request, next: Next) -> Response {
 }
 
 async fn forward(front: Shared, parts: Parts, body: Body) -> Reply<Response> {
-    if !parts.uri.path().starts_with("/api/v1/sandboxes/") {
-        return Ok(failure::plain(StatusCode::NOT_FOUND, "route not found"));
+    if !parts.uri.path().starts_with(paths::SANDBOXES_WITH_SLASH) {
+        return Ok(failure::route_not_found().await);
     }
-    let run = run_in_path(parts.uri.path()).map(|(id, _)| id);
+    let run = paths::run_of(parts.uri.path());
     Ok(response_of(front.fleet.forward(run, head_of(&parts, true), chunks_of(body)).await?))
 }
 
 async fn create(front: Shared, parts: Parts, body: Body) -> Reply<Response> {
     let body = front.bodies.read(None, body).await?;
     let request: CreateRequest = body.parse()?;
-    let pool = Some(request.pool.trim()).filter(|pool| !pool.is_empty()).unwrap_or("default").to_owned();
-    let (run, options) = request.into_parts()?;
+    let pool = Some(request.pool.trim()).filter(|pool| !pool.is_empty()).unwrap_or(DEFAULT_POOL).to_owned();
+    let (run, options) = request.parse()?;
     if !is_pool_name(&pool) {
         return Err(ErrorKind::Invalid
             .error("invalid pool: use up to 63 letters, digits, dashes and underscores")
@@ -107,7 +108,7 @@ async fn create(front: Shared, parts: Parts, body: Body) -> Reply<Response> {
 }
 
 async fn ready(front: Shared) -> Reply<Json<Health>> {
-    observe::readiness(front.fleet.check_contact().is_ok() && !front.fleet.hosts().is_empty())
+    observe::readiness_reply(front.fleet.check_contact().is_ok() && !front.fleet.hosts().is_empty())
 }
 
 async fn hosts(front: Shared) -> Reply<Json<Vec<HostInfo>>> {

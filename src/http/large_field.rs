@@ -3,7 +3,7 @@
 //! This only follows strings and brackets. What is left is the same JSON with that string empty, and
 //! the usual parser judges it.
 
-use super::lenient::is_name_of;
+use crate::api::lenient::is_name_of;
 
 /// No spelling of a field's name, with every letter escaped, is longer.
 const MAX_NAME: usize = 256;
@@ -140,7 +140,7 @@ impl FieldSplitter {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::http::lenient::{self, Escaped};
+    use crate::api::lenient::{self, Escaped};
 
     #[derive(serde::Deserialize)]
     struct Sample<'a> {

@@ -1,7 +1,7 @@
 //! What handlers take from a request's path and query.
 
-use super::{Api, failure::Failure, lenient::is_name_of};
-use crate::{ErrorKind, ExecutionId, Result, Sandbox, sandbox::Record};
+use super::{failure::Failure, state::AppState};
+use crate::{ErrorKind, ExecutionId, Result, Sandbox, api::lenient::is_name_of, exec::ExecRecord};
 use axum::{
     extract::{FromRequestParts, RawPathParams},
     http::request::Parts,
@@ -15,7 +15,7 @@ pub struct Id(pub ExecutionId);
 pub struct Live(pub Sandbox);
 
 /// The command that `{execId}` names.
-pub struct Recorded(pub Arc<Record>);
+pub struct Recorded(pub Arc<ExecRecord>);
 
 /// The `{key}` of the route.
 pub struct Key(pub String);
@@ -23,20 +23,20 @@ pub struct Key(pub String);
 /// The query string, whose names are read as JSON names are. The first value of a name counts.
 pub struct Query(String);
 
-impl FromRequestParts<Arc<Api>> for Id {
+impl FromRequestParts<Arc<AppState>> for Id {
     type Rejection = Failure;
 
-    async fn from_request_parts(parts: &mut Parts, _: &Arc<Api>) -> Result<Self, Failure> {
+    async fn from_request_parts(parts: &mut Parts, _: &Arc<AppState>) -> Result<Self, Failure> {
         Ok(Self(parameter(parts, "id").await.parse()?))
     }
 }
 
-impl FromRequestParts<Arc<Api>> for Recorded {
+impl FromRequestParts<Arc<AppState>> for Recorded {
     type Rejection = Failure;
 
-    async fn from_request_parts(parts: &mut Parts, api: &Arc<Api>) -> Result<Self, Failure> {
-        let Live(sandbox) = Live::from_request_parts(parts, api).await?;
-        Ok(Self(sandbox.find_record(&parameter(parts, "execId").await)?))
+    async fn from_request_parts(parts: &mut Parts, app: &Arc<AppState>) -> Result<Self, Failure> {
+        let Live(sandbox) = Live::from_request_parts(parts, app).await?;
+        Ok(Self(sandbox.records().find(&parameter(parts, "execId").await)?))
     }
 }
 
@@ -48,24 +48,17 @@ impl<S: Sync> FromRequestParts<S> for Key {
     }
 }
 
-/// The run that a path is about, and the rest of the path.
-pub fn run_in_path(path: &str) -> Option<(ExecutionId, &str)> {
-    let rest = path.strip_prefix("/api/v1/sandboxes/")?;
-    let (id, rest) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
-    Some((percent_encoding::percent_decode_str(id).decode_utf8().ok()?.parse().ok()?, rest))
-}
-
-/// Empty if it is not UTF-8.
-pub async fn parameter(parts: &mut Parts, wanted: &str) -> String {
+/// A parameter that is not UTF-8 is read as empty.
+async fn parameter(parts: &mut Parts, wanted: &str) -> String {
     let params = RawPathParams::from_request_parts(parts, &()).await;
     params.iter().flatten().find_map(|(name, value)| (name == wanted).then_some(value)).unwrap_or_default().into()
 }
 
-impl FromRequestParts<Arc<Api>> for Live {
+impl FromRequestParts<Arc<AppState>> for Live {
     type Rejection = Failure;
 
-    async fn from_request_parts(parts: &mut Parts, api: &Arc<Api>) -> Result<Self, Failure> {
-        Ok(Self(api.sandboxes.get(Id::from_request_parts(parts, api).await?.0)?))
+    async fn from_request_parts(parts: &mut Parts, app: &Arc<AppState>) -> Result<Self, Failure> {
+        Ok(Self(app.sandboxes.get(Id::from_request_parts(parts, app).await?.0)?))
     }
 }
 

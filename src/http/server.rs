@@ -28,6 +28,11 @@ use tokio::{
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
+pub struct Settings {
+    pub address: std::net::SocketAddr,
+    pub token: secrecy::SecretString,
+}
+
 /// Past this, a new connection takes the place of the one that has been without a request longest.
 const MAX_CONNECTIONS: usize = MAX_REQUESTS + 1024;
 const MAX_HEAD: usize = 64 << 10;

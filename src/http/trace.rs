@@ -1,6 +1,6 @@
 //! Gives each request an id, and puts it and the caller's trace on the log's lines.
 
-use super::request::run_in_path;
+use crate::api::paths;
 use axum::{
     extract::{MatchedPath, Request},
     http::{HeaderValue, Method},
@@ -16,12 +16,12 @@ const REQUEST_ID: &str = "x-request-id";
 pub async fn trace(mut request: Request, next: Next) -> Response {
     let id = plain_header(&request, REQUEST_ID).map_or_else(|| Uuid::new_v4().to_string(), str::to_owned);
     let header = HeaderValue::from_str(&id).ok();
-    // At the highest level, so that no filter takes it off the lines within.
+    // The span has the highest level, so that no filter removes it from log lines.
     let span =
         tracing::error_span!("request", id = %id, traceparent = plain_header(&request, "traceparent").map(display));
-    // The route and not the path, which holds the caller's own text.
+    // The route is logged instead of the path, which holds the caller's own text.
     let (method, route) = (request.method().clone(), request.extensions().get::<MatchedPath>().cloned());
-    let (execution, started) = (run_in_path(request.uri().path()).map(|(id, _)| display(id)), Instant::now());
+    let (execution, started) = (paths::run_of(request.uri().path()).map(display), Instant::now());
     request.headers_mut().extend(header.clone().map(|id| (axum::http::HeaderName::from_static(REQUEST_ID), id)));
 
     let mut response = next.run(request).instrument(span.clone()).await;
@@ -33,7 +33,9 @@ pub async fn trace(mut request: Request, next: Next) -> Response {
     } else {
         tracing::info!(parent: &span, %method, route, execution, status, ms, "answered");
     }
-    header.into_iter().for_each(|id| drop(response.headers_mut().insert(REQUEST_ID, id)));
+    if let Some(id) = header {
+        response.headers_mut().insert(REQUEST_ID, id);
+    }
     response
 }
 

@@ -52,7 +52,7 @@ impl Command {
     }
 
     pub(crate) fn check(&self) -> Result<()> {
-        check_environment(&self.env)?;
+        check_environment(self.env.iter().map(|(name, value)| (name.as_str(), value.as_str())))?;
         if self.argv.iter().any(|word| word.contains('\0')) {
             return Err(ErrorKind::Invalid.error("an argument holds a NUL character"));
         }
@@ -64,11 +64,11 @@ impl Command {
 }
 
 /// Its messages quote nothing, since a name may be a whole `NAME=secret` by mistake.
-pub fn check_environment(env: &BTreeMap<String, String>) -> Result<()> {
-    if env.iter().any(|(name, value)| name.is_empty() || name.contains(['=', '\0']) || value.contains('\0')) {
+pub fn check_environment<'a>(env: impl Iterator<Item = (&'a str, &'a str)> + Clone) -> Result<()> {
+    if env.clone().any(|(name, value)| name.is_empty() || name.contains(['=', '\0']) || value.contains('\0')) {
         return Err(ErrorKind::Invalid.error("invalid env: a name is empty or holds `=`, or there is a NUL character"));
     }
-    let mut sizes = env.iter().map(|(name, value)| name.len() + value.len() + 2);
+    let mut sizes = env.map(|(name, value)| name.len() + value.len() + 2);
     if sizes.clone().sum::<usize>() > MAX_ENVIRONMENT_BYTES || sizes.any(|size| size > MAX_VARIABLE_BYTES) {
         return Err(ErrorKind::TooLarge.error("env is over 1 MiB, or 128 KiB for one variable: use a file"));
     }

@@ -2,6 +2,15 @@ use super::Size;
 use crate::error::ErrorCode;
 use std::time::Duration;
 
+/// The exit code of a process that SIGKILL ended.
+pub const KILLED: i32 = 137;
+
+/// Why a command did not succeed. Clients choose their retries from the words of the message, so those must not change.
+pub struct Failure {
+    pub code: ErrorCode,
+    pub message: String,
+}
+
 /// How a command ended. None of its processes is left.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
@@ -40,8 +49,12 @@ impl Exit {
         self.outcome == Outcome::Exited && self.exit_code == 0
     }
 
-    /// A failure's stable code and its message. Clients choose their retries from these very words.
-    pub(crate) fn failure(&self) -> Option<(ErrorCode, String)> {
+    /// For a command that was given up before it reached its runner.
+    pub(crate) fn never_started(outcome: Outcome) -> Self {
+        Self { outcome, exit_code: KILLED, duration: Duration::ZERO }
+    }
+
+    pub(crate) fn failure(&self) -> Option<Failure> {
         let status = self.exit_code;
         let (code, cause) = match self.outcome {
             Outcome::Exited if status == 0 => return None,
@@ -62,6 +75,6 @@ impl Exit {
             }
             Outcome::Interrupted => (ErrorCode::Interrupted, "signal: killed (the container was restarted)".into()),
         };
-        Some((code, format!("execution failed: {cause}")))
+        Some(Failure { code, message: format!("execution failed: {cause}") })
     }
 }

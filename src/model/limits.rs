@@ -17,7 +17,7 @@ impl Limits {
     const LEAST_MEMORY: Size = Size(16 << 20);
 
     /// These limits, but for those that `asked` has lower.
-    pub fn lowered(self, asked: Lowered) -> Self {
+    pub fn lowered(self, asked: RequestedLimits) -> Self {
         Self {
             memory: asked.memory.map_or(self.memory, |bytes| Size(bytes).min(self.memory)),
             cpus: asked.cpus.map_or(self.cpus, |cpus| cpus.min(self.cpus)),
@@ -26,7 +26,7 @@ impl Limits {
         }
     }
 
-    pub fn check(self, asked: Lowered) -> Result<()> {
+    pub fn check(self, asked: RequestedLimits) -> Result<()> {
         fn within<T: PartialOrd + fmt::Display>(name: &str, asked: Option<T>, least: T, most: T) -> Result<()> {
             match asked {
                 Some(asked) if asked > most => {
@@ -46,7 +46,7 @@ impl Limits {
 
 /// The limits that a run asks for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Lowered {
+pub struct RequestedLimits {
     pub memory: Option<u64>,
     pub cpus: Option<f64>,
     pub pids: Option<u32>,

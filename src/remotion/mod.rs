@@ -66,7 +66,7 @@ pub fn is_preview(argv: &[String]) -> bool {
 }
 
 /// Whether a name in `TMPDIR` is that of a render's scratch files, which only a clean exit removes.
-pub fn is_litter(name: &str) -> bool {
+pub fn is_scratch_file(name: &str) -> bool {
     let starts =
         ["remotion-", "react-motion-render", "puppeteer_dev_chrome_profile-", "org.chromium.", ".org.chromium."];
     starts.iter().any(|start| name.starts_with(start))

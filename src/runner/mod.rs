@@ -39,7 +39,7 @@ pub type Chunk = (Stream, Bytes);
 
 /// Why a runner can't be used any more. Its command may still be running.
 #[derive(Debug, thiserror::Error)]
-pub enum Lost {
+pub enum RunnerError {
     #[error("the runner does not answer")]
     Silent,
     #[error("the runner is gone")]
@@ -52,9 +52,15 @@ pub enum Lost {
 
 /// Where output goes. A full channel holds the command back. Once the command must end, the rest
 /// goes to the backlog instead, so that a stalled reader can't hide a runner that fails to end it.
-pub struct Outlet {
+pub struct OutputSink {
     pub live: mpsc::Sender<Chunk>,
     pub backlog: VecDeque<Chunk>,
+}
+
+impl OutputSink {
+    pub fn new(live: mpsc::Sender<Chunk>) -> Self {
+        Self { live, backlog: VecDeque::new() }
+    }
 }
 
 pub struct Runner {
@@ -68,54 +74,60 @@ impl Runner {
         Self { pipe, unread: Bytes::new(), decoder: Decoder::default() }
     }
 
-    pub async fn ping(&mut self, patience: Duration) -> Result<(), Lost> {
+    pub async fn ping(&mut self, patience: Duration) -> Result<(), RunnerError> {
         let exchange = async {
             self.send(&protocol::frame(Kind::Ping, &[])).await?;
-            if self.receive().await? == Reply::Pong { Ok(()) } else { Err(Lost::Garbled) }
+            if self.receive().await? == Reply::Pong { Ok(()) } else { Err(RunnerError::Garbled) }
         };
-        timeout(patience, exchange).await.unwrap_or(Err(Lost::Silent))
+        timeout(patience, exchange).await.unwrap_or(Err(RunnerError::Silent))
     }
 
     pub async fn run(
         &mut self,
         request: Request,
-        outlet: &mut Outlet,
+        output: &mut OutputSink,
         cancel: &CancellationToken,
-    ) -> Result<Status, Lost> {
+    ) -> Result<Status, RunnerError> {
         let limit = Duration::from_millis(request.timeout_ms) + DEADLINE_MARGIN;
         let frame = request.encode();
         drop(request);
         tokio::select! {
             sent = self.send(&frame) => sent?,
-            () = async { drop(timeout(limit, cancel.cancelled()).await); sleep(GRACE).await } => return Err(Lost::Silent),
+            () = async { drop(timeout(limit, cancel.cancelled()).await); sleep(GRACE).await } => return Err(RunnerError::Silent),
         }
         drop(frame);
 
         let mut deadline = std::pin::pin!(sleep(limit));
         loop {
-            let next = async { (outlet.live.reserve().await, self.receive().await) };
+            let next = async { (output.live.reserve().await, self.receive().await) };
             tokio::select! {
                 biased;
                 () = &mut deadline => break,
                 () = cancel.cancelled() => break,
-                (room, reply) = next => match reply? {
-                    Reply::Output(stream, bytes) => room.into_iter().for_each(|room| room.send((stream, bytes.clone()))),
+                (permit, reply) = next => match reply? {
+                    Reply::Output(stream, bytes) => {
+                        // There is no permit if the reader has left.
+                        if let Ok(permit) = permit {
+                            permit.send((stream, bytes));
+                        }
+                    }
                     Reply::Exit(status) => return Ok(status),
-                    Reply::Pong => return Err(Lost::Garbled),
+                    Reply::Pong => return Err(RunnerError::Garbled),
                 },
             }
         }
-        let ending = self.end(outlet, cancel.is_cancelled());
-        tokio::time::timeout_at(Instant::now() + GRACE, ending).await.unwrap_or(Err(Lost::Silent))
+        let ending = self.end(output, cancel.is_cancelled());
+        tokio::time::timeout_at(Instant::now() + GRACE, ending).await.unwrap_or(Err(RunnerError::Silent))
     }
 
-    /// Runs one of the daemon's own chores, and gives up to 64 KiB of its output.
-    pub async fn run_chore(&mut self, request: Request, cancel: &CancellationToken) -> (Result<Status, Lost>, String) {
+    /// Runs one of the daemon's own commands, and returns up to 64 KiB of its output.
+    pub async fn run_and_capture(
+        &mut self,
+        request: Request,
+        cancel: &CancellationToken,
+    ) -> (Result<Status, RunnerError>, String) {
         let (live, mut chunks) = mpsc::channel(4);
-        let run = async {
-            let mut outlet = Outlet { live, backlog: VecDeque::new() };
-            self.run(request, &mut outlet, cancel).await
-        };
+        let run = async { self.run(request, &mut OutputSink::new(live), cancel).await };
         let collect = async {
             let mut transcript = Transcript::with_limit(64 << 10);
             while let Some((_, bytes)) = chunks.recv().await {
@@ -126,20 +138,20 @@ impl Runner {
         tokio::join!(run, collect)
     }
 
-    async fn end(&mut self, outlet: &mut Outlet, cancelled: bool) -> Result<Status, Lost> {
+    async fn end(&mut self, output: &mut OutputSink, cancelled: bool) -> Result<Status, RunnerError> {
         if cancelled {
             self.send(&protocol::frame(Kind::Cancel, &[])).await?;
         }
         let mut held = 0;
         loop {
             match self.receive().await? {
-                Reply::Output(..) if outlet.live.is_closed() => {}
+                Reply::Output(..) if output.live.is_closed() => {}
                 Reply::Output(stream, bytes) if held < MAX_BACKLOG => {
                     held += bytes.len() + size_of::<Chunk>();
-                    outlet.backlog.push_back((stream, bytes));
+                    output.backlog.push_back((stream, bytes));
                 }
                 Reply::Exit(status) => return Ok(status),
-                _ => return Err(Lost::Garbled),
+                _ => return Err(RunnerError::Garbled),
             }
         }
     }
@@ -150,12 +162,12 @@ impl Runner {
     }
 
     /// Cancel-safe.
-    async fn receive(&mut self) -> Result<Reply, Lost> {
+    async fn receive(&mut self) -> Result<Reply, RunnerError> {
         loop {
-            if let Some(reply) = self.decoder.next(&mut self.unread).map_err(|_| Lost::Garbled)? {
+            if let Some(reply) = self.decoder.next(&mut self.unread).map_err(|_| RunnerError::Garbled)? {
                 return Ok(reply);
             }
-            self.unread = self.pipe.output.next().await.ok_or(Lost::Gone)??;
+            self.unread = self.pipe.output.next().await.ok_or(RunnerError::Gone)??;
         }
     }
 }

@@ -1,46 +1,52 @@
-//! Credentials for one run. Only their hashes are kept.
+//! Run tokens: credentials that are good for one run alone. Only their hashes are kept.
 
-use super::{Sandbox, manifest::Manifest};
 use crate::{
     error::{ErrorKind, Result},
-    model::ExecutionId,
-    task::lock,
+    model::{ExecutionId, sha256},
+    persist::{Manifest, ManifestWriter},
 };
-use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
-use ring::digest::{SHA256, digest};
+use secrecy::SecretString;
+use std::sync::Arc;
 use uuid::Uuid;
 
 const MAX_TOKENS: usize = 1000;
 
-/// The run that a token claims to be for.
-pub fn run_of_token(token: &[u8]) -> Option<ExecutionId> {
-    str::from_utf8(token).ok()?.strip_prefix("run_")?.split_once('_')?.0.parse().ok()
+pub struct RunTokens {
+    manifest: Arc<ManifestWriter>,
 }
 
-pub fn hash(bytes: &[u8]) -> String {
-    BASE64_URL_SAFE_NO_PAD.encode(digest(&SHA256, bytes))
-}
+impl RunTokens {
+    pub fn new(manifest: Arc<ManifestWriter>) -> Self {
+        Self { manifest }
+    }
 
-pub fn mint(manifest: &mut Manifest) -> String {
-    let token = format!("run_{}_{}{}", manifest.execution_id, Uuid::new_v4().simple(), Uuid::new_v4().simple());
-    manifest.token_hashes.push(hash(token.as_bytes()));
-    token
-}
-
-impl Sandbox {
-    pub(crate) async fn issue_token(&self) -> Result<String> {
+    pub async fn issue(&self) -> Result<SecretString> {
         let token = {
-            let mut manifest = lock(&self.0.manifest);
+            let mut manifest = self.manifest.lock();
             if manifest.token_hashes.len() >= MAX_TOKENS {
                 return Err(ErrorKind::Conflict.error(format!("this run has {MAX_TOKENS} tokens already")));
             }
-            mint(&mut manifest)
+            add_token(&mut manifest)
         };
-        self.persist(false).await.map(|()| token)
+        self.manifest.write().await?;
+        Ok(token)
     }
 
-    /// The time that comparing hashes takes tells nothing about a token.
-    pub(crate) fn accepts_token(&self, token: &[u8]) -> bool {
-        lock(&self.0.manifest).token_hashes.contains(&hash(token))
+    /// The comparison need not take constant time, because timing reveals only parts of a hash.
+    pub fn accepts(&self, token: &[u8]) -> bool {
+        self.manifest.lock().token_hashes.contains(&sha256(token))
     }
+}
+
+/// Makes a token, and adds its hash to the manifest.
+pub fn add_token(manifest: &mut Manifest) -> SecretString {
+    let token = format!("run_{}_{}{}", manifest.execution_id, Uuid::new_v4().simple(), Uuid::new_v4().simple());
+    manifest.token_hashes.push(sha256(token.as_bytes()));
+    token.into()
+}
+
+/// The run that a token names. This does not check that the token is valid.
+pub fn run_of_token(token: &[u8]) -> Option<ExecutionId> {
+    let (execution_id, _secret) = str::from_utf8(token).ok()?.strip_prefix("run_")?.split_once('_')?;
+    execution_id.parse().ok()
 }

@@ -2,21 +2,16 @@
 
 use crate::error::{ErrorKind, Result};
 use object_store::{Certificate, ClientOptions, ObjectStore, RetryConfig, aws::AmazonS3Builder, prefix::PrefixStore};
+use secrecy::{ExposeSecret, SecretString};
 use std::{fmt, sync::Arc, time::Duration};
 
 /// The `AWS_*` variables.
-#[derive(Clone)]
-pub struct Options(pub Vec<(String, String)>);
+#[derive(Clone, Debug)]
+pub struct Options(pub Vec<(String, SecretString)>);
 
 impl Options {
     fn get(&self, wanted: &str) -> Option<&str> {
-        self.0.iter().find(|(name, _)| name == wanted).map(|(_, value)| value.as_str())
-    }
-}
-
-impl fmt::Debug for Options {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_list().entries(self.0.iter().map(|(name, _)| name)).finish()
+        self.0.iter().find(|(name, _)| name == wanted).map(|(_, value)| value.expose_secret())
     }
 }
 
@@ -28,7 +23,8 @@ pub fn open(bucket: &str, prefix: &str, options: &Options, patience: Duration) -
         let advice = "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or unset it to use the machine's role";
         return Err(ErrorKind::Setup.error(format!("AWS_PROFILE is not supported: {advice}")));
     }
-    let is_plain = options.0.iter().any(|(name, value)| name.contains("ENDPOINT") && value.starts_with("http://"));
+    let is_plain =
+        options.0.iter().any(|(name, value)| name.contains("ENDPOINT") && value.expose_secret().starts_with("http://"));
     let mut client = ClientOptions::new().with_allow_http(is_plain).with_timeout_disabled().with_read_timeout(patience);
     if let Some(file) = options.get("AWS_CA_BUNDLE") {
         client = certificates_in(file)?.into_iter().fold(client, ClientOptions::with_root_certificate);
@@ -37,7 +33,7 @@ pub fn open(bucket: &str, prefix: &str, options: &Options, patience: Duration) -
     let mut builder = AmazonS3Builder::new().with_client_options(client).with_retry(retry);
     for (name, value) in &options.0 {
         if let Ok(key) = name.to_lowercase().parse() {
-            builder = builder.with_config(key, value);
+            builder = builder.with_config(key, value.expose_secret());
         }
     }
     let unusable = |error| ErrorKind::Setup.error(format!("SANDBOX_STORE can't be used: {error}"));

@@ -45,7 +45,7 @@ pub enum Settings {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Name {
+pub enum SaveName {
     Key(String),
     Run(ExecutionId),
 }
@@ -97,7 +97,7 @@ impl Store {
     }
 
     /// Oldest first.
-    pub async fn versions(&self, name: &Name) -> Result<Vec<Stored>> {
+    pub async fn versions(&self, name: &SaveName) -> Result<Vec<Stored>> {
         let mut versions: Vec<Stored> = self.list(&name.folder()).map_ok(|(_, stored)| stored).try_collect().await?;
         versions.sort_by_key(|stored| stored.version);
         Ok(versions)
@@ -130,7 +130,12 @@ impl Store {
         }
     }
 
-    pub async fn write(&self, name: &Name, version: Version, pieces: impl Stream<Item = Result<Bytes>>) -> Result<()> {
+    pub async fn write(
+        &self,
+        name: &SaveName,
+        version: Version,
+        pieces: impl Stream<Item = Result<Bytes>>,
+    ) -> Result<()> {
         let path = name.path(version);
         if let Some(folder) = &self.folder {
             // What the library had staged when an earlier attempt was killed.
@@ -153,19 +158,19 @@ impl Store {
 
     /// Moves each of a key's versions that `chosen` picks to a key of its own, where a person can find it.
     pub async fn set_aside(&self, key: &str, chosen: impl Fn(Version) -> bool) -> Result<()> {
-        for stored in self.versions(&Name::Key(key.into())).await?.iter().filter(|stored| chosen(stored.version)) {
+        for stored in self.versions(&SaveName::Key(key.into())).await?.iter().filter(|stored| chosen(stored.version)) {
             // A key may have 128 characters.
             let new_key = format!("{key:.96}.displaced-{}", stored.version.stamp);
             tracing::warn!(key, new_key, "setting a save aside: a later run has saved its key");
             let pieces = self.read(stored).await?.map_err(unavailable);
-            self.write(&Name::Key(new_key), stored.version, pieces).await?;
+            self.write(&SaveName::Key(new_key), stored.version, pieces).await?;
             self.delete_one(stored).await?;
         }
         Ok(())
     }
 
     /// Deletes the versions that `doomed` picks.
-    pub async fn delete(&self, name: &Name, doomed: impl Fn(Version) -> bool) -> Result<()> {
+    pub async fn delete(&self, name: &SaveName, doomed: impl Fn(Version) -> bool) -> Result<()> {
         for stored in self.versions(name).await?.iter().filter(|stored| doomed(stored.version)) {
             self.delete_one(stored).await?;
         }
@@ -209,7 +214,12 @@ impl Stored {
     }
 }
 
-impl Name {
+impl SaveName {
+    /// The names that a run with this key, and retained under this id, is saved under.
+    pub fn all_of(key: Option<&str>, retained_id: Option<ExecutionId>) -> Vec<Self> {
+        key.map(|key| Self::Key(key.into())).into_iter().chain(retained_id.map(Self::Run)).collect()
+    }
+
     fn folder(&self) -> Path {
         match self {
             Self::Key(key) => format!("keys/{key}").into(),

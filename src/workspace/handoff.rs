@@ -2,9 +2,13 @@
 //! container's mount namespace, so the host folder would show an empty one.
 
 use super::{Modules, Owner, Workspace, by_descriptor, open_folder, same_entry};
-use crate::error::{Doing, ErrorKind, Result};
+use crate::{
+    error::{Doing, ErrorKind, Result},
+    protocol::SOCKET_NAME,
+};
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
 use std::{
+    fs,
     io::{self, IoSliceMut},
     mem::MaybeUninit,
     os::{fd::OwnedFd, unix::net::UnixStream},
@@ -13,28 +17,33 @@ use std::{
     time::{Duration, Instant},
 };
 
-/// Call it after the container's start and before its first command: until then the socket's folder
-/// has been touched by the helper alone. It blocks for up to `patience`.
-pub fn receive(socket: (&Path, &str), folder: &Path, owner: Owner, patience: Duration) -> Result<Workspace> {
-    let [root, namespace] = descriptors(socket, patience).doing("receive the workspace from the container")?;
+const TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Takes the handles from a container that has just started. No command may have run in it, so that
+/// only the helper has touched the socket's folder. It blocks for up to 10 seconds.
+pub fn receive(socket_folder: &Path, folder: &Path, owner: Owner) -> Result<Workspace> {
+    let [root, namespace] = descriptors(socket_folder).doing("receive the workspace from the container")?;
     let stats = rustix::fs::fstat(&root).and_then(|theirs| Ok((theirs, rustix::fs::stat(folder)?)));
     if !stats.is_ok_and(|(theirs, ours)| same_entry(&theirs, &ours)) {
         return Err(ErrorKind::Failed.error("the container's /workspace is not the daemon's folder"));
     }
+    // This leaves the container a mount that nothing can be written to.
+    let removed = fs::remove_file(socket_folder.join(SOCKET_NAME)).and_then(|()| fs::remove_dir(socket_folder));
+    removed.doing("close the handoff")?;
     Ok(Workspace { root, owner, modules: Modules::Mounted(namespace) })
 }
 
-fn descriptors((folder, name): (&Path, &str), patience: Duration) -> io::Result<[OwnedFd; 2]> {
+fn descriptors(folder: &Path) -> io::Result<[OwnedFd; 2]> {
     // Through a descriptor, because a socket's own path may have only 107 bytes.
     let folder = open_folder(folder)?;
     let started = Instant::now();
     let stream = loop {
-        match UnixStream::connect(format!("{}/{name}", by_descriptor(&folder))) {
-            Err(_) if started.elapsed() < patience => thread::sleep(Duration::from_millis(1)),
+        match UnixStream::connect(format!("{}/{SOCKET_NAME}", by_descriptor(&folder))) {
+            Err(_) if started.elapsed() < TIMEOUT => thread::sleep(Duration::from_millis(1)),
             stream => break stream?,
         }
     };
-    stream.set_read_timeout(Some(patience))?;
+    stream.set_read_timeout(Some(TIMEOUT))?;
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
     rustix::net::recvmsg(&stream, &mut [IoSliceMut::new(&mut [0])], &mut control, RecvFlags::CMSG_CLOEXEC)?;

@@ -9,8 +9,8 @@ use crate::{
         messages::{Answer, Ask, Purpose, encode},
         unavailable,
     },
-    sandbox::Hold,
-    task::{catching, lock},
+    persist::Reservation,
+    task::{catch_panic, lock},
 };
 use async_nats::Subscriber;
 use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, stream};
@@ -67,8 +67,13 @@ impl Host {
             Purpose::Create => return self.create(id, epoch, head, body).await,
             Purpose::Rejoin => {
                 self.wait_while(id, |owned| !matches!(owned, Owned::Created(_))).await;
-                if self.epoch_of(id) != epoch || self.sandboxes.rejoin(id).await.is_none() {
-                    let Some(error) = self.sandboxes.unsaved(id) else { return bare(404) };
+                self.sandboxes.wait_while_ending(id).await;
+                if self.epoch_of(id) != epoch
+                    || self.sandboxes.get(id).inspect(|sandbox| sandbox.activity().touch()).is_err()
+                {
+                    let Some(error) = self.sandboxes.saved_workspaces().check_retained_is_saved(id).err() else {
+                        return bare(404);
+                    };
                     let body = encode(&serde_json::json!({"error": error.to_string(), "code": error.code()}));
                     let headers = vec![("content-type".into(), "application/json".into())];
                     return Ok((Answer { status: 409, headers }, stream::iter([Ok(body)]).boxed()));
@@ -77,11 +82,11 @@ impl Host {
                 head.headers.retain(|(name, _)| name != "content-length");
             }
             Purpose::Holds(key) => {
-                self.sandboxes.settled(id).await;
+                self.sandboxes.wait_while_ending(id).await;
                 // Between the offer and the create, only the list of runs knows.
                 let is_coming = lock(&self.runs).get(&id).is_some_and(|owned| !matches!(owned, Owned::Created(_)));
-                return bare(match self.sandboxes.hold_on(&key) {
-                    Some(Hold::Unsaved { .. }) => 423,
+                return bare(match self.sandboxes.saved_workspaces().reservation_of_key(&key) {
+                    Some(Reservation::Unsaved { .. }) => 423,
                     None if !is_coming => 404,
                     _ => 409,
                 });
@@ -110,7 +115,7 @@ impl Host {
         // To its end, so that the claim is not released while the sandbox is still to come.
         let create = async move {
             let claim = grant.key.as_ref().map(|(_, claim)| *claim);
-            let reply = catching(async { Ok((self.router)(head, claim, body).await) }).await;
+            let reply = catch_panic(async { Ok((self.router)(head, claim, body).await) }).await;
             lock(&self.runs).insert(id, Owned::Created(grant));
             reply
         };

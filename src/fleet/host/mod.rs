@@ -13,7 +13,7 @@ use super::{
 use crate::{
     ExecutionId, Sandboxes,
     error::Result,
-    sandbox::{KeyClaim, Ledger},
+    persist::{KeyClaim, SaveLedger},
     store::Version,
     task::lock,
 };
@@ -77,8 +77,8 @@ impl Uplink {
 }
 
 #[async_trait]
-impl Ledger for Uplink {
-    async fn record(&self, key: &str, version: Version) -> Result<bool> {
+impl SaveLedger for Uplink {
+    async fn record_save(&self, key: &str, version: Version) -> Result<bool> {
         Ok(self.ask_ledger(&Entry::Record(key.into(), version)).await? == [true])
     }
 }
@@ -92,7 +92,7 @@ impl Host {
     ) -> Result<Arc<Self>> {
         let client = connect(fleet, format!("sbx.{}.down.inbox", fleet.pool)).await?;
         let line = Arc::new(Uplink { client, place: Place { pool: fleet.pool.clone(), host: new_name() } });
-        let sandboxes = Sandboxes::start_with(settings, Some(line.clone())).await?;
+        let sandboxes = Sandboxes::start_with_ledger(settings, Some(line.clone())).await?;
         let (router, runs, calls) = (router(sandboxes.clone()), Mutex::default(), TaskTracker::new());
         Ok(Arc::new(Self { line, sandboxes, router, started: Instant::now(), runs, calls }))
     }
@@ -135,7 +135,7 @@ impl Host {
 
     async fn beat(&self, is_last: bool) -> Result<()> {
         let Place { pool, host } = &self.line.place;
-        let beat = Beat { info: self.sandboxes.host_info(pool), clock: self.clock(), is_last };
+        let beat = Beat { info: crate::HostInfo::of(&self.sandboxes, pool), clock: self.clock(), is_last };
         ask(self.line.client.request(format!("$KV.{HOSTS}.{pool}.{host}"), encode(&beat))).await.map(drop)
     }
 
@@ -166,14 +166,17 @@ impl Host {
         let held = |(&run, owned): (&ExecutionId, &Owned)| {
             let grant = owned.grant()?;
             let has_ended = matches!(owned, Owned::Created(_)) && self.sandboxes.get(run).is_err();
-            let holds_its_key = grant.key.as_ref().is_some_and(|(key, _)| self.sandboxes.hold_on(key).is_some());
+            let holds_its_key = grant
+                .key
+                .as_ref()
+                .is_some_and(|(key, _)| self.sandboxes.saved_workspaces().reservation_of_key(key).is_some());
             (!has_ended || holds_its_key).then(|| HeldRun { run, grant: grant.clone() })
         };
         let runs: Vec<HeldRun> = lock(&self.runs).iter().filter_map(held).collect();
         for runs in runs.chunks(RUNS_PER_QUESTION) {
             let question = Entry::Confirm { host: self.line.place.host.clone(), runs: runs.into() };
             for (HeldRun { run, grant }, is_own) in runs.iter().zip(self.line.ask_ledger(&question).await?) {
-                if !is_own && self.epoch_of(*run) == Some(grant.epoch) && self.sandboxes.knows(*run) {
+                if !is_own && self.epoch_of(*run) == Some(grant.epoch) && self.sandboxes.has_run(*run) {
                     tracing::warn!(execution = %run, "ending a run whose id or key another run has by now");
                     let sandboxes = self.sandboxes.clone();
                     let run = *run;
@@ -186,7 +189,7 @@ impl Host {
 
     /// The runs that take a place. One that has ended keeps its claim while its save is pending, but no place.
     fn places_taken(&self, runs: &HashMap<ExecutionId, Owned>) -> usize {
-        runs.iter().filter(|(id, owned)| !matches!(owned, Owned::Created(_)) || self.sandboxes.knows(**id)).count()
+        runs.iter().filter(|(id, owned)| !matches!(owned, Owned::Created(_)) || self.sandboxes.has_run(**id)).count()
     }
 
     fn epoch_of(&self, id: ExecutionId) -> Option<u64> {
@@ -204,13 +207,19 @@ impl Host {
     async fn release_ended(&self) {
         let is_over = |id: &ExecutionId, owned: &Owned| match owned {
             Owned::Granted(_, since) => since.elapsed() > LEASE,
-            Owned::Created(_) => !self.sandboxes.knows(*id) && self.sandboxes.unsaved(*id).is_none(),
+            Owned::Created(_) => {
+                !self.sandboxes.has_run(*id)
+                    && self.sandboxes.saved_workspaces().check_retained_is_saved(*id).err().is_none()
+            }
             _ => false,
         };
         let over: Vec<_> = lock(&self.runs).extract_if(|id, owned| is_over(id, owned)).collect();
         for (id, grant) in over.iter().filter_map(|(id, owned)| Some((*id, owned.grant()?))) {
             // A save releases its key by being recorded. If a release fails, the next create asks this host.
-            let key = grant.key.clone().filter(|(key, _)| self.sandboxes.hold_on(key).is_none());
+            let key = grant
+                .key
+                .clone()
+                .filter(|(key, _)| self.sandboxes.saved_workspaces().reservation_of_key(key).is_none());
             let key = key.map(|(key, claim)| Entry::ReleaseKey(key, claim.epoch));
             for entry in key.into_iter().chain([Entry::ReleaseRun(id, grant.epoch)]) {
                 if self.line.ask_ledger(&entry).await.is_err() {

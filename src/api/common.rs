@@ -1,0 +1,48 @@
+//! What many bodies have in common.
+
+use serde::Serialize;
+use std::time::{Duration, SystemTime};
+use utoipa::{
+    PartialSchema, ToSchema,
+    openapi::{RefOr, Schema},
+};
+
+/// A hundred years.
+const MAX_SECONDS: i64 = 100 * 365 * 86_400;
+
+#[derive(Serialize, ToSchema)]
+pub struct Done {
+    ok: bool,
+}
+
+impl Done {
+    pub const OK: Self = Self { ok: true };
+}
+
+#[derive(ToSchema)]
+#[schema(value_type = String, format = Binary)]
+#[expect(dead_code, reason = "it only describes bodies")]
+pub struct Binary(Vec<u8>);
+
+pub fn timestamp(time: SystemTime) -> String {
+    humantime::format_rfc3339_nanos(time).to_string()
+}
+
+/// In a request, zero or fewer seconds mean that no duration is given.
+pub fn optional_duration(seconds: i64) -> Option<Duration> {
+    (seconds > 0).then(|| Duration::from_secs(seconds.min(MAX_SECONDS) as u64))
+}
+
+/// In a request, a blank text means that none is given.
+pub fn optional_text(text: &str) -> Option<String> {
+    Some(text.trim().to_owned()).filter(|text| !text.is_empty())
+}
+
+/// The schema of a flattened `Option<T>`: the fields of `T`, none of which is required.
+pub fn optional_fields<T: PartialSchema>() -> RefOr<Schema> {
+    let mut schema = T::schema();
+    if let RefOr::T(Schema::Object(object)) = &mut schema {
+        object.required.clear();
+    }
+    schema
+}

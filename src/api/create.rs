@@ -1,0 +1,173 @@
+//! The body of a create.
+
+use super::common::{optional_duration, optional_text};
+use crate::{
+    checkout::Checkout,
+    egress::Rule,
+    error::{Error, ErrorKind, Result},
+    manager::RunOptions,
+    model::{Command, ExecutionId, RequestedLimits, Size},
+};
+use secrecy::{ExposeSecret, SecretString};
+use serde::{Deserialize, Serialize, Serializer};
+use std::collections::BTreeMap;
+use utoipa::ToSchema;
+
+#[derive(Default, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct CreateRequest {
+    /// The caller's name for the run: a UUID.
+    #[schema(required, format = "uuid")]
+    #[serde(default)]
+    pub workflow_execution_id: String,
+    /// An image that `SANDBOX_IMAGE_ALLOW` allows.
+    #[serde(default)]
+    pub image: String,
+    pub checkout: Option<CheckoutRequest>,
+    /// Names work that outlives the run.
+    #[serde(default)]
+    pub workspace_key: String,
+    pub setup: Option<SetupRequest>,
+    /// Ends the run after this time, however busy it is.
+    #[serde(default)]
+    pub time_limit_seconds: i64,
+    #[serde(default)]
+    pub limits: LimitsRequest,
+    /// Variables for the run's commands.
+    #[serde(default)]
+    pub env: BTreeMap<String, String>,
+    /// Gives the run's commands a run token as `SANDBOX_RUN_TOKEN`.
+    #[serde(default)]
+    pub inject_token: bool,
+    #[serde(default)]
+    pub egress: EgressRequest,
+    /// The pool of hosts that a gateway queues the run for.
+    #[serde(default)]
+    pub pool: String,
+}
+
+#[derive(Default, Serialize, Deserialize, ToSchema)]
+pub struct CheckoutRequest {
+    #[serde(default)]
+    pub url: String,
+    /// A branch, tag, full ref or commit. By default, the default branch.
+    #[serde(default)]
+    pub r#ref: String,
+    #[serde(default)]
+    pub dir: String,
+    pub credential: Option<Credential>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(untagged, expecting = "expected a token, user:password, or an object with username and password")]
+pub enum Credential {
+    #[schema(value_type = String)]
+    #[serde(serialize_with = "expose")]
+    Text(SecretString),
+    Login {
+        username: String,
+        #[schema(value_type = String)]
+        #[serde(serialize_with = "expose")]
+        password: SecretString,
+    },
+}
+
+#[derive(Default, Serialize, Deserialize, ToSchema)]
+#[serde(default, rename_all = "camelCase")]
+#[schema(as = Setup)]
+pub struct SetupRequest {
+    pub command: String,
+    pub args: Vec<String>,
+    pub timeout_seconds: i64,
+    pub cwd: String,
+}
+
+#[derive(Default, Serialize, Deserialize, ToSchema)]
+pub struct LimitsRequest {
+    pub memory: Option<Memory>,
+    pub cpus: Option<f64>,
+    pub pids: Option<u32>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(untagged, expecting = "expected a number of bytes, or a size such as 512m")]
+pub enum Memory {
+    Bytes(u64),
+    Size(String),
+}
+
+#[derive(Default, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+#[schema(as = Egress)]
+pub struct EgressRequest {
+    /// Hosts that `SANDBOX_EGRESS_ALLOW` allows. An empty list means no egress.
+    pub allow: Option<Vec<String>>,
+}
+
+impl CreateRequest {
+    /// Parses each field. Whether the operator allows the result is checked later, on the run's host.
+    pub fn parse(self) -> Result<(ExecutionId, RunOptions)> {
+        let id = self.workflow_execution_id.trim().parse()?;
+        let options = RunOptions {
+            image: optional_text(&self.image).map(|image| image.parse()).transpose()?,
+            limits: self.limits.parse()?,
+            egress: self.egress.parse()?,
+            key: optional_text(&self.workspace_key),
+            checkout: self.checkout.map(CheckoutRequest::parse).transpose()?,
+            setup: self.setup.map(SetupRequest::into_command),
+            env: self.env.into_iter().map(|(name, value)| (name, value.into())).collect(),
+            inject_token: self.inject_token,
+            time_limit: optional_duration(self.time_limit_seconds),
+            claim: None,
+        };
+        Ok((id, options))
+    }
+}
+
+impl CheckoutRequest {
+    fn parse(self) -> Result<Checkout> {
+        let credential = match self.credential {
+            None => SecretString::default(),
+            Some(Credential::Text(text)) => text,
+            Some(Credential::Login { username, password }) => format!("{username}:{}", password.expose_secret()).into(),
+        };
+        Checkout::new(&self.url, &self.r#ref, &self.dir, &credential)
+    }
+}
+
+impl SetupRequest {
+    fn into_command(self) -> Command {
+        let timeout = optional_duration(self.timeout_seconds);
+        Command { timeout, cwd: self.cwd, ..Command::new(self.command, self.args) }
+    }
+}
+
+impl LimitsRequest {
+    fn parse(self) -> Result<RequestedLimits> {
+        let memory = match self.memory {
+            None => None,
+            Some(Memory::Bytes(bytes)) => Some(bytes),
+            Some(Memory::Size(text)) => match text.trim().parse() {
+                Ok(Size(bytes)) => Some(bytes),
+                Err(expected) => return Err(invalid("limits.memory", &format!("use {expected}"))),
+            },
+        };
+        Ok(RequestedLimits { memory, cpus: self.cpus, pids: self.pids })
+    }
+}
+
+impl EgressRequest {
+    fn parse(self) -> Result<Option<Vec<Rule>>> {
+        let parse_rule = |text: &String| text.parse().map_err(|why: String| invalid("egress.allow", &why));
+        self.allow.map(|rules| rules.iter().map(parse_rule).collect()).transpose()
+    }
+}
+
+fn invalid(field: &str, why: &str) -> Error {
+    ErrorKind::Invalid.error(format!("invalid {field}: {why}"))
+}
+
+/// Only a client serialises a credential, to send it to the daemon.
+fn expose<S: Serializer>(secret: &SecretString, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(secret.expose_secret())
+}

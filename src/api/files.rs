@@ -1,0 +1,89 @@
+//! Requests and replies about files and archives.
+
+use super::{common::timestamp, lenient::Escaped};
+use crate::{sandbox::Imported, workspace::Entry};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+#[schema(as = Listed)]
+pub struct FileEntry {
+    name: String,
+    /// The path from the workspace's root. Only a recursive listing has it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    path: Option<String>,
+    is_dir: bool,
+    size: u64,
+    mod_time: String,
+}
+
+/// An entry of a workspace.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct FileInfo {
+    /// Its path from the workspace's root.
+    pub path: String,
+    /// Whether it is a folder.
+    pub is_dir: bool,
+    /// Its size in bytes.
+    pub size: u64,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct WriteRequest<'a> {
+    #[serde(borrow)]
+    #[schema(value_type = Option<String>, content_encoding = "base64")]
+    pub content_base64: Option<Escaped<'a>>,
+}
+
+#[derive(ToSchema)]
+#[schema(rename_all = "camelCase")]
+#[expect(dead_code, reason = "the reply is written piece by piece, so this only describes it")]
+pub struct FileContent {
+    path: String,
+    content_base64: String,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+#[schema(as = Restored)]
+pub struct ImportResult {
+    files: u64,
+    directories: u64,
+    bytes: u64,
+    template_compared: bool,
+    dependencies_match_template: bool,
+    pub extra_dependencies: Vec<String>,
+}
+
+impl FileEntry {
+    pub fn new(entry: Entry, with_path: bool) -> Self {
+        Self {
+            name: entry.name,
+            path: with_path.then_some(entry.path),
+            is_dir: entry.is_dir,
+            size: entry.size,
+            mod_time: timestamp(entry.modified),
+        }
+    }
+
+    pub fn into_info(self) -> FileInfo {
+        FileInfo { path: self.path.unwrap_or(self.name), is_dir: self.is_dir, size: self.size }
+    }
+}
+
+impl From<Imported> for ImportResult {
+    fn from(Imported { totals, extra_dependencies }: Imported) -> Self {
+        Self {
+            files: totals.files,
+            directories: totals.directories,
+            bytes: totals.bytes,
+            template_compared: extra_dependencies.is_some(),
+            dependencies_match_template: extra_dependencies.as_ref().is_some_and(Vec::is_empty),
+            extra_dependencies: extra_dependencies.unwrap_or_default(),
+        }
+    }
+}

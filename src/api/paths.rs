@@ -1,0 +1,47 @@
+//! The path of every route.
+
+use crate::model::ExecutionId;
+
+pub const HEALTH: &str = "/health";
+pub const READY: &str = "/ready";
+pub const METRICS: &str = "/metrics";
+pub const OPENAPI: &str = "/api/v1/openapi.json";
+pub const HOSTS: &str = "/api/v1/hosts";
+pub const WORKSPACES: &str = "/api/v1/workspaces";
+pub const WORKSPACE: &str = "/api/v1/workspaces/{key}";
+pub const SANDBOXES: &str = "/api/v1/sandboxes";
+/// The same route as [`SANDBOXES`], and the start of every path that is about one run.
+pub const SANDBOXES_WITH_SLASH: &str = "/api/v1/sandboxes/";
+pub const SANDBOX: &str = "/api/v1/sandboxes/{id}";
+pub const COMPLETE: &str = "/api/v1/sandboxes/{id}/complete";
+pub const STATS: &str = "/api/v1/sandboxes/{id}/stats";
+pub const STATUS: &str = "/api/v1/sandboxes/{id}/status";
+pub const TOKENS: &str = "/api/v1/sandboxes/{id}/tokens";
+pub const EGRESS: &str = "/api/v1/sandboxes/{id}/egress";
+pub const EXEC: &str = "/api/v1/sandboxes/{id}/exec";
+pub const EXECS: &str = "/api/v1/sandboxes/{id}/execs";
+pub const EXEC_BY_ID: &str = "/api/v1/sandboxes/{id}/execs/{execId}";
+pub const EXEC_EVENTS: &str = "/api/v1/sandboxes/{id}/execs/{execId}/events";
+pub const PACKAGES: &str = "/api/v1/sandboxes/{id}/packages";
+pub const FILES: &str = "/api/v1/sandboxes/{id}/files";
+pub const FILE_CONTENT: &str = "/api/v1/sandboxes/{id}/files/content";
+pub const FILE_RAW: &str = "/api/v1/sandboxes/{id}/files/raw";
+pub const ARCHIVE: &str = "/api/v1/sandboxes/{id}/workspace/archive";
+
+/// Fills in the `{id}` of a path.
+pub fn for_run(path: &str, id: ExecutionId) -> String {
+    path.replace("{id}", &id.to_string())
+}
+
+/// The run that a request's path is about, and the rest of the path.
+pub fn split_run(path: &str) -> Option<(ExecutionId, &str)> {
+    let after_prefix = path.strip_prefix(SANDBOXES_WITH_SLASH)?;
+    let (id, rest) = after_prefix.split_at(after_prefix.find('/').unwrap_or(after_prefix.len()));
+    let id = percent_encoding::percent_decode_str(id).decode_utf8().ok()?.parse().ok()?;
+    Some((id, rest))
+}
+
+/// The run that a request's path is about.
+pub fn run_of(path: &str) -> Option<ExecutionId> {
+    split_run(path).map(|(id, _)| id)
+}

@@ -1,0 +1,47 @@
+//! Replies about saved workspaces.
+
+use super::common::timestamp;
+use crate::{error::ErrorKind, manager::SavedWorkspace, persist::Reservation};
+use serde::Serialize;
+
+#[derive(Serialize, utoipa::ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct StoredWorkspace {
+    key: String,
+    /// `saved`, `live`, `pending` or `setAside`.
+    state: &'static str,
+    /// The compressed size of the last save.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    size: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    saved_at: Option<String>,
+    /// Why the latest work is not saved.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<String>,
+    /// Where that work is on the host.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    path: Option<String>,
+}
+
+impl StoredWorkspace {
+    pub fn new(key: String, workspace: SavedWorkspace) -> Self {
+        let state = match &workspace.reservation {
+            None => "saved",
+            Some(Reservation::Live) => "live",
+            Some(Reservation::Unsaved { cause, .. }) if cause.kind() == ErrorKind::TooLarge => "setAside",
+            Some(Reservation::Unsaved { .. }) => "pending",
+        };
+        let error = match &workspace.reservation {
+            Some(Reservation::Unsaved { cause, .. }) => Some(cause.to_string()),
+            _ => None,
+        };
+        Self {
+            key,
+            state,
+            size: workspace.latest_save.as_ref().map(|save| save.size),
+            saved_at: workspace.latest_save.map(|save| timestamp(save.saved_at)),
+            error,
+            path: workspace.unsaved_folder.map(|folder| folder.display().to_string()),
+        }
+    }
+}

@@ -1,0 +1,9 @@
+//! Checks a git repository out into a new workspace, by way of a mirror that no sandbox sees.
+
+mod git;
+mod mirrors;
+mod request;
+
+pub use git::{Git, GitSettings};
+pub use mirrors::Mirrors;
+pub use request::Checkout;

@@ -1,0 +1,107 @@
+//! A caller's request for a checkout, validated.
+
+use crate::{
+    error::{Error, ErrorKind, Result},
+    model::WorkspacePath,
+    workspace::{MODULES, TEMPORARY},
+};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use secrecy::{ExposeSecret, SecretString};
+use url::Url;
+
+const MAX_URL_BYTES: usize = 2048;
+const MAX_REFERENCE_BYTES: usize = 1024;
+const MAX_CREDENTIAL_BYTES: usize = 16 << 10;
+
+#[derive(Clone)]
+pub struct Checkout {
+    pub url: Url,
+    /// A branch, a tag, a full ref or a commit. It is empty for the default branch.
+    pub(super) reference: String,
+    pub(super) dir: WorkspacePath,
+    /// `user:password`.
+    login: Option<SecretString>,
+}
+
+impl Checkout {
+    /// A credential with no colon is a token.
+    pub fn new(url: &str, reference: &str, dir: &str, credential: &SecretString) -> Result<Self> {
+        Ok(Self {
+            url: parse_url(url)?,
+            reference: parse_reference(reference)?,
+            dir: parse_dir(dir)?,
+            login: parse_login(credential)?,
+        })
+    }
+
+    /// The ways in which an operator may have written its URL in a pattern.
+    pub fn spellings(&self) -> [String; 3] {
+        let bare = self.url.as_str().trim_end_matches('/').trim_end_matches(".git");
+        [self.url.to_string(), bare.into(), format!("{bare}.git")]
+    }
+
+    pub(super) fn authorization_header(&self) -> Option<String> {
+        let login = self.login.as_ref()?;
+        Some(format!("Authorization: Basic {}", BASE64_STANDARD.encode(login.expose_secret())))
+    }
+
+    /// Removes the credential from an error, in case a server has echoed it.
+    pub(super) fn redact(&self, error: Error) -> Error {
+        let Some(login) = &self.login else { return error };
+        let login = login.expose_secret();
+        let (user, password) = login.split_once(':').unwrap_or_default();
+        let secret = if password.is_empty() { user } else { password };
+        let encoded = BASE64_STANDARD.encode(login);
+        error.map_text(|text| text.replace(&encoded, "[credential]").replace(secret, "[credential]"))
+    }
+}
+
+fn invalid(field: &str, rule: &str) -> Error {
+    ErrorKind::Invalid.error(format!("invalid checkout.{field}: {rule}"))
+}
+
+fn parse_url(text: &str) -> Result<Url> {
+    let is_usable = |url: &Url| ["http", "https"].contains(&url.scheme()) && url.as_str().len() <= MAX_URL_BYTES;
+    let url = Url::parse(text.trim()).ok().filter(is_usable);
+    let url = url.ok_or_else(|| invalid("url", "it must be an http:// or https:// URL"))?;
+    if !url.username().is_empty() || url.password().is_some() {
+        return Err(invalid("url", "give the login as checkout.credential, which is stored nowhere"));
+    }
+    // A server may read these as a way out of the path that the operator allows.
+    let path = url.path().to_ascii_lowercase();
+    let has_ambiguous_path = ["%2f", "%5c", ";"].iter().any(|part| path.contains(part));
+    if url.query().is_some() || url.fragment().is_some() || has_ambiguous_path {
+        return Err(invalid("url", "it may have no query, fragment, semicolon or encoded slash"));
+    }
+    Ok(url)
+}
+
+fn parse_reference(text: &str) -> Result<String> {
+    let reference = text.trim();
+    let is_special_to_git = |letter: char| letter.is_control() || " ~^:?*[\\".contains(letter);
+    if reference.len() > MAX_REFERENCE_BYTES
+        || reference.starts_with(['-', '+'])
+        || reference.contains(is_special_to_git)
+        || reference.contains("..")
+        || reference.contains("@{")
+    {
+        return Err(invalid("ref", "it must be a branch, a tag, a full ref or a commit"));
+    }
+    Ok(if reference == "HEAD" { String::new() } else { reference.into() })
+}
+
+fn parse_dir(text: &str) -> Result<WorkspacePath> {
+    let text = if text.is_empty() { "repo" } else { text };
+    let is_reserved = |dir: &WorkspacePath| matches!(dir.as_str().split('/').next(), Some(MODULES | TEMPORARY));
+    let dir = text.parse().ok().filter(|dir| !is_reserved(dir));
+    dir.ok_or_else(|| invalid("dir", "it must lie inside the workspace, and not in node_modules or .sandbox-tmp"))
+}
+
+fn parse_login(credential: &SecretString) -> Result<Option<SecretString>> {
+    match credential.expose_secret().trim() {
+        "" => Ok(None),
+        long if long.len() > MAX_CREDENTIAL_BYTES => Err(invalid("credential", "it is over 16 KiB")),
+        login if login.contains(':') => Ok(Some(login.into())),
+        token => Ok(Some(format!("x-access-token:{token}").into())),
+    }
+}

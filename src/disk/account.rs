@@ -1,0 +1,241 @@
+//! Measures one sandbox's use of the disk, and stops its commands when it is over its limit.
+
+use super::{
+    blame::Suspect,
+    free_space::{FreeSpace, disk_limit_error},
+    state::{DiskLimits, DiskState, Measurement, WriteReport},
+};
+use crate::{
+    error::Result,
+    instance::Instance,
+    protocol::{HELPER, Request},
+    task::{blocking, lock},
+    workspace::Usage,
+};
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+const REPORT_COMMAND_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub struct DiskAccount {
+    pub limits: DiskLimits,
+    instance: Arc<Instance>,
+    free_space: Arc<FreeSpace>,
+    state: Mutex<DiskState>,
+    /// Cancelled, and replaced, to kill the commands that are running.
+    stop_commands: Mutex<CancellationToken>,
+    measuring: tokio::sync::Mutex<()>,
+    inspecting: tokio::sync::Mutex<()>,
+    sandbox_ended: CancellationToken,
+    span: tracing::Span,
+}
+
+/// Space that is promised to an upload. Once this is dropped, it counts as used until the next measurement.
+pub struct UploadSpace {
+    account: Arc<DiskAccount>,
+    bytes: u64,
+}
+
+impl DiskAccount {
+    pub(super) fn new(
+        limits: DiskLimits,
+        instance: Arc<Instance>,
+        free_space: Arc<FreeSpace>,
+        sandbox_ended: CancellationToken,
+        span: tracing::Span,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            limits,
+            instance,
+            free_space,
+            state: Mutex::new(DiskState::new(limits)),
+            stop_commands: Mutex::default(),
+            measuring: Default::default(),
+            inspecting: Default::default(),
+            sandbox_ended,
+            span,
+        })
+    }
+
+    /// Begins with no bytes: see [`UploadSpace::reserve`].
+    pub fn upload_space(self: &Arc<Self>) -> UploadSpace {
+        UploadSpace { account: self.clone(), bytes: 0 }
+    }
+
+    /// Fails if the host's disk is below its minimum.
+    pub fn check_host_has_space(&self) -> Result<()> {
+        self.free_space.check_minimum()
+    }
+
+    pub fn note_files_changed(&self) {
+        lock(&self.state).is_dirty = true;
+    }
+
+    /// Lets a command start, unless the sandbox is over its limit. The token is cancelled if the command
+    /// must be killed. Call [`DiskAccount::note_command_ended`] for each command that was admitted.
+    pub async fn admit_command(self: &Arc<Self>) -> Option<CancellationToken> {
+        if self.is_over_limit().await {
+            return None;
+        }
+        lock(&self.state).note_command_started(self.free_space.latest_sample());
+        Some(lock(&self.stop_commands).clone())
+    }
+
+    pub fn note_command_ended(&self) {
+        lock(&self.state).note_command_ended();
+    }
+
+    /// Measures first, but only if the answer may have changed.
+    pub async fn is_over_limit(self: &Arc<Self>) -> bool {
+        let total_lost = self.free_space.sample().total_lost;
+        let is_in_doubt = {
+            let state = lock(&self.state);
+            state.over_limit.is_some() || state.may_be_over_limit(total_lost)
+        };
+        if is_in_doubt {
+            self.measure().await;
+        }
+        lock(&self.state).over_limit.is_some()
+    }
+
+    /// Measures the workspace and its overlay unless they are unchanged, and stops commands if they are too large.
+    pub async fn measure(self: &Arc<Self>) -> Usage {
+        // It gets a task of its own. Dropped halfway, it would have cleared the dirty flag and recorded nothing.
+        tokio::spawn(self.clone().measure_in_this_task()).await.unwrap_or_default()
+    }
+
+    async fn measure_in_this_task(self: Arc<Self>) -> Usage {
+        let _measuring = self.measuring.lock().await;
+        {
+            let mut state = lock(&self.state);
+            if state.is_current() {
+                return state.usage;
+            }
+            state.is_dirty = self.has_running_commands();
+        }
+        let Ok(measurement) = self.walk_folders().await else { return Usage::default() };
+        let mut state = lock(&self.state);
+        state.record_measurement(measurement, Instant::now());
+        if let Some(why) = &state.over_limit {
+            self.span.in_scope(|| tracing::warn!(why, "the sandbox is past its disk limit"));
+            self.cancel_commands();
+        }
+        state.usage
+    }
+
+    async fn walk_folders(&self) -> Result<Measurement> {
+        let started = Instant::now();
+        let total_lost = self.free_space.sample().total_lost;
+        let max_files = self.limits.files;
+        let mut folders = Vec::new();
+        if let Some(overlay) = &self.instance.spec.overlay {
+            folders.push(overlay.upper.clone());
+        }
+        folders.push(self.instance.folders.workspace.clone());
+        blocking(move || {
+            let mut usage = Usage::default();
+            let result = folders.iter().try_for_each(|folder| usage.add(folder, max_files));
+            Ok(Measurement { usage, result, total_lost, duration: started.elapsed() })
+        })
+        .await
+    }
+
+    /// Starts a measurement or an inspection in the background if one is needed and none is under way.
+    pub(super) fn check_in_background(self: &Arc<Self>, total_lost: Usage) {
+        let state = lock(&self.state);
+        let needs_measurement = state.is_measurement_due(Instant::now()) || state.may_be_over_limit(total_lost);
+        let needs_inspection = self.has_running_commands() && state.may_hide_too_much(total_lost.bytes);
+        drop(state);
+        if needs_measurement && self.measuring.try_lock().is_ok() {
+            tokio::spawn(self.clone().measure_in_this_task());
+        }
+        if needs_inspection && self.inspecting.try_lock().is_ok() {
+            tokio::spawn(self.clone().inspect());
+        }
+    }
+
+    /// Measures the sandbox together with the deleted files that its commands keep open, and stops
+    /// them if that is over the limit. It must run in a task of its own, like a measurement.
+    pub(super) async fn inspect(self: Arc<Self>) {
+        let Ok(_inspecting) = self.inspecting.try_lock() else { return };
+        let total_lost = self.free_space.sample().total_lost;
+        lock(&self.state).note_report_requested(Instant::now());
+        let (usage, report) = tokio::join!(self.clone().measure_in_this_task(), self.ask_for_write_report());
+        let hidden_bytes = lock(&self.state).record_report(report, total_lost.bytes);
+        if hidden_bytes > 0 && usage.bytes + hidden_bytes >= self.limits.bytes {
+            self.stop_commands("it is past its disk limit with the deleted files that it keeps open");
+        }
+    }
+
+    async fn ask_for_write_report(&self) -> Option<WriteReport> {
+        let mut ready = match self.instance.take_idle_runner().await {
+            Some(idle) => idle,
+            None => self.instance.start_runner().await.ok()?,
+        };
+        let request = Request {
+            argv: vec![HELPER.into(), "writes".into()],
+            cwd: "/".into(),
+            timeout_ms: REPORT_COMMAND_TIMEOUT.as_millis() as u64,
+            ..Request::default()
+        };
+        let (status, output) = ready.runner.run_and_capture(request, &self.sandbox_ended).await;
+        status.ok()?;
+        self.instance.return_runner(ready).await;
+        // The sandbox can influence this text, so the numbers are kept small enough to be added without overflow.
+        let number = |text: &str| text.parse().ok().filter(|bytes| *bytes < 1 << 60);
+        let (hidden, written) = output.trim().split_once(' ')?;
+        Some(WriteReport { hidden_bytes: number(hidden)?, written_bytes: number(written)? })
+    }
+
+    pub(super) fn has_ended(&self) -> bool {
+        self.sandbox_ended.is_cancelled()
+    }
+
+    pub(super) fn has_running_commands(&self) -> bool {
+        self.instance.running_commands() > 0
+    }
+
+    pub(super) fn forget_write_counts(&self) {
+        lock(&self.state).forget_write_counts();
+    }
+
+    pub(super) fn next_suspect(&self, free_bytes: u64) -> Suspect {
+        lock(&self.state).next_suspect(free_bytes, Instant::now())
+    }
+
+    pub(super) fn stop_commands(&self, why: &str) {
+        self.span.in_scope(|| tracing::warn!(why, "stopping this sandbox's commands"));
+        self.cancel_commands();
+    }
+
+    fn cancel_commands(&self) {
+        std::mem::take(&mut *lock(&self.stop_commands)).cancel();
+    }
+}
+
+impl UploadSpace {
+    /// Adds to the promised space, or fails if the sandbox or the host has no room for that.
+    pub async fn reserve(&mut self, more_bytes: u64) -> Result<()> {
+        let account = &self.account;
+        account.check_host_has_space().map_err(disk_limit_error)?;
+        let try_to_reserve = || lock(&account.state).reserve(more_bytes);
+        if try_to_reserve().is_err() {
+            // Files may have been deleted since the last measurement.
+            account.measure().await;
+            try_to_reserve()
+                .map_err(|why| disk_limit_error(format!("the sandbox has no room for this, since {why}")))?;
+        }
+        self.bytes += more_bytes;
+        Ok(())
+    }
+}
+
+impl Drop for UploadSpace {
+    fn drop(&mut self) {
+        lock(&self.account.state).end_reservation(self.bytes);
+    }
+}

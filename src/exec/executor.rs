@@ -1,0 +1,309 @@
+//! Starts one sandbox's commands, and supervises each until none of its processes is left.
+
+use super::{
+    event::Output,
+    execution::{CommandTask, Execution, Finished},
+    oom::OomTracker,
+    settings::ExecSettings,
+    temp_cleaner::TempCleaner,
+};
+use crate::{
+    activity::{Activity, Lease},
+    disk::DiskAccount,
+    error::{ErrorKind, Result},
+    instance::{Instance, ReadyRunner},
+    metrics::Metrics,
+    model::{Command, Exit, KILLED, Outcome, WorkspacePath},
+    protocol::{Cause, Request, Status, WORKSPACE},
+    remotion,
+    runner::{OutputSink, RunnerError},
+    task::Tasks,
+};
+use secrecy::{ExposeSecret, SecretString};
+use std::{collections::BTreeMap, pin::pin, sync::Arc, time::Duration};
+use tokio::{
+    sync::{Semaphore, SemaphorePermit, mpsc, oneshot},
+    time::Instant,
+};
+use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
+
+/// How many chunks, of at most 64 KiB each, wait for a reader before the command is held back.
+const READ_AHEAD: usize = 8;
+/// The exit code after SIGXFSZ, which the kernel sends when a file reaches `RLIMIT_FSIZE`.
+const FILE_TOO_LARGE: i32 = 153;
+
+/// What differs between the ways to run a command.
+#[derive(Default)]
+pub(super) struct ExecOptions {
+    /// Whether stderr goes into the same pipe as stdout, which keeps their order.
+    pub merge_output: bool,
+    /// A token from [`Executor::new_cancel_token`], for a caller that wants to cancel the command by id.
+    pub cancel: Option<CancellationToken>,
+    /// Called as soon as there is a result, however far behind the reader is.
+    pub on_exit: Option<ExitCallback>,
+}
+
+type ExitCallback = Box<dyn FnOnce(&Result<Exit>) + Send>;
+
+pub struct ExecutorParts {
+    pub settings: Arc<ExecSettings>,
+    /// The run's variables. They may hold secrets, so they are kept in memory alone.
+    pub env: BTreeMap<String, SecretString>,
+    pub instance: Arc<Instance>,
+    pub activity: Arc<Activity>,
+    pub disk: Arc<DiskAccount>,
+    pub metrics: Arc<Metrics>,
+    pub tasks: Tasks,
+    pub span: tracing::Span,
+}
+
+pub struct Executor {
+    settings: Arc<ExecSettings>,
+    env: BTreeMap<String, SecretString>,
+    instance: Arc<Instance>,
+    activity: Arc<Activity>,
+    disk: Arc<DiskAccount>,
+    metrics: Arc<Metrics>,
+    tasks: Tasks,
+    span: tracing::Span,
+    /// Remotion stills wait for one of these, because too many at once would use up the memory and all stall.
+    preview_slots: Semaphore,
+    oom: OomTracker,
+    temp_cleaner: Arc<TempCleaner>,
+}
+
+/// One command, as its task holds it.
+struct RunningCommand {
+    request: Request,
+    output: OutputSink,
+    cancel: CancellationToken,
+}
+
+impl Executor {
+    pub fn new(parts: ExecutorParts) -> Arc<Self> {
+        Arc::new(Self {
+            preview_slots: Semaphore::new(remotion::previews_at_once(parts.instance.spec.limits.memory.0)),
+            oom: OomTracker::default(),
+            temp_cleaner: TempCleaner::new(parts.instance.clone(), parts.disk.clone()),
+            settings: parts.settings,
+            env: parts.env,
+            instance: parts.instance,
+            activity: parts.activity,
+            disk: parts.disk,
+            metrics: parts.metrics,
+            tasks: parts.tasks,
+            span: parts.span,
+        })
+    }
+
+    /// Refuses a caller's command that the operator does not allow.
+    pub(super) fn check(&self, command: &Command) -> Result<()> {
+        self.settings.check(command)
+    }
+
+    /// Runs a caller's command to its end. Dropping the future cancels it.
+    pub async fn run(self: &Arc<Self>, command: Command) -> Result<Output> {
+        self.check(&command)?;
+        self.run_unchecked(command).await
+    }
+
+    /// Runs a command that the daemon has put together itself, and that need not be on the allowlist.
+    pub async fn run_unchecked(self: &Arc<Self>, command: Command) -> Result<Output> {
+        self.start(command, ExecOptions { merge_output: true, ..ExecOptions::default() })?.collect().await
+    }
+
+    /// Starts a caller's command, whose output is read as it comes.
+    pub fn spawn(self: &Arc<Self>, command: Command) -> Result<Execution> {
+        self.check(&command)?;
+        self.start(command, ExecOptions::default())
+    }
+
+    /// Returns a token that is also cancelled when the sandbox ends.
+    pub(super) fn new_cancel_token(&self) -> CancellationToken {
+        self.activity.ended.child_token()
+    }
+
+    /// Starts the command's task. The command must have been checked.
+    pub(super) fn start(self: &Arc<Self>, command: Command, options: ExecOptions) -> Result<Execution> {
+        let cwd = command.cwd.parse::<WorkspacePath>();
+        let cwd = cwd.map_err(|_| ErrorKind::Invalid.error("invalid cwd: it must lie inside the workspace"))?;
+        let as_text = command.as_text;
+        let request = self.request_for(command, &cwd, options.merge_output);
+        let mut lease = self.activity.lease()?;
+        let slot = self.instance.take_command_slot()?;
+
+        let (output_tx, output_rx) = mpsc::channel(READ_AHEAD);
+        let (started_tx, started_rx) = oneshot::channel();
+        let cancel = options.cancel.unwrap_or_else(|| self.new_cancel_token());
+        let cancel_on_drop = cancel.clone().drop_guard();
+        let executor = self.clone();
+        let task = async move {
+            let mut command = RunningCommand { request, output: OutputSink::new(output_tx), cancel };
+            let result = executor.execute(&mut command, cwd, &mut lease, started_tx).await;
+            // The slot is freed first, so that whoever learns of the exit can start another command at once.
+            drop(slot);
+            drop(lease);
+            if let Some(on_exit) = options.on_exit {
+                on_exit(&result);
+            }
+            Finished { backlog: command.output.backlog, result }
+        };
+        let handle = self.tasks.spawn(task.instrument(self.span.clone()));
+        let task = CommandTask { output_rx, started_rx, handle, cancel_on_drop };
+        Ok(Execution::new(task, as_text, self.metrics.output_bytes.clone()))
+    }
+
+    fn request_for(&self, command: Command, cwd: &WorkspacePath, merge_output: bool) -> Request {
+        let run_variables = self.env.iter().map(|(name, value)| format!("{name}={}", value.expose_secret()));
+        let own_variables = command.env.iter().map(|(name, value)| format!("{name}={value}"));
+        let mut request = Request {
+            timeout_ms: self.settings.timeout_for(&command).as_millis() as u64,
+            env: run_variables.chain(own_variables).collect(),
+            argv: command.argv,
+            cwd: if cwd.as_str().is_empty() { WORKSPACE.into() } else { format!("{WORKSPACE}/{cwd}") },
+            stdin: command.stdin,
+            max_file_bytes: self.disk.limits.bytes,
+            merge_output,
+            ..Request::default()
+        };
+        remotion::adapt(&mut request);
+        request
+    }
+
+    /// The whole life of a command: it gets a runner, runs, is counted, and is cleaned up after.
+    async fn execute(
+        &self,
+        command: &mut RunningCommand,
+        cwd: WorkspacePath,
+        lease: &mut Lease,
+        started_tx: oneshot::Sender<Result<()>>,
+    ) -> Result<Exit> {
+        let result = match self.find_runner(cwd).await {
+            Ok(runner) => {
+                let _ = started_tx.send(Ok(()));
+                lease.count_as_activity();
+                self.run_within_disk_limit(runner, command).await
+            }
+            Err(error) => {
+                let _ = started_tx.send(Err(error.clone()));
+                Err(error)
+            }
+        };
+        if let Ok(exit) = &result {
+            self.metrics.count_exit(exit);
+        }
+        if !self.activity.ended.is_cancelled() {
+            self.temp_cleaner.clean_up_after(&result).await;
+        }
+        result
+    }
+
+    async fn find_runner(&self, cwd: WorkspacePath) -> Result<ReadyRunner> {
+        if !cwd.as_str().is_empty() {
+            self.instance.with_workspace(move |workspace| workspace.check_cwd(&cwd)).await?;
+        }
+        self.instance.runner_for_command().await
+    }
+
+    async fn run_within_disk_limit(&self, runner: ReadyRunner, command: &mut RunningCommand) -> Result<Exit> {
+        let Some(disk_full) = self.disk.admit_command().await else {
+            return Ok(Exit::never_started(Outcome::DiskLimit));
+        };
+        let cancel = command.cancel.clone();
+        let mut run = pin!(self.run_on(runner, command));
+        let result = match disk_full.run_until_cancelled(&mut run).await {
+            Some(result) => result,
+            None => {
+                cancel.cancel();
+                run.await
+            }
+        };
+        self.disk.note_command_ended();
+        let mut exit = result?;
+        let failed_for_lack_of_disk = match exit.outcome {
+            Outcome::Cancelled => disk_full.is_cancelled(),
+            Outcome::Exited if exit.exit_code == FILE_TOO_LARGE => {
+                // Free space may not show this write, if other runs have freed as much meanwhile.
+                self.disk.measure().await;
+                self.disk.is_over_limit().await
+            }
+            Outcome::Exited if exit.exit_code != 0 => self.disk.is_over_limit().await,
+            _ => false,
+        };
+        if failed_for_lack_of_disk {
+            exit.outcome = Outcome::DiskLimit;
+        }
+        Ok(exit)
+    }
+
+    /// Sends the command to the runner, and returns once none of its processes is left.
+    async fn run_on(&self, mut ready: ReadyRunner, command: &mut RunningCommand) -> Result<Exit> {
+        let timeout = Duration::from_millis(command.request.timeout_ms);
+        let _preview_slot = match self.wait_for_preview_slot(command, timeout).await {
+            Ok(slot) => slot,
+            Err(outcome) => {
+                self.instance.return_runner(ready).await;
+                return Ok(Exit::never_started(outcome));
+            }
+        };
+        let started = Instant::now();
+        let oom_baseline = self.oom.note_start(self.instance.running_commands() == 1);
+        let request = std::mem::take(&mut command.request);
+        let status = ready.runner.run(request, &mut command.output, &command.cancel).await;
+        let duration = started.elapsed();
+        let exit = match status {
+            Ok(status) => {
+                self.instance.return_runner(ready).await;
+                let memory_limit = self.instance.spec.limits.memory.0;
+                let outcome = if self.oom.ran_out_of_memory(&oom_baseline, status, memory_limit) {
+                    Outcome::OutOfMemory(memory_limit)
+                } else {
+                    self.outcome_of(status, timeout)
+                };
+                Exit { outcome, exit_code: status.code.into(), duration }
+            }
+            // Teardown is removing the container.
+            Err(_) if self.activity.ended.is_cancelled() => {
+                Exit { outcome: Outcome::Cancelled, exit_code: KILLED, duration }
+            }
+            Err(error) => {
+                // Without its runner, only a restart can end the command's processes.
+                tracing::warn!(lost = %error, "a command's runner was lost");
+                self.instance.restart(ready.generation).await?;
+                let outcome = match error {
+                    _ if command.cancel.is_cancelled() => Outcome::Cancelled,
+                    RunnerError::Silent => Outcome::TimedOut(timeout),
+                    _ => Outcome::Interrupted,
+                };
+                Exit { outcome, exit_code: KILLED, duration }
+            }
+        };
+        tracing::debug!(outcome = ?exit.outcome, exit_code = exit.exit_code, ?duration, "command ended");
+        Ok(exit)
+    }
+
+    /// Only previews need a slot. The error is the outcome of a command that was given up before it had one.
+    async fn wait_for_preview_slot(
+        &self,
+        command: &RunningCommand,
+        timeout: Duration,
+    ) -> Result<Option<SemaphorePermit<'_>>, Outcome> {
+        let is_preview = remotion::is_preview(&command.request.argv);
+        let slot = async { if is_preview { self.preview_slots.acquire().await.ok() } else { None } };
+        match command.cancel.run_until_cancelled(tokio::time::timeout(timeout, slot)).await {
+            Some(Ok(slot)) => Ok(slot),
+            Some(Err(_)) => Err(Outcome::TimedOut(timeout)),
+            None => Err(Outcome::Cancelled),
+        }
+    }
+
+    fn outcome_of(&self, status: Status, timeout: Duration) -> Outcome {
+        match status.cause {
+            Cause::Exited => Outcome::Exited,
+            Cause::ProcessLimit => Outcome::ProcessLimit(self.instance.spec.limits.pids),
+            Cause::TimedOut => Outcome::TimedOut(timeout),
+            Cause::Cancelled => Outcome::Cancelled,
+        }
+    }
+}

@@ -1,0 +1,19 @@
+//! Commands: checking them, running them, reading their output, and remembering them by id.
+
+mod event;
+mod execution;
+mod executor;
+mod journal;
+mod oom;
+mod record;
+mod records;
+mod settings;
+mod temp_cleaner;
+
+pub use event::{Event, Output};
+pub use execution::Execution;
+pub use executor::{Executor, ExecutorParts};
+pub use journal::{Gap, Journals};
+pub use record::{ExecRecord, Followed};
+pub use records::ExecRecords;
+pub use settings::ExecSettings;

@@ -1,0 +1,144 @@
+//! One sandbox's commands that have an id: streamed ones, and detached ones, which outlive their caller.
+
+use super::{
+    event::Event,
+    execution::Execution,
+    executor::{ExecOptions, Executor},
+    journal::{Journal, Journals},
+    record::ExecRecord,
+};
+use crate::{
+    error::{Doing, ErrorCode, ErrorKind, Result},
+    model::{Command, check_label},
+    task::{Tasks, lock},
+};
+use std::{
+    collections::VecDeque,
+    hash::{BuildHasher, RandomState},
+    sync::{Arc, Mutex},
+    time::SystemTime,
+};
+use tokio::sync::{oneshot, watch};
+use uuid::Uuid;
+
+/// Past this many records, the oldest command that has ended is forgotten.
+const MAX_RECORDS: usize = 256;
+
+pub struct ExecRecords {
+    executor: Arc<Executor>,
+    journals: Arc<Journals>,
+    tasks: Tasks,
+    oldest_first: Mutex<VecDeque<Arc<ExecRecord>>>,
+    hasher: RandomState,
+}
+
+enum Started {
+    New {
+        record: Arc<ExecRecord>,
+        execution: Box<Execution>,
+    },
+    /// The same command was started under this id before.
+    Earlier(Arc<ExecRecord>),
+}
+
+impl ExecRecords {
+    pub fn new(executor: Arc<Executor>, journals: Arc<Journals>, tasks: Tasks) -> Arc<Self> {
+        Arc::new(Self { executor, journals, tasks, oldest_first: Mutex::default(), hasher: RandomState::new() })
+    }
+
+    /// Starts a command whose caller reads it, and which others can see and cancel by its id.
+    pub async fn start_streamed(&self, command: Command) -> Result<(Arc<ExecRecord>, Execution)> {
+        let Started::New { record, mut execution } = self.start(None, command, None)? else {
+            return Err(ErrorKind::Failed.error("a new id was taken"));
+        };
+        execution.wait_until_started().await.inspect_err(|_| self.forget(&record))?;
+        Ok((record, *execution))
+    }
+
+    /// Starts a command that runs with no reader, unless the same command has this id already.
+    pub async fn start_detached(self: &Arc<Self>, id: Option<String>, command: Command) -> Result<Arc<ExecRecord>> {
+        if let Some(id) = &id {
+            check_label("id", id)?;
+        }
+        match self.start(id, command, Some(self.journals.open()))? {
+            Started::Earlier(record) => Ok(record),
+            Started::New { record, execution } => {
+                let (started_tx, started_rx) = oneshot::channel();
+                self.tasks.spawn(self.clone().fill_record(record.clone(), *execution, started_tx));
+                started_rx.await.map_err(std::io::Error::other).doing("start the command")??;
+                Ok(record)
+            }
+        }
+    }
+
+    /// Reads a detached command's events into its record.
+    async fn fill_record(
+        self: Arc<Self>,
+        record: Arc<ExecRecord>,
+        mut execution: Execution,
+        started_tx: oneshot::Sender<Result<()>>,
+    ) {
+        let started = execution.wait_until_started().await;
+        if started.is_err() {
+            self.forget(&record);
+        }
+        let _ = started_tx.send(started);
+        while let Some(event) = execution.next().await {
+            match event {
+                Ok(Event::Exit(exit)) => record.finish(Ok(exit)),
+                Ok(event) => record.add_event(event),
+                Err(error) => record.finish(Err(error)),
+            }
+        }
+    }
+
+    fn start(&self, id: Option<String>, command: Command, journal: Option<Journal>) -> Result<Started> {
+        self.executor.check(&command)?;
+        let fingerprint = self.hasher.hash_one(&command);
+        let id = id.unwrap_or_else(|| Uuid::new_v4().to_string());
+        let mut records = lock(&self.oldest_first);
+        if let Some(earlier) = records.iter().find(|record| record.id == id) {
+            if earlier.fingerprint != fingerprint {
+                return Err(ErrorKind::Conflict.error("another command has this id").with_code(ErrorCode::ExecIdTaken));
+            }
+            return Ok(Started::Earlier(earlier.clone()));
+        }
+        let record = Arc::new(ExecRecord {
+            id,
+            started_at: SystemTime::now(),
+            as_text: command.as_text,
+            fingerprint,
+            cancel: self.executor.new_cancel_token(),
+            state: watch::Sender::default(),
+            journal,
+        });
+        let mut options = ExecOptions { cancel: Some(record.cancel.clone()), ..ExecOptions::default() };
+        // A detached command counts as ended only once its journal is complete, so `fill_record` finishes that.
+        if record.journal.is_none() {
+            let record = record.clone();
+            options.on_exit = Some(Box::new(move |result| record.finish(result.clone())));
+        }
+        let execution = Box::new(self.executor.start(command, options)?);
+        if records.len() >= MAX_RECORDS
+            && let Some(oldest_ended) = records.iter().position(|record| record.has_ended())
+        {
+            records.remove(oldest_ended);
+        }
+        records.push_back(record.clone());
+        Ok(Started::New { record, execution })
+    }
+
+    fn forget(&self, record: &Arc<ExecRecord>) {
+        lock(&self.oldest_first).retain(|other| !Arc::ptr_eq(other, record));
+    }
+
+    /// Returns all records, oldest first.
+    pub fn list(&self) -> Vec<Arc<ExecRecord>> {
+        lock(&self.oldest_first).iter().cloned().collect()
+    }
+
+    pub fn find(&self, id: &str) -> Result<Arc<ExecRecord>> {
+        let found = lock(&self.oldest_first).iter().find(|record| record.id == id).cloned();
+        found.ok_or_else(|| ErrorKind::NotFound.error("command not found"))
+    }
+}

@@ -1,0 +1,66 @@
+//! The list of routes, from which both the router and the OpenAPI document are made.
+
+use super::{
+    admission::{self, Admission},
+    archives, auth, base64_file, exec, execs, failure, files, observe, openapi, sandboxes,
+    state::AppState,
+    trace, workspaces,
+};
+use crate::{api::paths, manager::Sandboxes};
+use axum::{Json, Router, middleware, routing::get};
+use secrecy::SecretString;
+use serde_json::Value;
+use std::sync::Arc;
+use utoipa_axum::{router::OpenApiRouter, routes};
+
+/// The handlers within one `routes!` must have the same path.
+fn documented_routes() -> OpenApiRouter<Arc<AppState>> {
+    OpenApiRouter::new()
+        .routes(routes!(observe::health))
+        .routes(routes!(observe::ready))
+        .routes(routes!(observe::metrics))
+        .routes(routes!(observe::hosts))
+        .routes(routes!(observe::stats))
+        .routes(routes!(serve_openapi))
+        .routes(routes!(sandboxes::list, sandboxes::create))
+        .routes(routes!(sandboxes::get, sandboxes::destroy))
+        .routes(routes!(sandboxes::complete))
+        .routes(routes!(sandboxes::status))
+        .routes(routes!(sandboxes::issue_token))
+        .routes(routes!(sandboxes::egress))
+        .routes(routes!(exec::exec))
+        .routes(routes!(exec::packages))
+        .routes(routes!(execs::list, execs::start))
+        .routes(routes!(execs::get, execs::cancel))
+        .routes(routes!(execs::events))
+        .routes(routes!(files::list, files::remove))
+        .routes(routes!(files::download, files::upload))
+        .routes(routes!(base64_file::read, base64_file::write))
+        .routes(routes!(archives::export, archives::import))
+        .routes(routes!(workspaces::list))
+        .routes(routes!(workspaces::download, workspaces::delete))
+}
+
+/// A request passes the layers from the last to the first: tracing, then the token check, then admission.
+pub fn router(sandboxes: Sandboxes, token: SecretString) -> Router {
+    let state = AppState::new(sandboxes, token);
+    Router::from(documented_routes())
+        .route(paths::SANDBOXES_WITH_SLASH, get(sandboxes::list).post(sandboxes::create))
+        .fallback(failure::route_not_found)
+        .method_not_allowed_fallback(failure::method_not_allowed)
+        .layer(middleware::from_fn_with_state(Admission::default(), admission::admit))
+        .layer(middleware::from_fn_with_state(state.clone(), auth::check_token))
+        .layer(middleware::from_fn(trace::trace))
+        .with_state(state)
+}
+
+pub fn openapi_document() -> Value {
+    openapi::complete(documented_routes().into_openapi())
+}
+
+/// Gives this document.
+#[utoipa::path(get, path = paths::OPENAPI, operation_id = "getOpenApi",
+    responses((status = 200, description = "OpenAPI 3.1", body = Object)))]
+pub async fn serve_openapi() -> Json<Value> {
+    Json(openapi_document())
+}

@@ -1,0 +1,323 @@
+//! An instance's container: starting it, taking runners from it, restarting it and removing it.
+
+use super::egress_proxy::EgressProxy;
+use crate::{
+    engine::{ContainerSpec, Load},
+    error::{Error, ErrorCode, ErrorKind, Result},
+    node::{Containers, Folders, Template, make_folder},
+    runner::Runner,
+    task::{Tasks, blocking},
+    workspace::{MODULES, Modules, Owner, Workspace, handoff, remove_tree},
+};
+use futures::future::OptionFuture;
+use std::{
+    path::Path,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64, Ordering},
+    },
+    time::Duration,
+};
+use tokio::sync::{Mutex, OwnedSemaphorePermit, RwLock, RwLockWriteGuard, Semaphore};
+use tracing::Instrument;
+
+const MAX_COMMANDS: usize = 32;
+const MAX_IDLE_RUNNERS: usize = 4;
+/// How many threads one sandbox's file operations may take.
+const MAX_FILE_THREADS: usize = 8;
+/// An idle runner that takes longer than this to answer is replaced.
+const IDLE_RUNNER_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// Counts an instance's restarts, so that a restart that several commands ask for happens once.
+pub type Generation = u64;
+
+/// A runner that has just answered a ping.
+pub struct ReadyRunner {
+    pub runner: Runner,
+    /// The generation of the container that it runs in.
+    pub generation: Generation,
+}
+
+pub struct InstanceParts {
+    pub spec: ContainerSpec,
+    pub folders: Folders,
+    pub template: Arc<Template>,
+    pub egress_proxy: Option<EgressProxy>,
+    pub owner: Owner,
+    pub containers: Containers,
+    pub tasks: Tasks,
+}
+
+pub struct Instance {
+    pub spec: ContainerSpec,
+    pub folders: Folders,
+    pub template: Arc<Template>,
+    pub egress_proxy: Option<EgressProxy>,
+    /// Who owns the workspace's files on the host.
+    pub owner: Owner,
+    containers: Containers,
+    tasks: Tasks,
+    /// The workspace as the container sees it, or `None` once the container is removed for good.
+    /// File operations hold the lock for reading. A restart and the removal hold it for writing.
+    workspace: Arc<RwLock<Option<Arc<Workspace>>>>,
+    /// Held by a restart and by the removal, so that neither kills a container that the other has just started.
+    lifecycle_lock: Mutex<()>,
+    file_threads: Arc<Semaphore>,
+    command_slots: Arc<Semaphore>,
+    generation: AtomicU64,
+    /// After a failed restart, whatever container exists must not be given a command.
+    last_restart_failed: AtomicBool,
+    idle_runners: Arc<Mutex<Vec<ReadyRunner>>>,
+}
+
+impl Instance {
+    pub fn new(parts: InstanceParts) -> Arc<Self> {
+        Arc::new(Self {
+            spec: parts.spec,
+            folders: parts.folders,
+            template: parts.template,
+            egress_proxy: parts.egress_proxy,
+            owner: parts.owner,
+            containers: parts.containers,
+            tasks: parts.tasks,
+            workspace: Arc::default(),
+            lifecycle_lock: Mutex::default(),
+            file_threads: Arc::new(Semaphore::new(MAX_FILE_THREADS)),
+            command_slots: Arc::new(Semaphore::new(MAX_COMMANDS)),
+            generation: AtomicU64::new(0),
+            last_restart_failed: AtomicBool::new(false),
+            idle_runners: Arc::default(),
+        })
+    }
+
+    /// Starts the sandbox's container and the egress proxy's. The folders must exist.
+    pub async fn start(self: &Arc<Self>) -> Result<()> {
+        let socket_folder = self.folders.egress_socket_folder();
+        if self.egress_proxy.is_some() && !socket_folder.exists() {
+            make_folder(&socket_folder, 0o755, Some(self.owner))?;
+        }
+        let start_sandbox = async {
+            let workspace = self.start_container().await?;
+            *self.workspace.write().await = Some(Arc::new(workspace));
+            self.start_first_runner().await;
+            Ok(())
+        };
+        let start_proxy = OptionFuture::from(self.egress_proxy.as_ref().map(EgressProxy::start_container));
+        let (sandbox_started, proxy_started) = tokio::join!(start_sandbox, start_proxy);
+        sandbox_started.and(proxy_started.unwrap_or(Ok(())))
+    }
+
+    /// No container may be running on these folders.
+    async fn start_container(&self) -> Result<Workspace> {
+        let owner = self.owner;
+        let workspace = self.folders.workspace.clone();
+        let Some(overlay) = &self.spec.overlay else {
+            self.containers.engine.start(&self.spec).await?;
+            return Workspace::open(&workspace, owner, Modules::Plain);
+        };
+        let handoff_folder = self.folders.private.join("handoff");
+        let prepare = {
+            let mount_point = workspace.join(MODULES);
+            let work_folder = overlay.work.clone();
+            let handoff_folder = handoff_folder.clone();
+            move || make_overlay_folders(&mount_point, &work_folder, &handoff_folder, owner)
+        };
+        blocking(prepare).await?;
+        self.containers.engine.start(&self.spec).await?;
+        blocking(move || handoff::receive(&handoff_folder, &workspace, owner)).await
+    }
+
+    /// Starts a runner in the background. The list stays locked meanwhile, so an early command waits for that runner.
+    async fn start_first_runner(self: &Arc<Self>) {
+        let instance = self.clone();
+        let mut idle_runners = self.idle_runners.clone().lock_owned().await;
+        let start = async move { idle_runners.extend(instance.start_runner().await) };
+        self.tasks.spawn(start.in_current_span());
+    }
+
+    pub fn generation(&self) -> Generation {
+        self.generation.load(Ordering::Acquire)
+    }
+
+    /// What the container uses, as far as the engine can tell.
+    pub async fn load(&self) -> Result<Load> {
+        self.containers.engine.load(&self.spec.name).await
+    }
+
+    /// Counts a command as running until the permit is dropped.
+    pub fn take_command_slot(&self) -> Result<OwnedSemaphorePermit> {
+        self.command_slots.clone().try_acquire_owned().map_err(|_| {
+            let message = format!("this sandbox already runs {MAX_COMMANDS} commands");
+            ErrorKind::Busy.error(message).with_code(ErrorCode::TooManyCommands)
+        })
+    }
+
+    pub fn running_commands(&self) -> usize {
+        MAX_COMMANDS - self.command_slots.available_permits()
+    }
+
+    /// Starts a new runner, and never restarts the container.
+    pub async fn start_runner(&self) -> Result<ReadyRunner> {
+        let generation = self.generation();
+        let runner = self.containers.start_runner(&self.spec.name).await?;
+        Ok(ReadyRunner { runner, generation })
+    }
+
+    /// Takes an idle runner, if there is one that still answers.
+    pub async fn take_idle_runner(&self) -> Option<ReadyRunner> {
+        loop {
+            let mut idle = self.idle_runners.lock().await.pop()?;
+            if idle.generation != self.generation() {
+                continue;
+            }
+            if idle.runner.ping(IDLE_RUNNER_TIMEOUT).await.is_ok() {
+                return Some(idle);
+            }
+            // Whatever stopped this runner has probably stopped the others, and each would cost a timeout.
+            self.idle_runners.lock().await.clear();
+        }
+    }
+
+    /// Keeps a runner for a later command.
+    pub async fn return_runner(&self, runner: ReadyRunner) {
+        let mut idle_runners = self.idle_runners.lock().await;
+        if idle_runners.len() < MAX_IDLE_RUNNERS {
+            idle_runners.push(runner);
+        }
+    }
+
+    /// Tells whether an idle runner answers, which shows that the container is alive.
+    pub async fn has_idle_runner(&self) -> bool {
+        let Some(runner) = self.take_idle_runner().await else { return false };
+        self.return_runner(runner).await;
+        true
+    }
+
+    /// Gets a runner for a command that holds a slot, and restarts the container if that is necessary.
+    pub async fn runner_for_command(&self) -> Result<ReadyRunner> {
+        if let Some(idle) = self.take_idle_runner().await {
+            return Ok(idle);
+        }
+        let generation = self.wait_for_restart().await?;
+        let started = if self.last_restart_failed.load(Ordering::Acquire) {
+            Err(ErrorKind::Conflict.error("its last restart failed"))
+        } else {
+            self.start_runner().await
+        };
+        let error = match started {
+            Err(error) if error.kind() == ErrorKind::Conflict => error,
+            started => return started,
+        };
+        // Other commands may only have filled the process table, and a restart would kill them.
+        if error.has_code(ErrorCode::NoRunner) && self.running_commands() > 1 && generation == self.generation() {
+            return Err(ErrorKind::Busy.error(format!("the sandbox has no room for another command: {error}")));
+        }
+        tracing::warn!(%error, "the container takes no commands");
+        self.restart(generation).await?;
+        self.wait_for_restart().await?;
+        self.start_runner().await.map_err(not_running)
+    }
+
+    /// Waits until no restart is under way, and returns the generation.
+    async fn wait_for_restart(&self) -> Result<Generation> {
+        let workspace = self.workspace.read().await;
+        if workspace.is_some() { Ok(self.generation()) } else { Err(Error::no_sandbox()) }
+    }
+
+    /// Replaces the container of that generation, which ends every process and keeps the workspace.
+    pub async fn restart(&self, generation: Generation) -> Result<()> {
+        let _lifecycle = self.lifecycle_lock.lock().await;
+        if generation != self.generation() {
+            return Ok(());
+        }
+        let mut workspace = self.wait_for_file_work().await;
+        if workspace.is_none() {
+            return Ok(());
+        }
+        tracing::warn!("restarting the container");
+        // If the restart fails, file operations go on with the host's view of the workspace.
+        let modules = if self.spec.overlay.is_some() { Modules::Absent } else { Modules::Plain };
+        let fallback = Workspace::open(&self.folders.workspace, self.owner, modules)?;
+        let old_workspace = workspace.replace(Arc::new(fallback));
+        let restarted = match self.remove_container(old_workspace).await {
+            Ok(()) => self.start_container().await,
+            Err(error) => Err(error),
+        };
+        self.generation.fetch_add(1, Ordering::AcqRel);
+        self.last_restart_failed.store(restarted.is_err(), Ordering::Release);
+        *workspace = Some(Arc::new(restarted.map_err(not_running)?));
+        if let Some(proxy) = &self.egress_proxy {
+            proxy.restart_if_stopped().await;
+        }
+        Ok(())
+    }
+
+    /// Locks the workspace before the container is removed.
+    ///
+    /// The container's processes can prolong file work, for example by refilling a tree that is
+    /// being deleted. So if any file work is under way, they are killed during the wait.
+    async fn wait_for_file_work(&self) -> RwLockWriteGuard<'_, Option<Arc<Workspace>>> {
+        if let Ok(workspace) = self.workspace.try_write() {
+            return workspace;
+        }
+        let (workspace, _killed) = tokio::join!(self.workspace.write(), self.containers.engine.kill(&self.spec.name));
+        workspace
+    }
+
+    /// The workspace's handles are closed first, because they would keep the overlay mounted.
+    async fn remove_container(&self, workspace: Option<Arc<Workspace>>) -> Result<()> {
+        blocking(move || {
+            drop(workspace);
+            Ok(())
+        })
+        .await?;
+        self.containers.engine.remove(&self.spec.name).await
+    }
+
+    /// Does blocking work on the workspace. Restarts and teardown wait for it, so it must not wait for the network.
+    pub async fn with_workspace<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Arc<Workspace>) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let thread_permit = self.file_threads.clone().acquire_owned().await;
+        let workspace = self.workspace.clone().read_owned().await;
+        blocking(move || {
+            let _thread_permit = thread_permit;
+            work(workspace.as_ref().ok_or_else(Error::no_sandbox)?)
+        })
+        .await
+    }
+
+    /// Opens the workspace as the host sees it: on the same mount as the private folder, and without the overlay.
+    pub fn workspace_on_host(&self) -> Result<Workspace> {
+        Workspace::open(&self.folders.workspace, self.owner, Modules::Absent)
+    }
+
+    /// Removes the sandbox's container and the egress proxy's, for good. The folders stay.
+    pub async fn remove_containers(&self) -> Result<()> {
+        let _lifecycle = self.lifecycle_lock.lock().await;
+        let workspace = self.wait_for_file_work().await.take();
+        let remove_proxy = OptionFuture::from(self.egress_proxy.as_ref().map(EgressProxy::remove));
+        let (sandbox_removed, proxy_removed) = tokio::join!(self.remove_container(workspace), remove_proxy);
+        self.idle_runners.lock().await.clear();
+        sandbox_removed.and(proxy_removed.unwrap_or(Ok(())))
+    }
+}
+
+fn make_overlay_folders(mount_point: &Path, work_folder: &Path, handoff_folder: &Path, owner: Owner) -> Result<()> {
+    // An earlier container may have left a link, which the engine would follow when it mounts.
+    if !mount_point.symlink_metadata().is_ok_and(|metadata| metadata.is_dir()) {
+        remove_tree(mount_point)?;
+        make_folder(mount_point, 0o755, Some(owner))?;
+    }
+    if !work_folder.exists() {
+        make_folder(work_folder, 0o755, Some(owner))?;
+    }
+    remove_tree(handoff_folder)?;
+    make_folder(handoff_folder, 0o755, Some(owner))
+}
+
+/// An engine that is unavailable stays that, because it tells the caller to retry.
+fn not_running(error: Error) -> Error {
+    if error.kind() == ErrorKind::Unavailable { error } else { Error::not_running(error) }
+}

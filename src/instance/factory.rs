@@ -1,0 +1,148 @@
+//! Makes instances, and removes those whose workspace nobody wants.
+
+use super::{
+    container::{Instance, InstanceParts},
+    egress_proxy::EgressProxies,
+};
+use crate::{
+    engine::{ContainerSpec, Image, Mount, NetworkAccess, Overlay},
+    error::{Doing, Error, ErrorCode, Result},
+    model::Limits,
+    node::{
+        Containers, ExtraCa, FolderRemover, Folders, Images, Root, SANDBOX_PREFIX, Template, Templates, make_folder,
+    },
+    protocol::{EGRESS_FOLDER, HANDOFF_FOLDER, WORKSPACE},
+    remotion,
+    task::{Tasks, blocking},
+    workspace::{MODULES, Owner, copy::copy_contents},
+};
+use std::sync::Arc;
+
+#[derive(Clone, Debug)]
+pub struct InstanceSettings {
+    /// The most that a container may use. A run may ask for less.
+    pub limits: Limits,
+    pub npm_registry: Option<String>,
+}
+
+pub struct InstanceFactory {
+    pub settings: InstanceSettings,
+    pub owner: Owner,
+    /// Whether new instances get `node_modules` as an overlay, and not as a copy.
+    pub use_overlay: bool,
+    pub root: Arc<Root>,
+    pub containers: Containers,
+    pub images: Arc<Images>,
+    pub templates: Arc<Templates>,
+    pub extra_ca: Option<ExtraCa>,
+    /// There are none if the operator allows no egress.
+    pub egress_proxies: Option<Arc<EgressProxies>>,
+    pub folder_remover: FolderRemover,
+    pub tasks: Tasks,
+}
+
+impl InstanceFactory {
+    /// Starts a container on a fresh workspace. If this fails it leaves nothing behind, provided
+    /// that the future is not dropped halfway.
+    pub async fn create(&self, image: &Image, limits: Limits) -> Result<Arc<Instance>> {
+        let instance = self.prepare(self.root.new_folders(), image, limits, self.use_overlay).await?;
+        let start = async {
+            let to_fill = instance.clone();
+            blocking(move || fill_from_template(&to_fill)).await?;
+            instance.start().await
+        };
+        if let Err(error) = start.await {
+            self.discard_after(instance, &error).await;
+            return Err(error);
+        }
+        Ok(instance)
+    }
+
+    /// Describes an instance on these folders. It makes no folder and starts no container.
+    pub async fn prepare(
+        &self,
+        folders: Folders,
+        image: &Image,
+        limits: Limits,
+        use_overlay: bool,
+    ) -> Result<Arc<Instance>> {
+        let template = self.templates.get(image).await?;
+        let mut spec = self.sandbox_spec(&folders, image, limits);
+        if use_overlay {
+            add_modules_overlay(&mut spec, &folders, &template);
+        }
+        let mut egress_proxy = None;
+        if let Some(proxies) = &self.egress_proxies {
+            spec.mounts.push(Mount::read_only(folders.egress_socket_folder(), EGRESS_FOLDER));
+            // The proxy has a network, so it must never run on an image that a caller chose.
+            let is_default_image = image.name == self.images.default_name().as_str();
+            let trusted_image = if is_default_image { image.clone() } else { self.images.local_default().await? };
+            egress_proxy = Some(proxies.prepare(&folders, &trusted_image));
+        }
+        Ok(Instance::new(InstanceParts {
+            spec,
+            folders,
+            template,
+            egress_proxy,
+            owner: self.owner,
+            containers: self.containers.clone(),
+            tasks: self.tasks.clone(),
+        }))
+    }
+
+    fn sandbox_spec(&self, folders: &Folders, image: &Image, limits: Limits) -> ContainerSpec {
+        let mut spec = self.containers.base_spec(format!("{SANDBOX_PREFIX}{}", folders.id()), image);
+        spec.limits = limits;
+        spec.network = NetworkAccess::SandboxNetwork;
+        spec.env = remotion::ENVIRONMENT.map(str::to_owned).into();
+        if let Some(url) = &self.settings.npm_registry {
+            spec.env.push(format!("npm_config_registry={url}"));
+        }
+        if let Some(extra_ca) = &self.extra_ca {
+            extra_ca.add_to(&mut spec);
+        }
+        spec.mounts.push(Mount::writable(&folders.workspace, WORKSPACE));
+        spec
+    }
+
+    /// Removes an instance's containers and folders in the background. What fails is left to the sweeper.
+    pub fn discard(&self, instance: Arc<Instance>) -> tokio::task::JoinHandle<()> {
+        let folder_remover = self.folder_remover.clone();
+        self.tasks.spawn(async move {
+            if instance.remove_containers().await.is_ok() {
+                let _ = folder_remover.remove(&instance.folders).await;
+            }
+            instance.folders.release();
+        })
+    }
+
+    /// Discards the instance of a failed create. It waits for that, unless the engine has just failed to answer.
+    pub async fn discard_after(&self, instance: Arc<Instance>, failure: &Error) {
+        let discarding = self.discard(instance);
+        if !failure.has_code(ErrorCode::EngineUnavailable) {
+            let _ = discarding.await;
+        }
+    }
+}
+
+fn add_modules_overlay(spec: &mut ContainerSpec, folders: &Folders, template: &Template) {
+    let lower = template.folder.join(MODULES);
+    if lower.symlink_metadata().is_ok_and(|metadata| metadata.is_dir()) {
+        spec.overlay =
+            Some(Overlay { lower, upper: folders.private.join("upper"), work: folders.private.join("work") });
+        spec.mounts.push(Mount::writable(folders.private.join("handoff"), HANDOFF_FOLDER));
+    }
+}
+
+fn fill_from_template(instance: &Instance) -> Result<()> {
+    let owner = Some(instance.owner);
+    let folders = &instance.folders;
+    make_folder(&folders.private, 0o755, None)?;
+    make_folder(&folders.workspace, 0o755, owner)?;
+    let mut skipped = None;
+    if let Some(overlay) = &instance.spec.overlay {
+        make_folder(&overlay.upper, 0o755, owner)?;
+        skipped = Some(MODULES);
+    }
+    copy_contents(&instance.template.folder, &folders.workspace, skipped, owner).doing("copy the template")
+}

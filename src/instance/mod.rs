@@ -1,0 +1,11 @@
+//! An instance is a started container with its folders, its runners and its egress proxy.
+//!
+//! The pool holds instances that no run has used. A sandbox is an instance that has been given to a run.
+
+mod container;
+mod egress_proxy;
+mod factory;
+
+pub use container::{Generation, Instance, ReadyRunner};
+pub use egress_proxy::{EgressProxies, LoggedDecision};
+pub use factory::{InstanceFactory, InstanceSettings};

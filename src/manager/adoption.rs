@@ -1,0 +1,96 @@
+//! At start-up, takes over the runs and the unsaved work that an earlier daemon left.
+
+use super::{assembly::Assembler, registry::Registry};
+use crate::{
+    error::{ErrorKind, Result},
+    instance::{Instance, InstanceFactory},
+    node::{Folders, Images, Root},
+    persist::{Manifest, Reservations, StoredManifest},
+    sandbox::Sandbox,
+    task::run_span,
+};
+use futures::{StreamExt, stream};
+use std::{collections::BTreeMap, sync::Arc, time::SystemTime};
+use tracing::Instrument;
+
+const ADOPTIONS_AT_ONCE: usize = 8;
+
+pub struct Adoption<'a> {
+    pub root: &'a Root,
+    pub images: &'a Images,
+    pub instances: &'a InstanceFactory,
+    pub assembler: &'a Assembler,
+    pub reservations: &'a Reservations,
+    pub registry: &'a Registry,
+}
+
+impl Adoption<'_> {
+    /// Reserves the names of all unsaved work, and adopts live runs if the operator wants that.
+    /// The sweeper then saves and removes the rest.
+    pub async fn take_over(&self) -> Result<()> {
+        let mut adoptions = Vec::new();
+        for folders in self.root.take_abandoned_folders()? {
+            // The sweeper keeps the workspace of a manifest that can't be read, and logs that.
+            let Ok(Some(stored)) = Manifest::read(&folders) else { continue };
+            let cause = ErrorKind::Unavailable.error("an earlier daemon left it");
+            self.reservations.mark_unsaved(&stored.manifest.save_names(), &folders, cause);
+            if self.registry.settings.adopt_on_restart && !stored.manifest.ended {
+                let span = run_span(stored.manifest.execution_id);
+                adoptions.push(self.adopt_or_end(folders, stored).instrument(span));
+            }
+        }
+        // Each adoption runs to its end, even if another has failed.
+        let results: Vec<Result<()>> = stream::iter(adoptions).buffer_unordered(ADOPTIONS_AT_ONCE).collect().await;
+        results.into_iter().collect()
+    }
+
+    async fn adopt_or_end(&self, folders: Folders, stored: StoredManifest) -> Result<()> {
+        let save_names = stored.manifest.save_names();
+        match self.adopt(folders, stored).await {
+            Ok(sandbox) => {
+                tracing::info!(container = sandbox.container_name(), "sandbox adopted");
+                self.reservations.mark_live(&save_names);
+                self.registry.insert_adopted(sandbox);
+            }
+            // Nothing is wrong with the run, so start-up fails and leaves it for the next start.
+            Err(error) if error.kind() == ErrorKind::Unavailable => return Err(error),
+            Err(error) => tracing::error!(%error, "can't adopt the sandbox, so its run ends"),
+        }
+        Ok(())
+    }
+
+    /// Gives the run new containers, under today's settings.
+    async fn adopt(&self, folders: Folders, stored: StoredManifest) -> Result<Sandbox> {
+        let StoredManifest { manifest, last_activity } = stored;
+        let image = self.images.local(&manifest.image_id.parse()?).await?;
+        let limits = self.instances.settings.limits.lowered(manifest.limits);
+        let instance = self.instances.prepare(folders, &image, limits, manifest.overlay).await?;
+        let resumed = self.resume(&instance, manifest, last_activity).await;
+        if resumed.is_err() {
+            let _ = instance.remove_containers().await;
+        }
+        resumed
+    }
+
+    async fn resume(&self, instance: &Arc<Instance>, manifest: Manifest, last_activity: SystemTime) -> Result<Sandbox> {
+        instance.workspace_on_host()?.unlock()?;
+        instance.start().await?;
+        // The run's variables were never on disk, so it has none now.
+        let sandbox = self.assembler.assemble(instance.clone(), manifest, BTreeMap::new(), None).await?;
+        sandbox.activity().backdate(last_activity);
+        sandbox.disk().measure().await;
+        sandbox.manifest().write().await?;
+        Ok(sandbox)
+    }
+}
+
+/// Notes on disk when each run was last active, so that a daemon that adopts it knows its idle time.
+pub fn record_last_activity(registry: &Registry) {
+    if !registry.settings.adopt_on_restart {
+        return;
+    }
+    for sandbox in registry.list_live() {
+        let last_activity = if sandbox.activity().is_busy() { SystemTime::now() } else { sandbox.last_activity() };
+        Manifest::set_last_activity(&sandbox.instance().folders, last_activity);
+    }
+}

@@ -1,0 +1,100 @@
+//! Turns a started instance into a sandbox, for a new run or for an adopted one.
+
+use crate::{
+    activity::Activity,
+    disk::DiskWatcher,
+    error::{ErrorCode, Result},
+    exec::{ExecRecords, ExecSettings, Executor, ExecutorParts, Journals},
+    instance::Instance,
+    metrics::Metrics,
+    persist::{Manifest, ManifestWriter},
+    protocol::PROXY_ADDRESS,
+    sandbox::{FileSettings, Files, HostTransfers, RunTokens, Sandbox, SandboxParts, Transfers, add_token},
+    task::{Tasks, run_span},
+};
+use secrecy::SecretString;
+use std::{collections::BTreeMap, sync::Arc};
+
+type Variables = BTreeMap<String, SecretString>;
+
+pub struct Assembler {
+    pub exec_settings: Arc<ExecSettings>,
+    pub file_settings: FileSettings,
+    pub adopt_on_restart: bool,
+    /// Whether the operator gives sandboxes a network that leads outside.
+    pub has_open_network: bool,
+    pub disk_watcher: Arc<DiskWatcher>,
+    pub journals: Arc<Journals>,
+    pub transfers: HostTransfers,
+    pub metrics: Arc<Metrics>,
+    pub tasks: Tasks,
+}
+
+impl Assembler {
+    /// Starts the run's egress proxy, and makes the parts of its sandbox.
+    pub async fn assemble(
+        &self,
+        instance: Arc<Instance>,
+        mut manifest: Manifest,
+        caller_env: Variables,
+        warning: Option<String>,
+    ) -> Result<Sandbox> {
+        let mut has_proxy = false;
+        if let Some(proxy) = &instance.egress_proxy {
+            let enabled = proxy.enable(manifest.egress.clone()).await;
+            enabled.map_err(|error| error.at_step("starting the egress proxy", ErrorCode::EgressFailed))?;
+            has_proxy = proxy.is_enabled();
+        }
+        let mut env = if has_proxy { proxy_variables() } else { Variables::new() };
+        env.extend(caller_env);
+        if manifest.inject_token {
+            env.insert("SANDBOX_RUN_TOKEN".into(), add_token(&mut manifest));
+        }
+
+        let span = run_span(manifest.execution_id);
+        let manifest = ManifestWriter::new(manifest, instance.folders.clone(), self.adopt_on_restart);
+        let activity = Activity::new(self.tasks.stopping.child_token());
+        let disk = self.disk_watcher.open_account(instance.clone(), activity.ended.clone(), span.clone());
+        let executor = Executor::new(ExecutorParts {
+            settings: self.exec_settings.clone(),
+            env,
+            instance: instance.clone(),
+            activity: activity.clone(),
+            disk: disk.clone(),
+            metrics: self.metrics.clone(),
+            tasks: self.tasks.clone(),
+            span,
+        });
+        let files = Files {
+            settings: self.file_settings,
+            instance: instance.clone(),
+            activity: activity.clone(),
+            disk: disk.clone(),
+            transfers: Transfers::new(self.transfers.clone()),
+            metrics: self.metrics.clone(),
+        };
+        Ok(Sandbox::new(SandboxParts {
+            records: ExecRecords::new(executor.clone(), self.journals.clone(), self.tasks.clone()),
+            tokens: RunTokens::new(manifest.clone()),
+            has_egress: has_proxy || self.has_open_network,
+            instance,
+            activity,
+            manifest,
+            disk,
+            executor,
+            files,
+            warning,
+        }))
+    }
+}
+
+/// Some tools read these in capitals and others in lower case.
+fn proxy_variables() -> Variables {
+    let proxy = format!("http://{PROXY_ADDRESS}");
+    let mut variables = Variables::new();
+    for (name, value) in [("HTTP_PROXY", &*proxy), ("HTTPS_PROXY", &*proxy), ("NO_PROXY", "localhost,127.0.0.1,::1")] {
+        variables.insert(name.to_owned(), value.into());
+        variables.insert(name.to_lowercase(), value.into());
+    }
+    variables
+}

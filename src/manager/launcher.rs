@@ -1,0 +1,171 @@
+//! The steps of a create: image, instance, restore, checkout, assembly and setup.
+
+use super::{assembly::Assembler, options::RunOptions, pool::Pool};
+use crate::{
+    checkout::Git,
+    engine::Image,
+    error::{Error, ErrorCode, ErrorKind, Result},
+    instance::{Instance, InstanceFactory},
+    model::{Command, ExecutionId, RequestedLimits},
+    node::{CurrentImage, Images},
+    persist::{Manifest, RestoreRequest, SaveStore},
+    sandbox::Sandbox,
+    store::{SaveName, Version},
+    task::catch_panic,
+};
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+use tokio_util::sync::CancellationToken;
+
+pub struct Launcher {
+    pub images: Arc<Images>,
+    pub pool: Arc<Pool>,
+    pub instances: Arc<InstanceFactory>,
+    pub saves: Arc<SaveStore>,
+    pub git: Git,
+    pub assembler: Arc<Assembler>,
+    pub disk_limit_bytes: u64,
+    pub default_setup_timeout: Duration,
+}
+
+/// Where the files of a new workspace came from, beside the template.
+struct WorkspaceOrigin {
+    restored: Option<Version>,
+    commit: Option<String>,
+}
+
+impl Launcher {
+    /// The names that such a run's workspace will be saved under.
+    pub fn save_names(&self, id: ExecutionId, options: &RunOptions) -> Vec<SaveName> {
+        SaveName::all_of(options.key.as_deref(), self.saves.retains_runs().then_some(id))
+    }
+
+    /// Makes a sandbox that is ready for use. After a failure, nothing is left of it.
+    pub async fn launch(&self, id: ExecutionId, options: RunOptions, cancel: &CancellationToken) -> Result<Sandbox> {
+        let image = self.find_image(&options).await?;
+        let instance = self.get_instance(&image.image, &options).await?;
+        let prepared = catch_panic(self.prepare_sandbox(&instance, id, image, options, cancel)).await;
+        if let Err(error) = &prepared {
+            // The failure may have come halfway through writing the manifest.
+            let _ = Manifest::remove(&instance.folders);
+            self.instances.discard_after(instance, error).await;
+        }
+        prepared
+    }
+
+    async fn find_image(&self, options: &RunOptions) -> Result<CurrentImage> {
+        match self.images.current(options.image.as_ref().unwrap_or(self.images.default_name())).await {
+            Err(error) if error.has_code(ErrorCode::NoImage) => {
+                Err(error.with_code(ErrorCode::PullFailed).context("pull failed"))
+            }
+            found => found,
+        }
+    }
+
+    /// The pool has only instances with the default image and limits.
+    async fn get_instance(&self, image: &Image, options: &RunOptions) -> Result<Arc<Instance>> {
+        let is_default_image = options.image.as_ref().is_none_or(|name| name == self.images.default_name());
+        if is_default_image && options.limits == RequestedLimits::default() {
+            self.pool.take_or_create(image).await
+        } else {
+            self.instances.create(image, self.instances.settings.limits.lowered(options.limits)).await
+        }
+    }
+
+    async fn prepare_sandbox(
+        &self,
+        instance: &Arc<Instance>,
+        id: ExecutionId,
+        image: CurrentImage,
+        options: RunOptions,
+        cancel: &CancellationToken,
+    ) -> Result<Sandbox> {
+        let origin = self.fill_workspace(instance, id, &options).await?;
+        let has_added_files = origin.restored.is_some() || options.checkout.is_some();
+        let manifest = self.new_manifest(instance, id, &image.image, &options, origin);
+        let sandbox = self.assembler.assemble(instance.clone(), manifest, options.env, image.warning).await?;
+        if has_added_files {
+            // Otherwise the first command would be blamed for writing all of them.
+            sandbox.disk().measure().await;
+        }
+        if let Some(setup) = options.setup {
+            // Dropping the command cancels it. The earlier steps can't be cancelled, and end by themselves.
+            let run = catch_panic(self.run_setup(&sandbox, setup, options.time_limit));
+            let result = cancel.run_until_cancelled(run).await.ok_or_else(create_cancelled)?;
+            result.map_err(|error| error.at_step("setup", ErrorCode::SetupFailed))?;
+        }
+        sandbox.manifest().write().await?;
+        Ok(sandbox)
+    }
+
+    async fn fill_workspace(
+        &self,
+        instance: &Instance,
+        id: ExecutionId,
+        options: &RunOptions,
+    ) -> Result<WorkspaceOrigin> {
+        let request = RestoreRequest {
+            execution_id: id,
+            key: options.key.as_deref(),
+            claim: options.claim,
+            disk_limit_bytes: self.disk_limit_bytes,
+        };
+        let restored = self.saves.restore(request, instance).await;
+        let restored = restored.map_err(|error| error.at_step("restore", ErrorCode::RestoreFailed))?;
+        let mut commit = None;
+        if let Some(checkout) = &options.checkout {
+            let checked_out = self.git.check_out(instance, checkout, restored.is_some()).await;
+            commit = checked_out.map_err(|error| error.at_step("checkout", ErrorCode::CheckoutFailed))?;
+        }
+        Ok(WorkspaceOrigin { restored, commit })
+    }
+
+    fn new_manifest(
+        &self,
+        instance: &Instance,
+        id: ExecutionId,
+        image: &Image,
+        options: &RunOptions,
+        origin: WorkspaceOrigin,
+    ) -> Manifest {
+        let now = SystemTime::now();
+        let now_in_micros = now.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_micros() as u64;
+        // This run's save must count as newer than the one that it began from, even if a clock is wrong.
+        let stamp = now_in_micros.max(origin.restored.map_or(0, |version| version.stamp + 1));
+        Manifest {
+            execution_id: id,
+            created_at: now,
+            ends_at: options.time_limit.and_then(|limit| now.checked_add(limit)),
+            image: image.name.clone(),
+            image_id: image.id.clone(),
+            image_digest: image.digest.clone().unwrap_or_else(|| image.id.clone()),
+            overlay: instance.spec.overlay.is_some(),
+            limits: options.limits,
+            egress: options.egress.clone(),
+            commit: origin.commit,
+            key: options.key.clone(),
+            retain: self.saves.retains_runs(),
+            version: Version { stamp, epoch: options.claim.map_or(0, |claim| claim.epoch) },
+            restored: Some(origin.restored.unwrap_or_default()),
+            inject_token: options.inject_token,
+            token_hashes: Vec::new(),
+            ended: false,
+        }
+    }
+
+    async fn run_setup(&self, sandbox: &Sandbox, setup: Command, run_time_limit: Option<Duration>) -> Result<()> {
+        let timeout = setup.timeout.unwrap_or(self.default_setup_timeout).min(run_time_limit.unwrap_or(Duration::MAX));
+        let output = sandbox.exec(setup.timeout(timeout)).await?;
+        match output.exit.failure() {
+            Some(failure) => Err(ErrorKind::Failed.error(failure.message).with_output(output.text)),
+            None => Ok(()),
+        }
+    }
+}
+
+pub fn create_cancelled() -> Error {
+    let error = ErrorKind::Conflict.error("the sandbox was deleted while it was being created");
+    error.with_code(ErrorCode::CreateCancelled)
+}

@@ -1,0 +1,93 @@
+//! What a create may ask for beyond the operator's defaults, and the check against what the operator allows.
+
+use crate::{
+    checkout::Checkout,
+    egress::{self, Rule},
+    error::{Error, ErrorKind, Result},
+    exec::ExecSettings,
+    model::{Command, ImageName, Limits, Patterns, RequestedLimits, check_environment, check_label},
+    persist::KeyClaim,
+};
+use secrecy::{ExposeSecret, SecretString};
+use std::{collections::BTreeMap, time::Duration};
+
+const MAX_EGRESS_RULES: usize = 1000;
+
+#[derive(Clone, Default)]
+pub struct RunOptions {
+    pub image: Option<ImageName>,
+    pub limits: RequestedLimits,
+    /// With none, the run may reach all that the operator allows.
+    pub egress: Option<Vec<Rule>>,
+    /// The workspace key, under which the run's work is restored and saved.
+    pub key: Option<String>,
+    pub checkout: Option<Checkout>,
+    pub setup: Option<Command>,
+    pub env: BTreeMap<String, SecretString>,
+    pub inject_token: bool,
+    pub time_limit: Option<Duration>,
+    /// In a fleet, the claim on the key. A gateway sets it, and never the caller.
+    pub claim: Option<KeyClaim>,
+}
+
+/// The images and repositories that callers may name.
+#[derive(Clone, Debug)]
+pub struct RunPolicy {
+    pub allowed_images: Patterns,
+    pub allowed_repositories: Patterns,
+}
+
+/// Finds all that is wrong with a create's options before anything is made.
+pub struct OptionsChecker {
+    pub policy: RunPolicy,
+    pub default_image: ImageName,
+    pub max_limits: Limits,
+    pub egress: egress::Policy,
+    pub exec: ExecSettings,
+}
+
+impl OptionsChecker {
+    pub fn check(&self, options: &RunOptions) -> Result<()> {
+        if let Some(image) = &options.image {
+            self.check_image(image)?;
+        }
+        if let Some(rules) = &options.egress {
+            self.check_egress(rules)?;
+        }
+        if let Some(checkout) = &options.checkout
+            && !checkout.spellings().iter().any(|spelling| self.policy.allowed_repositories.allow(spelling))
+        {
+            return Err(forbidden(format!("the repository {}", checkout.url), "SANDBOX_GIT_ALLOW"));
+        }
+        if let Some(key) = &options.key {
+            check_label("workspaceKey", key)?;
+        }
+        if let Some(setup) = &options.setup {
+            self.exec.check(setup)?;
+        }
+        self.max_limits.check(options.limits)?;
+        check_environment(options.env.iter().map(|(name, value)| (name.as_str(), value.expose_secret())))
+    }
+
+    fn check_image(&self, image: &ImageName) -> Result<()> {
+        let is_listed = image.spellings().iter().any(|spelling| self.policy.allowed_images.allow(spelling));
+        if is_listed || *image == self.default_image {
+            return Ok(());
+        }
+        Err(forbidden(format!("the image {}", image.as_str()), "SANDBOX_IMAGE_ALLOW"))
+    }
+
+    fn check_egress(&self, rules: &[Rule]) -> Result<()> {
+        if rules.len() > MAX_EGRESS_RULES {
+            return Err(ErrorKind::Invalid.error(format!("egress.allow may have up to {MAX_EGRESS_RULES} entries")));
+        }
+        match rules.iter().find(|rule| !self.egress.covers(rule)) {
+            Some(rule) => Err(forbidden(format!("egress to {rule}"), "SANDBOX_EGRESS_ALLOW")),
+            None => Ok(()),
+        }
+    }
+}
+
+fn forbidden(what: String, setting: &str) -> Error {
+    ErrorKind::Forbidden.error(format!("{what} is not within {setting}"))
+}

@@ -1,0 +1,148 @@
+//! The front of the manager. It only passes each call to the part that does the work.
+
+use super::{
+    adoption::record_last_activity,
+    options::RunOptions,
+    registry::Created,
+    saved_workspaces::SavedWorkspaces,
+    settings::Settings,
+    startup::{ManagerParts, Startup},
+};
+use crate::{
+    engine::EngineClient,
+    error::Result,
+    model::ExecutionId,
+    node::{Root, TrialFindings},
+    persist::SaveLedger,
+    sandbox::Sandbox,
+};
+use std::sync::Arc;
+
+/// All sandboxes of one host. Clones share them.
+#[derive(Clone)]
+pub struct Sandboxes {
+    parts: Arc<ManagerParts>,
+}
+
+impl Sandboxes {
+    /// Takes the root, connects to the engine, removes what earlier runs left and checks that
+    /// sandboxes work. Call [`Sandboxes::shutdown`] when done.
+    pub async fn start(settings: Settings) -> Result<Self> {
+        Self::start_with_ledger(settings, None).await
+    }
+
+    /// A fleet's host passes the ledger in which it records its saves.
+    pub(crate) async fn start_with_ledger(settings: Settings, ledger: Option<Arc<dyn SaveLedger>>) -> Result<Self> {
+        let root = Root::open(&settings.root)?;
+        let engine = EngineClient::connect(settings.engine.clone(), root.host_id.clone()).await?;
+        let startup = Startup::new(settings, root, Arc::new(engine));
+        let machine = startup.check_machine().await?;
+        Ok(Self::new(startup.finish(machine, ledger).await?))
+    }
+
+    pub(super) fn new(parts: ManagerParts) -> Self {
+        Self { parts: Arc::new(parts) }
+    }
+
+    /// The sandbox of that id, which is made if there is none. Creates that race give the same one.
+    pub async fn create(&self, id: ExecutionId) -> Result<Created> {
+        self.create_with(id, &RunOptions::default()).await
+    }
+
+    /// The options have no effect if the sandbox exists already.
+    pub(crate) async fn create_with(&self, id: ExecutionId, options: &RunOptions) -> Result<Created> {
+        self.parts.options_checker.check(options)?;
+        self.parts.registry.create(id, options).await
+    }
+
+    /// The sandbox of that id, if it is live.
+    pub fn get(&self, id: ExecutionId) -> Result<Sandbox> {
+        self.parts.registry.get_live(id)
+    }
+
+    /// The live sandboxes, oldest first.
+    pub fn list(&self) -> Vec<Sandbox> {
+        self.parts.registry.list_live()
+    }
+
+    /// Ends its commands, and returns once its container and workspace are gone. If the workspace
+    /// was to be saved and could not be, it is kept, and the error has the code `SAVE_PENDING`.
+    /// A create that is under way is cancelled.
+    pub async fn destroy(&self, id: ExecutionId) -> Result<()> {
+        self.parts.registry.destroy(id).await
+    }
+
+    /// Refuses new sandboxes and destroys the others, or leaves them for the next start to adopt.
+    pub async fn shutdown(&self) -> Result<()> {
+        let ManagerParts { registry, sweeper, engine, tasks, .. } = &*self.parts;
+        let leaves_runs_for_adoption = registry.settings.adopt_on_restart;
+        record_last_activity(registry);
+        tasks.stopping.cancel();
+        if !leaves_runs_for_adoption {
+            registry.end_all_for_shutdown();
+        }
+        tasks.wait_for_all().await;
+        sweeper.sweep_all_now().await?;
+        if leaves_runs_for_adoption { Ok(()) } else { engine.purge().await }
+    }
+
+    /// If the run is ending, waits until it has ended.
+    pub(crate) async fn wait_while_ending(&self, id: ExecutionId) {
+        self.parts.registry.wait_while_ending(id).await;
+    }
+
+    /// Whether the run is starting, live or ending.
+    pub(crate) fn has_run(&self, id: ExecutionId) -> bool {
+        self.parts.registry.contains(id)
+    }
+
+    /// How many runs are starting, live or ending.
+    pub(crate) fn run_count(&self) -> usize {
+        let counts = self.parts.registry.counts();
+        counts.starting + counts.live + counts.ending
+    }
+
+    pub(crate) fn capacity(&self) -> usize {
+        self.parts.registry.settings.max_sandboxes
+    }
+
+    /// Whether a create could succeed now, if there is capacity.
+    pub(crate) async fn is_ready(&self) -> bool {
+        let ManagerParts { tasks, free_space, engine, .. } = &*self.parts;
+        !tasks.stopping.is_cancelled() && free_space.check_minimum().is_ok() && engine.ping().await.is_ok()
+    }
+
+    pub(crate) fn saved_workspaces(&self) -> &Arc<SavedWorkspaces> {
+        &self.parts.saved_workspaces
+    }
+
+    pub(crate) fn host_id(&self) -> &str {
+        &self.parts.host_id
+    }
+
+    pub(crate) fn engine_name(&self) -> &'static str {
+        self.parts.engine.name()
+    }
+
+    pub(crate) fn trial_findings(&self) -> &TrialFindings {
+        &self.parts.findings
+    }
+
+    /// Returns all metrics in Prometheus's text format.
+    pub(crate) fn metrics_text(&self) -> String {
+        let ManagerParts { registry, pool, reservations, metrics, .. } = &*self.parts;
+        let runs = registry.counts();
+        let unsaved = reservations.all().values().filter(|reservation| reservation.is_unsaved()).count();
+        let counts = [
+            ("starting", runs.starting),
+            ("live", runs.live),
+            ("ending", runs.ending),
+            ("pooled", pool.size()),
+            ("unsaved", unsaved),
+        ];
+        for (state, count) in counts {
+            metrics.sandboxes.with_label_values(&[state]).set(count as i64);
+        }
+        metrics.text()
+    }
+}

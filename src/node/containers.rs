@@ -1,0 +1,52 @@
+//! Containers that have this daemon's helper in them.
+
+use crate::{
+    engine::{ContainerSpec, Engine, Image, Mount, NetworkAccess},
+    error::{ErrorCode, ErrorKind, Result},
+    model::Limits,
+    protocol::HELPER,
+    runner::Runner,
+};
+use std::{path::PathBuf, sync::Arc, time::Duration};
+
+/// How long a new runner may take to answer, on a machine with every core busy.
+const RUNNER_START_TIMEOUT: Duration = Duration::from_secs(15);
+
+/// The engine, with the two steps that sandboxes, egress proxies and jobs all need.
+#[derive(Clone)]
+pub struct Containers {
+    pub engine: Arc<dyn Engine>,
+    helper: PathBuf,
+    default_limits: Limits,
+}
+
+impl Containers {
+    pub fn new(engine: Arc<dyn Engine>, helper: PathBuf, default_limits: Limits) -> Self {
+        Self { engine, helper, default_limits }
+    }
+
+    /// Describes a container with the operator's limits and the helper, but no network and no other mount.
+    pub fn base_spec(&self, name: String, image: &Image) -> ContainerSpec {
+        ContainerSpec {
+            name,
+            image: image.clone(),
+            limits: self.default_limits,
+            network: NetworkAccess::Loopback,
+            env: Vec::new(),
+            mounts: vec![Mount::read_only(&self.helper, HELPER)],
+            overlay: None,
+        }
+    }
+
+    /// Starts a runner, and waits for its first answer.
+    ///
+    /// The error's kind is `Conflict` if the container can't give one. If the container is running
+    /// all the same, the error also has the code `NoRunner`.
+    pub async fn start_runner(&self, container: &str) -> Result<Runner> {
+        let mut runner = Runner::new(self.engine.attach(container).await?);
+        match runner.ping(RUNNER_START_TIMEOUT).await {
+            Ok(()) => Ok(runner),
+            Err(cause) => Err(ErrorKind::Conflict.error(cause).with_code(ErrorCode::NoRunner)),
+        }
+    }
+}

@@ -1,0 +1,50 @@
+//! Operations on the daemon's own files. Paths that a sandbox chooses never come here: see `workspace/`.
+
+use crate::{
+    error::{Doing, Result},
+    workspace::{Owner, remove_tree},
+};
+use std::{
+    fs::{self, File, Permissions},
+    io::{self, Write},
+    os::unix::fs::{PermissionsExt, lchown},
+    path::Path,
+};
+
+pub fn names_in(folder: &Path) -> Result<Vec<String>> {
+    let list = || -> io::Result<Vec<String>> {
+        fs::read_dir(folder)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
+    };
+    list().doing(format_args!("list {}", folder.display()))
+}
+
+/// Makes a folder with exactly this mode, whatever the umask. With no owner, it belongs to the daemon.
+pub fn make_folder(path: &Path, mode: u32, owner: Option<Owner>) -> Result<()> {
+    let make = || {
+        fs::create_dir(path)?;
+        fs::set_permissions(path, Permissions::from_mode(mode))?;
+        let (user, group) = owner.unzip();
+        lchown(path, user, group)
+    };
+    make().doing(format_args!("make {}", path.display()))
+}
+
+/// Writes a file so that it is never seen in part, even after a power cut.
+pub fn write_atomically(path: &Path, content: &[u8], mode: u32) -> Result<()> {
+    let staged = path.with_extension("new");
+    remove_tree(&staged)?;
+    let write = || {
+        let mut file = File::create(&staged)?;
+        file.write_all(content)?;
+        file.set_permissions(Permissions::from_mode(mode))?;
+        file.sync_all()?;
+        fs::rename(&staged, path)?;
+        sync_parent(path)
+    };
+    write().doing(format_args!("write {}", path.display()))
+}
+
+/// Makes the creation, renaming or removal of a file survive a power cut.
+pub fn sync_parent(path: &Path) -> io::Result<()> {
+    File::open(path.parent().unwrap_or(path))?.sync_all()
+}

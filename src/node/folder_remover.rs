@@ -1,0 +1,43 @@
+//! Removes a sandbox's folders, including what an overlay has left in them.
+
+use super::{files::make_folder, images::Images, job::Jobs, root::Folders};
+use crate::{engine::Overlay, error::Result, task::blocking};
+use std::{path::PathBuf, sync::Arc};
+
+#[derive(Clone)]
+pub struct FolderRemover {
+    jobs: Jobs,
+    images: Arc<Images>,
+}
+
+impl FolderRemover {
+    pub fn new(jobs: Jobs, images: Arc<Images>) -> Self {
+        Self { jobs, images }
+    }
+
+    /// The containers that used the folders must be gone.
+    pub async fn remove(&self, folders: &Folders) -> Result<()> {
+        let try_to_remove = |folders: Folders| blocking(move || folders.remove());
+        let first_attempt = try_to_remove(folders.clone()).await;
+        let work = folders.private.join("work");
+        if first_attempt.is_ok() || !work.exists() {
+            return first_attempt;
+        }
+        self.clear_overlay_work_folder(work).await?;
+        try_to_remove(folders.clone()).await
+    }
+
+    /// Under rootless Podman, the overlay leaves a file in its work folder that belongs to another
+    /// uid. The kernel deletes that file when the folder is mounted again.
+    async fn clear_overlay_work_folder(&self, work: PathBuf) -> Result<()> {
+        let mut job = self.jobs.create(&self.images.local_default().await?)?;
+        let lower = job.folders.private.join("lower");
+        let upper = job.folders.private.join("upper");
+        make_folder(&lower, 0o755, None)?;
+        make_folder(&upper, 0o755, None)?;
+        job.spec.overlay = Some(Overlay { lower, upper, work });
+        let mounted = job.start().await;
+        job.finish().await;
+        mounted
+    }
+}

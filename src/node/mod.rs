@@ -1,0 +1,23 @@
+//! This machine: `SANDBOX_ROOT`, images and their templates, short-lived jobs, and the trial at start-up.
+//!
+//! Nothing here knows about runs.
+
+mod containers;
+mod extra_ca;
+mod files;
+mod folder_remover;
+mod images;
+mod job;
+mod root;
+mod templates;
+mod trial;
+
+pub use containers::Containers;
+pub use extra_ca::ExtraCa;
+pub use files::{make_folder, names_in, sync_parent, write_atomically};
+pub use folder_remover::FolderRemover;
+pub use images::{CurrentImage, ImageSettings, Images, PullPolicy};
+pub use job::{Job, Jobs};
+pub use root::{EGRESS_PREFIX, Folders, Root, RootSettings, SANDBOX_PREFIX};
+pub use templates::{Template, Templates};
+pub use trial::{Trial, TrialFindings, TrialSettings};

@@ -1,0 +1,167 @@
+//! Starts a trial container, to learn from inside it what no engine reports reliably.
+
+use super::{
+    files::make_folder,
+    job::{Job, Jobs},
+};
+use crate::{
+    engine::{Image, Mount, Overlay},
+    error::{Doing, Error, ErrorCode, ErrorKind, Result},
+    model::Limits,
+    protocol::{HANDOFF_FOLDER, HELPER, WORKSPACE},
+    task::blocking,
+    workspace::{MODULES, Owner, handoff},
+};
+use std::{fs, os::unix::fs::MetadataExt, path::Path};
+
+#[derive(Clone, Copy, Debug)]
+pub struct TrialSettings {
+    /// Whether `node_modules` is copied even where an overlay would work.
+    pub copy_modules: bool,
+    pub allow_unenforced_limits: bool,
+}
+
+#[derive(Clone)]
+pub struct TrialFindings {
+    /// Who owns, on the host, the files that a sandbox writes.
+    pub owner: Owner,
+    /// Why overlays don't work, if they don't.
+    pub overlay_problem: Option<String>,
+    /// Which limits the engine ignores, if the operator accepts that.
+    pub unenforced_limits: Option<String>,
+    pub enforces_cpu_limit: bool,
+}
+
+pub struct Trial<'a> {
+    pub settings: TrialSettings,
+    pub jobs: &'a Jobs,
+    pub image: &'a Image,
+    /// `SANDBOX_ROOT`, for messages.
+    pub root: &'a Path,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum ModulesMode {
+    Overlay,
+    Copy,
+}
+
+impl Trial<'_> {
+    /// Tries a container with an overlay, and one without if that fails.
+    pub async fn run(&self) -> Result<TrialFindings> {
+        let reason = if self.settings.copy_modules {
+            "SANDBOX_COPY_MODULES is set".to_owned()
+        } else {
+            match self.attempt(ModulesMode::Overlay).await {
+                Err(error) if error.kind() == ErrorKind::Failed => error.to_string(),
+                findings => return findings,
+            }
+        };
+        let findings = self.attempt(ModulesMode::Copy).await.map_err(|error| self.explain(error))?;
+        tracing::warn!(reason, "no overlay: each sandbox gets a full copy of node_modules, which is slow");
+        Ok(TrialFindings { overlay_problem: Some(reason), ..findings })
+    }
+
+    fn explain(&self, error: Error) -> Error {
+        if error.kind() != ErrorKind::Failed {
+            return error;
+        }
+        let message = format!(
+            "a trial container failed: {error}. The usual cause is that SANDBOX_ROOT ({}) is not the same folder \
+             for the engine: if the daemon runs in a container, mount it at the same path on both sides",
+            self.root.display()
+        );
+        ErrorKind::Setup.error(message).with_code(ErrorCode::TrialFailed)
+    }
+
+    async fn attempt(&self, mode: ModulesMode) -> Result<TrialFindings> {
+        let mut job = self.jobs.create(self.image)?;
+        let findings = self.examine(&mut job, mode).await;
+        job.finish().await;
+        findings
+    }
+
+    async fn examine(&self, job: &mut Job, mode: ModulesMode) -> Result<TrialFindings> {
+        let private = &job.folders.private;
+        let workspace = private.join("workspace");
+        let modules = workspace.join(MODULES);
+        let handoff_folder = private.join("handoff");
+        let overlay =
+            Overlay { lower: private.join("lower"), upper: private.join("upper"), work: private.join("work") };
+        // They are open to all, because the sandbox's user is not known yet. The root above them is closed.
+        for folder in [&workspace, &modules, &handoff_folder, &overlay.lower, &overlay.upper, &overlay.work] {
+            make_folder(folder, 0o777, None)?;
+        }
+        job.spec.mounts.push(Mount::writable(&workspace, WORKSPACE));
+        let marker_on_host = match mode {
+            ModulesMode::Overlay => overlay.upper.join("mark"),
+            ModulesMode::Copy => modules.join("mark"),
+        };
+        if mode == ModulesMode::Overlay {
+            job.spec.mounts.push(Mount::writable(&handoff_folder, HANDOFF_FOLDER));
+            job.spec.overlay = Some(overlay);
+        }
+        job.start().await?;
+        // The helper makes that file, and prints the memory, process and CPU limits, a line each.
+        let report = job.run(&[HELPER, "probe", &format!("{WORKSPACE}/{MODULES}/mark")]).await?;
+
+        let marker = fs::metadata(marker_on_host).doing("see a file that the container made")?;
+        check_daemon_can_change_files_of(marker.uid())?;
+        let owner = (marker.uid(), marker.gid());
+        let unenforced_limits = self.check_limits(&report, job.spec.limits)?;
+        if mode == ModulesMode::Overlay {
+            let view = blocking(move || handoff::receive(&handoff_folder, &workspace, owner)).await?;
+            if !view.has_modules() {
+                return Err(ErrorKind::Failed.error("the container's handle does not show the overlay"));
+            }
+        }
+        // Rootless engines often lack this controller alone, and a busy sandbox only slows the others.
+        let enforces_cpu_limit = has_cpu_quota(report.lines().nth(2).unwrap_or_default());
+        if !enforces_cpu_limit {
+            tracing::warn!("the engine does not enforce the CPU limit: one sandbox can keep all cores busy");
+        }
+        Ok(TrialFindings { owner, overlay_problem: None, unenforced_limits, enforces_cpu_limit })
+    }
+
+    /// Returns a description of the limits that are not in force, if the operator accepts that.
+    fn check_limits(&self, report: &str, wanted: Limits) -> Result<Option<String>> {
+        let mut lines = report.lines();
+        let mut unenforced = Vec::new();
+        for (name, wanted) in [("memory", wanted.memory.0), ("pids", wanted.pids.into())] {
+            let in_force = lines.next().and_then(|line| line.parse::<u64>().ok());
+            if in_force.is_none_or(|in_force| in_force > wanted) {
+                unenforced.push(name);
+            }
+        }
+        if unenforced.is_empty() {
+            return Ok(None);
+        }
+        let problem = format!("the engine does not enforce the {} limit", unenforced.join(" and the "));
+        if !self.settings.allow_unenforced_limits {
+            return Err(ErrorKind::Setup.error(format!(
+                "{problem}. A rootless engine needs cgroup v2 with those controllers delegated. To run without, set \
+                 SANDBOX_ALLOW_UNENFORCED_LIMITS=true"
+            )));
+        }
+        tracing::warn!("{problem}: one sandbox can exhaust this machine");
+        Ok(Some(problem))
+    }
+}
+
+fn check_daemon_can_change_files_of(user: u32) -> Result<()> {
+    let daemon = rustix::process::geteuid();
+    if daemon.is_root() || daemon.as_raw() == user {
+        return Ok(());
+    }
+    let message = format!(
+        "sandboxes write files as uid {user}, which this daemon (uid {}) could not change or delete: run it as root, as \
+         uid {user}, or as the user of a rootless Podman",
+        daemon.as_raw()
+    );
+    Err(ErrorKind::Setup.error(message).with_code(ErrorCode::Ownership))
+}
+
+/// With no quota, cgroup v2 shows `max` before the period, and v1 shows -1.
+fn has_cpu_quota(line: &str) -> bool {
+    line.split(' ').next().is_some_and(|quota| quota.parse::<u64>().is_ok())
+}

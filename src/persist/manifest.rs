@@ -1,0 +1,103 @@
+//! `run.json`: what is on disk about a run, so that a later daemon can save its workspace or adopt it.
+//!
+//! A workspace counts as somebody's work exactly as long as its manifest exists. So the manifest is
+//! written once the workspace is complete, and removed before any of its files. It holds no secret.
+
+use crate::{
+    egress::Rule,
+    error::{Doing, ErrorKind, Result},
+    model::{ExecutionId, RequestedLimits},
+    node::{Folders, sync_parent, write_atomically},
+    store::{SaveName, Version},
+};
+use serde::{Deserialize, Serialize};
+use std::{fs, io, path::PathBuf, time::SystemTime};
+
+const FORMAT: u32 = 1;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Manifest {
+    pub execution_id: ExecutionId,
+    pub created_at: SystemTime,
+    /// When the run's time limit is reached.
+    pub ends_at: Option<SystemTime>,
+    pub image: String,
+    pub image_id: String,
+    pub image_digest: String,
+    /// Whether `node_modules` is an overlay.
+    pub overlay: bool,
+    pub limits: RequestedLimits,
+    pub egress: Option<Vec<Rule>>,
+    /// The commit that the checkout began at.
+    pub commit: Option<String>,
+    pub key: Option<String>,
+    /// Whether the workspace is also saved under the execution id, for `SANDBOX_RETAIN`.
+    pub retain: bool,
+    /// The version that this run's save will have.
+    pub version: Version,
+    /// The save that it began from, or the lowest version if there was none. Manifests of the first release do not say.
+    #[serde(default)]
+    pub restored: Option<Version>,
+    pub inject_token: bool,
+    /// SHA-256 of each run token.
+    pub token_hashes: Vec<String>,
+    /// Whether teardown has begun, so that the run is only waiting to be saved.
+    pub ended: bool,
+}
+
+/// A manifest that has been read from disk.
+pub struct StoredManifest {
+    pub manifest: Manifest,
+    /// The file's modification time.
+    pub last_activity: SystemTime,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Versioned<T> {
+    format: u32,
+    run: T,
+}
+
+impl Manifest {
+    /// The names that the workspace is saved under.
+    pub fn save_names(&self) -> Vec<SaveName> {
+        SaveName::all_of(self.key.as_deref(), self.retain.then_some(self.execution_id))
+    }
+
+    pub fn read(folders: &Folders) -> Result<Option<StoredManifest>> {
+        let file = match fs::File::open(path(folders)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            file => file.doing("open a run's manifest")?,
+        };
+        let stored: Versioned<Self> =
+            serde_json::from_reader(io::BufReader::new(&file)).doing("read a run's manifest")?;
+        if stored.format != FORMAT {
+            let message = format!("a run's manifest has format {}: upgrade this daemon", stored.format);
+            return Err(ErrorKind::Failed.error(message));
+        }
+        let last_activity = file.metadata().and_then(|metadata| metadata.modified()).doing("read a run's manifest")?;
+        Ok(Some(StoredManifest { manifest: stored.run, last_activity }))
+    }
+
+    pub fn write(&self, folders: &Folders) -> Result<()> {
+        let json = serde_json::to_vec(&Versioned { format: FORMAT, run: self }).doing("write a manifest")?;
+        write_atomically(&path(folders), &json, 0o600)
+    }
+
+    /// A failure is harmless: an adopted run would only count as idle for somewhat longer.
+    pub fn set_last_activity(folders: &Folders, time: SystemTime) {
+        let _ = fs::File::open(path(folders)).and_then(|file| file.set_modified(time));
+    }
+
+    pub fn remove(folders: &Folders) -> Result<()> {
+        match fs::remove_file(path(folders)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            removed => removed.and_then(|()| sync_parent(&path(folders))).doing("remove a run's manifest"),
+        }
+    }
+}
+
+fn path(folders: &Folders) -> PathBuf {
+    folders.private.join("run.json")
+}

@@ -1,0 +1,166 @@
+//! The handle of one sandbox. It only passes each call to the part that does the work.
+
+use super::{download::Download, files::Files, tokens::RunTokens, upload::Upload};
+use crate::{
+    activity::Activity,
+    disk::DiskAccount,
+    error::{ErrorCode, ErrorKind, Result},
+    exec::{ExecRecords, Execution, Executor, Output},
+    instance::Instance,
+    model::{Command, ExecutionId},
+    persist::ManifestWriter,
+    remotion,
+    workspace::{Entry, MAX_LISTED, Workspace},
+};
+use bytes::Bytes;
+use std::{path::Path, sync::Arc, time::SystemTime};
+
+/// The largest `package.json` or lockfile that is read for its version of Remotion.
+const MAX_PROJECT_FILE_BYTES: u64 = 8 << 20;
+
+/// One run's container and workspace. Clones refer to the same sandbox. Dropping them does not end
+/// it: [`Sandboxes::destroy`](crate::Sandboxes::destroy) and idleness do.
+#[derive(Clone)]
+pub struct Sandbox {
+    parts: Arc<SandboxParts>,
+}
+
+/// What a sandbox consists of. `manager/assembly.rs` makes the parts.
+pub struct SandboxParts {
+    pub instance: Arc<Instance>,
+    pub activity: Arc<Activity>,
+    pub manifest: Arc<ManifestWriter>,
+    pub disk: Arc<DiskAccount>,
+    pub executor: Arc<Executor>,
+    pub records: Arc<ExecRecords>,
+    pub files: Files,
+    pub tokens: RunTokens,
+    /// Whether it has an egress proxy, or a network that leads outside.
+    pub has_egress: bool,
+    /// Says that the image could not be pulled, so that the local copy is used.
+    pub warning: Option<String>,
+}
+
+impl Sandbox {
+    pub(crate) fn new(parts: SandboxParts) -> Self {
+        Self { parts: Arc::new(parts) }
+    }
+
+    /// The sandbox's own id, which no other sandbox ever has.
+    pub fn id(&self) -> &str {
+        self.parts.instance.folders.id()
+    }
+
+    /// The id that it was created under.
+    pub fn execution_id(&self) -> ExecutionId {
+        self.parts.manifest.lock().execution_id
+    }
+
+    /// The container's name on the engine.
+    pub fn container_name(&self) -> &str {
+        &self.parts.instance.spec.name
+    }
+
+    /// The workspace on the host. Untrusted code controls what is in it, and its `node_modules` may
+    /// look empty from there, so use this type's own file methods.
+    pub fn workspace_path(&self) -> &Path {
+        &self.parts.instance.folders.workspace
+    }
+
+    /// When it was handed to its run.
+    pub fn created_at(&self) -> SystemTime {
+        self.parts.manifest.lock().created_at
+    }
+
+    /// When a create, command or file operation was last carried out.
+    pub fn last_activity(&self) -> SystemTime {
+        self.parts.activity.last()
+    }
+
+    /// Runs a command to its end. Dropping the future cancels it.
+    pub async fn exec(&self, command: Command) -> Result<Output> {
+        self.parts.executor.run(command).await
+    }
+
+    /// Starts a command whose output is read as it comes.
+    pub fn spawn(&self, command: Command) -> Result<Execution> {
+        self.parts.executor.spawn(command)
+    }
+
+    /// Adds npm packages to the project.
+    pub async fn install(&self, packages: &[String]) -> Result<Output> {
+        let read_project = |workspace: &Arc<Workspace>| {
+            Ok(remotion::Project::read(|path| workspace.text(path, MAX_PROJECT_FILE_BYTES)))
+        };
+        let project = self.parts.instance.with_workspace(read_project).await?;
+        let command = remotion::install_command(packages, &project)?;
+        if !self.parts.has_egress {
+            let advice = "this sandbox has no way out to a registry: add the package to template/package.json and \
+                          rebuild the runtime image, or allow egress with SANDBOX_NPM_REGISTRY or SANDBOX_NETWORK_EGRESS=true";
+            return Err(ErrorKind::Conflict.error(advice).with_code(ErrorCode::NoEgress));
+        }
+        self.parts.executor.run_unchecked(command).await
+    }
+
+    /// The entries of a folder, by name.
+    pub async fn list(&self, path: &str) -> Result<Vec<Entry>> {
+        self.parts.files.list(path, false, MAX_LISTED).await
+    }
+
+    /// All entries below a folder, by path. It goes into no link and no `node_modules`.
+    pub async fn list_tree(&self, path: &str) -> Result<Vec<Entry>> {
+        self.parts.files.list(path, true, MAX_LISTED).await
+    }
+
+    /// Removes a file, link or tree. It is no error if there is none.
+    pub async fn remove(&self, path: &str) -> Result<()> {
+        self.parts.files.remove(path).await
+    }
+
+    /// Opens a file of up to `SANDBOX_MAX_RENDER_BYTES` for reading.
+    pub async fn download(&self, path: &str) -> Result<Download> {
+        self.parts.files.download(path).await
+    }
+
+    /// Begins to write a file, and the folders above it. Nothing changes before [`Upload::commit`].
+    pub async fn upload(&self, path: &str) -> Result<Upload> {
+        self.parts.files.upload(path).await
+    }
+
+    /// Writes a whole file, all or nothing.
+    pub async fn write(&self, path: &str, content: impl Into<Bytes>) -> Result<()> {
+        self.upload(path).await?.write(content.into()).await?.commit().await
+    }
+
+    pub(crate) fn instance(&self) -> &Arc<Instance> {
+        &self.parts.instance
+    }
+
+    pub(crate) fn activity(&self) -> &Arc<Activity> {
+        &self.parts.activity
+    }
+
+    pub(crate) fn manifest(&self) -> &Arc<ManifestWriter> {
+        &self.parts.manifest
+    }
+
+    pub(crate) fn disk(&self) -> &Arc<DiskAccount> {
+        &self.parts.disk
+    }
+
+    pub(crate) fn records(&self) -> &Arc<ExecRecords> {
+        &self.parts.records
+    }
+
+    pub(crate) fn files(&self) -> &Files {
+        &self.parts.files
+    }
+
+    pub(crate) fn tokens(&self) -> &RunTokens {
+        &self.parts.tokens
+    }
+
+    pub(crate) fn warning(&self) -> Option<&str> {
+        self.parts.warning.as_deref()
+    }
+}

@@ -1,0 +1,87 @@
+//! Writes one file, all or nothing.
+
+use super::transfers::{CHUNK_BYTES, Transfer, check_file_size};
+use crate::{
+    disk::UploadSpace,
+    error::{Doing, Result},
+    instance::{Generation, Instance},
+    task::blocking,
+    workspace::{Staged, Workspace},
+};
+use bytes::Bytes;
+use prometheus::IntCounter;
+use std::{
+    fs::File,
+    io::{self, Seek, Write},
+    sync::Arc,
+};
+
+/// A file being written. Dropping it leaves the workspace as it was.
+pub struct Upload {
+    pub(super) transfer: Transfer,
+    pub(super) instance: Arc<Instance>,
+    pub(super) staged: Staged,
+    /// The container through whose mounts the file was staged.
+    pub(super) staged_in: Generation,
+    pub(super) size: u64,
+    pub(super) max_size: u64,
+    /// The size up to which disk space has been reserved.
+    pub(super) reserved_size: u64,
+    pub(super) space: UploadSpace,
+    pub(super) uploaded_bytes: IntCounter,
+}
+
+impl Upload {
+    /// Appends to it, up to `SANDBOX_MAX_RENDER_BYTES` in all.
+    pub async fn write(mut self, bytes: Bytes) -> Result<Self> {
+        self.reserve(bytes.len() as u64).await?;
+        self.size += bytes.len() as u64;
+        self.change_file(move |file| file.write_all(&bytes)).await
+    }
+
+    /// Makes room for more bytes, so that a file that can't be written is refused before it is sent.
+    pub(crate) async fn reserve(&mut self, more_bytes: u64) -> Result<()> {
+        let new_size = self.size.saturating_add(more_bytes);
+        check_file_size(new_size, self.max_size)?;
+        self.transfer.lease.check_not_ended()?;
+        if new_size > CHUNK_BYTES {
+            self.transfer.count_as_large().await?;
+        }
+        self.space.reserve(new_size.saturating_sub(self.reserved_size)).await?;
+        self.reserved_size = self.reserved_size.max(new_size);
+        Ok(())
+    }
+
+    /// Throws away what has been written so far.
+    pub(crate) async fn clear(mut self) -> Result<Self> {
+        if self.size == 0 {
+            return Ok(self);
+        }
+        self.size = 0;
+        self.change_file(|file| file.set_len(0).and_then(|()| file.rewind())).await
+    }
+
+    async fn change_file(mut self, change: impl FnOnce(&mut File) -> io::Result<()> + Send + 'static) -> Result<Self> {
+        blocking(move || {
+            change(&mut self.staged.file).doing("write the file")?;
+            Ok(self)
+        })
+        .await
+    }
+
+    /// Puts it in place.
+    pub async fn commit(self) -> Result<()> {
+        // The whole upload moves to the blocking thread, which finishes even if the caller hangs up.
+        let instance = self.instance.clone();
+        instance.with_workspace(move |workspace| self.commit_to(workspace)).await
+    }
+
+    fn commit_to(mut self, workspace: &Arc<Workspace>) -> Result<()> {
+        let was_restarted = self.instance.generation() != self.staged_in;
+        let staged = if was_restarted { workspace.stage_again(self.staged)? } else { self.staged };
+        workspace.commit(staged)?;
+        self.uploaded_bytes.inc_by(self.size);
+        self.transfer.lease.count_as_activity();
+        Ok(())
+    }
+}
