@@ -2,7 +2,7 @@
 
 use crate::{
     Client, ErrorKind, Result, Sandboxes, config,
-    fleet::{Gateway, Host},
+    fleet::{FleetHost, Gateway},
     http,
     vars::Vars,
 };
@@ -43,9 +43,9 @@ pub async fn serve_host(stop: impl Future<Output = ()>) -> Result<()> {
             ErrorKind::Setup.error("SANDBOX_ON_RESTART=adopt is for a single daemon: a host lets its runs end instead")
         );
     }
-    let host = Host::start(&fleet, settings, http::host_router).await?;
+    let host = FleetHost::start(&fleet, settings, http::host_router).await?;
     let _ = sd_notify::notify(&[NotifyState::Ready]);
-    host.serve(stop, fleet.drain_timeout).await
+    host.serve(stop).await
 }
 
 async fn listen(address: SocketAddr) -> Result<TcpListener> {
@@ -70,7 +70,8 @@ async fn serve_until(
         stopping.cancel();
         shutdown.await
     };
-    tokio::join!(http::serve(listener, router, stopping.clone()), shutdown).1
+    let ((), result) = tokio::join!(http::serve(listener, router, stopping.clone()), shutdown);
+    result
 }
 
 /// Asks the daemon that the environment describes for `/health`.

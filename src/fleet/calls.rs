@@ -1,9 +1,9 @@
-//! Carries a request and its reply over plain NATS messages, which are never stored or repeated.
+//! Carries a request and its response over plain NATS messages, which are never stored or repeated.
 //!
-//! Each direction is a head, chunks and an end. A frame is its kind, a number and its payload. The
-//! numbers show a loss, and the sender stays within a window of what the receiver has taken.
+//! Each direction is a series of data frames and an end frame. A frame is its kind, a number and its
+//! payload. The numbers reveal a lost frame, and the sender stays within a window of what the receiver has consumed.
 
-use super::{BEAT, unavailable};
+use super::nats::{HEARTBEAT_INTERVAL, MAX_CHUNK_BYTES, unavailable, with_timeout};
 use crate::{
     error::{Error, ErrorKind, Result},
     task::lock,
@@ -14,167 +14,236 @@ use futures::{StreamExt, stream::BoxStream};
 use std::{
     collections::{HashMap, VecDeque},
     sync::{Arc, Mutex},
+    task::{Poll, ready},
     time::Duration,
 };
 use tokio::{
-    sync::mpsc,
-    time::{Instant, interval_at},
+    sync::{mpsc, oneshot},
+    time::{Instant, interval_at, timeout},
 };
 
-pub const CHUNK: usize = 256 << 10;
+/// How many frames may be sent but not yet consumed.
 const WINDOW: u64 = 8;
-/// Longer than the lease, so that a lost host is called that.
-const SILENCE: Duration = Duration::from_secs(15);
+/// This is longer than `HOST_TIMEOUT`, so that the caller of a lost host is told that it is lost.
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(15);
 
 const DATA: u8 = 0;
 const END: u8 = 1;
-/// Its number is how many frames have been taken, and its payload how many have been sent.
+/// Its number is how many frames its sender has consumed, and its payload how many it has sent.
 const ACK: u8 = 2;
 const ABORT: u8 = 3;
+/// A data frame with the number 0.
+const FIRST_FRAME_PREFIX: [u8; 9] = [DATA, 0, 0, 0, 0, 0, 0, 0, 0];
 
-/// The first is the head.
+/// One direction of a call. The first chunk is the head of the request or response, and the rest are its body.
 pub type Chunks = BoxStream<'static, Result<Bytes>>;
 
-/// Hands messages to the calls that are under way, by the last word of their subject.
+/// The calls under way, by their id, which is the last word of their subjects.
 #[derive(Clone, Default)]
-pub struct Switchboard(Arc<Mutex<HashMap<String, mpsc::Sender<Message>>>>);
+pub struct CallTable {
+    inboxes: Arc<Mutex<HashMap<String, mpsc::Sender<Message>>>>,
+}
+
+pub struct Subjects {
+    /// Where this end sends its frames.
+    pub peer: Subject,
+    /// Where the other end sends its frames.
+    pub own: Subject,
+}
 
 /// One end of a call.
-pub struct Line {
-    board: Switchboard,
-    id: String,
+pub struct Call {
+    table: CallTable,
     inbox: mpsc::Receiver<Message>,
     client: Client,
-    /// The peer's subject, and this end's.
-    subjects: (Subject, Subject),
+    subjects: Subjects,
 }
 
-impl Switchboard {
-    pub fn open(&self, client: Client, peer: Subject, own: Subject) -> Line {
-        let ((sender, inbox), id) = (mpsc::channel(64), last_word(&own).to_owned());
-        lock(&self.0).insert(id.clone(), sender);
-        Line { board: self.clone(), id, inbox, client, subjects: (peer, own) }
-    }
-
-    /// Gives the message back if it is the first of a call that is not under way.
-    pub fn deliver(&self, message: Message) -> Option<Message> {
-        match lock(&self.0).get(last_word(&message.subject)) {
-            // Only a peer that ignores the window fills it, and its loss is then noticed.
-            Some(call) => call.try_send(message).ok().and(None),
-            None => message.payload.starts_with(&[DATA, 0, 0, 0, 0, 0, 0, 0, 0]).then_some(message),
-        }
-    }
-}
-
-fn last_word(subject: &str) -> &str {
-    subject.rsplit('.').next().unwrap_or_default()
-}
-
-impl Drop for Line {
-    fn drop(&mut self) {
-        lock(&self.board.0).remove(&self.id);
-    }
-}
-
-/// Which direction's end is the call's.
+/// A call is over for the caller when it has the whole response, and for the callee when it has sent it.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Role {
     Caller,
     Callee,
 }
 
-impl Line {
-    /// Sends `outgoing`, and gives what comes in. The call goes on in a task of its own until the
-    /// reply is complete, `broken` completes or the caller drops what it was given.
-    pub fn run(mut self, role: Role, outgoing: Chunks, broken: impl Future<Output = Error> + Send + 'static) -> Chunks {
-        let (incoming, mut received) = mpsc::channel(1);
-        let (fail, mut failure) = tokio::sync::oneshot::channel();
-        tokio::spawn(async move {
-            let ended = tokio::select! {
-                ended = self.pump(role, outgoing, &incoming) => ended,
-                error = broken => Err(error),
-            };
-            if let Err(error) = ended {
-                drop((fail.send(error), incoming));
-                let _ = super::ask(self.send(ABORT, 0, &[])).await;
-            }
-        });
-        let mut is_over = false;
-        futures::stream::poll_fn(move |context| {
-            if is_over {
-                return None.into();
-            }
-            received.poll_recv(context).map(|chunk| {
-                is_over = !matches!(chunk, Some(Some(_)));
-                chunk.map_or_else(
-                    || Some(Err(failure.try_recv().unwrap_or_else(|_| unavailable("the call ended")))),
-                    |chunk| chunk.map(Ok),
-                )
-            })
-        })
-        .boxed()
+enum Received {
+    Chunk(Bytes),
+    End,
+}
+
+/// The frames that this end sends.
+#[derive(Default)]
+struct Sending {
+    sent: u64,
+    acknowledged: u64,
+    /// The rest of a chunk that is larger than one frame.
+    unsent: Bytes,
+    has_sent_end: bool,
+}
+
+/// The frames that this end receives.
+#[derive(Default)]
+struct Receiving {
+    arrived: u64,
+    consumed: u64,
+    unconsumed: VecDeque<Received>,
+    has_end: bool,
+}
+
+impl CallTable {
+    pub fn open(&self, client: Client, subjects: Subjects) -> Call {
+        let (inbox_tx, inbox) = mpsc::channel(64);
+        lock(&self.inboxes).insert(call_id(&subjects.own).to_owned(), inbox_tx);
+        Call { table: self.clone(), inbox, client, subjects }
     }
 
-    /// `None` in `incoming` is the end.
-    async fn pump(&mut self, role: Role, mut outgoing: Chunks, incoming: &mpsc::Sender<Option<Bytes>>) -> Result<()> {
-        let (mut sent, mut acknowledged, mut arrived, mut taken) = (0u64, 0, 0, 0);
-        let (mut rest, mut queue, mut has_sent_all, mut has_all) = (Bytes::new(), VecDeque::new(), false, false);
-        let (mut beat, mut heard) = (interval_at(Instant::now() + BEAT, BEAT), Instant::now());
+    /// Hands a frame to its call. If it is the first frame of a new call, it is returned instead.
+    pub fn deliver(&self, frame: Message) -> Option<Message> {
+        let inboxes = lock(&self.inboxes);
+        let Some(inbox) = inboxes.get(call_id(&frame.subject)) else {
+            return frame.payload.starts_with(&FIRST_FRAME_PREFIX).then_some(frame);
+        };
+        // Only a peer that ignores the window can fill the inbox, and the numbers then reveal the loss.
+        let _ = inbox.try_send(frame);
+        None
+    }
+}
+
+fn call_id(subject: &str) -> &str {
+    subject.rsplit('.').next().unwrap_or_default()
+}
+
+impl Drop for Call {
+    fn drop(&mut self) {
+        lock(&self.table.inboxes).remove(call_id(&self.subjects.own));
+    }
+}
+
+impl Call {
+    /// Sends `outgoing`, and returns what comes in. The call runs in a task of its own until the response
+    /// is complete, `abort` completes, or the caller drops the returned stream.
+    pub fn run(mut self, role: Role, outgoing: Chunks, abort: impl Future<Output = Error> + Send + 'static) -> Chunks {
+        let (received_tx, received_rx) = mpsc::channel(1);
+        let (failure_tx, failure_rx) = oneshot::channel();
+        tokio::spawn(async move {
+            let result = tokio::select! {
+                result = self.exchange_frames(role, outgoing, &received_tx) => result,
+                error = abort => Err(error),
+            };
+            if let Err(error) = result {
+                // The reader looks for the failure once the channel is closed.
+                let _ = failure_tx.send(error);
+                drop(received_tx);
+                let _ = with_timeout(self.send(ABORT, 0, &[])).await;
+            }
+        });
+        into_chunks(received_rx, failure_rx)
+    }
+
+    async fn exchange_frames(
+        &mut self,
+        role: Role,
+        mut outgoing: Chunks,
+        reader: &mpsc::Sender<Received>,
+    ) -> Result<()> {
+        let mut sending = Sending::default();
+        let mut receiving = Receiving::default();
+        let mut keep_alive = interval_at(Instant::now() + HEARTBEAT_INTERVAL, HEARTBEAT_INTERVAL);
+        let mut last_heard = Instant::now();
         loop {
-            let may_send = !has_sent_all && sent < acknowledged + WINDOW;
-            let next =
-                async { if rest.is_empty() { outgoing.next().await } else { Some(Ok(std::mem::take(&mut rest))) } };
+            let may_send = !sending.has_sent_end && sending.sent < sending.acknowledged + WINDOW;
+            let has_whole_response = role == Role::Caller && receiving.has_end;
             tokio::select! {
-                chunk = next, if may_send => {
-                    (has_sent_all, rest) = (chunk.is_none(), chunk.transpose()?.unwrap_or_default());
-                    self.send(if has_sent_all { END } else { DATA }, sent, &rest.split_to(rest.len().min(CHUNK))).await?;
-                    sent += 1;
-                    if has_sent_all && role == Role::Callee {
+                payload = sending.next_payload(&mut outgoing), if may_send => {
+                    let payload = payload?;
+                    sending.has_sent_end = payload.is_none();
+                    let kind = if sending.has_sent_end { END } else { DATA };
+                    self.send(kind, sending.sent, &payload.unwrap_or_default()).await?;
+                    sending.sent += 1;
+                    if sending.has_sent_end && role == Role::Callee {
                         return Ok(());
                     }
                 }
-                Some(message) = self.inbox.recv(), if !(has_all && role == Role::Caller) => {
-                    heard = Instant::now();
-                    // NATS's own answer that nobody listens has no payload.
-                    let mut frame = message.payload;
-                    match (frame.try_get_u8(), frame.try_get_u64()) {
-                        (Ok(kind @ (DATA | END)), Ok(number)) if number == arrived && arrived < taken + WINDOW => {
-                            (has_all, arrived) = (kind == END, arrived + 1);
-                            queue.push_back((kind == DATA).then_some(frame));
-                        }
-                        (Ok(ACK), Ok(number)) if frame.try_get_u64() == Ok(arrived) => acknowledged = number.min(sent),
-                        (Ok(ABORT), _) => return Err(unavailable("the other side gave the request up")),
-                        (Ok(_), _) => return Err(unavailable("a message was lost")),
-                        (Err(_), _) => return Err(unavailable("the run's host does not answer")),
-                    }
+                Some(message) = self.inbox.recv(), if !has_whole_response => {
+                    last_heard = Instant::now();
+                    handle_frame(message.payload, &mut sending, &mut receiving)?;
                 }
-                room = incoming.reserve(), if !queue.is_empty() => {
-                    // A callee may have no use for the rest of a request.
-                    if let (Some(chunk), Ok(room)) = (queue.pop_front(), room) {
-                        room.send(chunk);
+                permit = reader.reserve(), if !receiving.unconsumed.is_empty() => {
+                    // There is no permit if a callee has no use for the rest of a request.
+                    if let Some(received) = receiving.unconsumed.pop_front() && let Ok(permit) = permit {
+                        permit.send(received);
                     }
-                    taken += 1;
-                    if has_all && queue.is_empty() && role == Role::Caller {
+                    receiving.consumed += 1;
+                    if has_whole_response && receiving.unconsumed.is_empty() {
                         return Ok(());
                     }
-                    if taken % (WINDOW / 2) == 0 && !has_all {
-                        self.send(ACK, taken, &sent.to_be_bytes()).await?;
+                    if receiving.consumed % (WINDOW / 2) == 0 && !receiving.has_end {
+                        self.send(ACK, receiving.consumed, &sending.sent.to_be_bytes()).await?;
                     }
                 }
-                () = incoming.closed(), if role == Role::Caller => return Err(ErrorKind::Failed.error("the caller left")),
-                _ = beat.tick(), if !(has_all && role == Role::Caller) => {
-                    if heard.elapsed() > SILENCE {
+                () = reader.closed(), if role == Role::Caller => return Err(ErrorKind::Failed.error("the caller left")),
+                _ = keep_alive.tick(), if !has_whole_response => {
+                    if last_heard.elapsed() > SILENCE_TIMEOUT {
                         return Err(unavailable("the other side has fallen silent"));
                     }
-                    self.send(ACK, taken, &sent.to_be_bytes()).await?;
+                    self.send(ACK, receiving.consumed, &sending.sent.to_be_bytes()).await?;
                 }
             }
         }
     }
 
     async fn send(&self, kind: u8, number: u64, payload: &[u8]) -> Result<()> {
-        let ((peer, own), frame) = (self.subjects.clone(), [&[kind][..], &number.to_be_bytes(), payload].concat());
-        let sent = tokio::time::timeout(SILENCE, self.client.publish_with_reply(peer, own, frame.into())).await;
-        sent.map_err(|_| unavailable("NATS does not answer"))?.map_err(unavailable)
+        let frame = [&[kind][..], &number.to_be_bytes(), payload].concat();
+        let publish =
+            self.client.publish_with_reply(self.subjects.peer.clone(), self.subjects.own.clone(), frame.into());
+        timeout(SILENCE_TIMEOUT, publish).await.map_err(|_| unavailable("NATS does not answer"))?.map_err(unavailable)
     }
+}
+
+impl Sending {
+    /// Returns the next data frame's payload, or `None` at the end. It is cancel-safe.
+    async fn next_payload(&mut self, outgoing: &mut Chunks) -> Result<Option<Bytes>> {
+        if self.unsent.is_empty() {
+            let Some(chunk) = outgoing.next().await else { return Ok(None) };
+            self.unsent = chunk?;
+        }
+        Ok(Some(self.unsent.split_to(self.unsent.len().min(MAX_CHUNK_BYTES))))
+    }
+}
+
+fn handle_frame(mut frame: Bytes, sending: &mut Sending, receiving: &mut Receiving) -> Result<()> {
+    // NATS itself answers with an empty message if nobody listens on the subject.
+    let kind = frame.try_get_u8().map_err(|_| unavailable("the run's host does not answer"))?;
+    let is_within_window = receiving.arrived < receiving.consumed + WINDOW;
+    match (kind, frame.try_get_u64()) {
+        (DATA | END, Ok(number)) if number == receiving.arrived && is_within_window => {
+            receiving.arrived += 1;
+            receiving.has_end = kind == END;
+            receiving.unconsumed.push_back(if kind == END { Received::End } else { Received::Chunk(frame) });
+        }
+        (ACK, Ok(consumed)) if frame.try_get_u64() == Ok(receiving.arrived) => {
+            sending.acknowledged = consumed.min(sending.sent);
+        }
+        (ABORT, _) => return Err(unavailable("the other side gave the request up")),
+        _ => return Err(unavailable("a message was lost")),
+    }
+    Ok(())
+}
+
+/// The stream ends after the end frame. If the channel closes before that, the stream gives the call's failure.
+fn into_chunks(mut received_rx: mpsc::Receiver<Received>, mut failure_rx: oneshot::Receiver<Error>) -> Chunks {
+    let mut is_over = false;
+    futures::stream::poll_fn(move |context| {
+        if is_over {
+            return Poll::Ready(None);
+        }
+        let received = ready!(received_rx.poll_recv(context));
+        is_over = !matches!(received, Some(Received::Chunk(_)));
+        Poll::Ready(match received {
+            Some(Received::Chunk(chunk)) => Some(Ok(chunk)),
+            Some(Received::End) => None,
+            None => Some(Err(failure_rx.try_recv().unwrap_or_else(|_| unavailable("the call ended")))),
+        })
+    })
+    .boxed()
 }

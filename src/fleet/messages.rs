@@ -1,42 +1,48 @@
 //! What hosts and gateways say to each other, as JSON.
+//!
+//! Hosts and gateways of different releases work together, so the names of fields and variants must not change.
 
-use crate::{ExecutionId, HostInfo, persist::KeyClaim, store::Version};
+use crate::{api::HostInfo, model::ExecutionId, persist::KeyClaim, store::Version};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-/// One process in the role of a host.
+/// Names one host process.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Place {
+pub struct HostAddress {
     pub pool: String,
     pub host: String,
 }
 
-/// A host's report, every two seconds.
+/// A host sends this every two seconds.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Beat {
+pub struct Heartbeat {
     pub info: HostInfo,
-    /// Milliseconds on the host's own clock. A request brings the latest back, and so shows its age.
+    /// Milliseconds on the host's own clock. Each request carries the latest value back, which shows its age.
     pub clock: u64,
+    /// Whether the host is about to exit.
     pub is_last: bool,
 }
 
-/// In the queue. The request itself stays with its gateway.
+/// An entry of a pool's queue. The create's body stays with its gateway, because it may hold secrets.
 #[derive(Serialize, Deserialize)]
-pub struct Queued {
+pub struct QueuedRun {
     pub run: ExecutionId,
+    /// Names the subject on which the gateway waits for offers.
     pub ticket: String,
 }
 
-/// A gateway's yes to a host's offer.
+/// A gateway's acceptance of a host's offer.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Grant {
+    /// The epoch of the run's claim.
     pub epoch: u64,
+    /// The run's workspace key, with its claim.
     pub key: Option<(String, KeyClaim)>,
 }
 
-/// The head of a request.
+/// An HTTP request without its body.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Ask {
+pub struct RequestHead {
     pub method: String,
     pub uri: String,
     pub headers: Vec<(String, String)>,
@@ -45,41 +51,42 @@ pub struct Ask {
     /// The run that it is about, and the epoch of that run's claim if it has one.
     pub run: Option<(ExecutionId, Option<u64>)>,
     pub purpose: Purpose,
+    /// The clock of the last heartbeat that the gateway had from this host.
     pub clock: u64,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub enum Purpose {
-    /// For the host's router.
+    /// An ordinary request for the host's routes.
     #[default]
     Route,
-    /// The create for which the host holds a grant.
+    /// The create for which the host has a grant.
     Create,
-    /// A create of a run that has a claim: 200 and the sandbox, or 404 if it has ended.
+    /// A create of a run that has a claim. The answer is 200 with the sandbox, or 404 if the run has ended.
     Rejoin,
-    /// 409 if a run still holds this key, 423 if its save is pending, or else 404.
+    /// Asks about a key. The answer is 409 if a run holds it, 423 if its save is pending, and otherwise 404.
     Holds(String),
 }
 
-/// The head of a reply.
+/// An HTTP response without its body.
 #[derive(Serialize, Deserialize)]
-pub struct Answer {
+pub struct ResponseHead {
     pub status: u16,
     pub headers: Vec<(String, String)>,
 }
 
-/// A host's question about its claims. The answer is a list of booleans.
+/// A host's request about its claims. The answer is a list of booleans.
 #[derive(Serialize, Deserialize)]
-pub enum Entry {
-    /// Which of these runs are still mine? Hosts of the first release ask this, and can't claim again.
+pub enum LedgerRequest {
+    /// Asks which of these runs, with these epochs, are still the host's. Only hosts of the first release send it.
     Check(Vec<(ExecutionId, u64)>),
-    /// Which of these runs are still mine? Claim again those that nobody has.
+    /// Asks which of these runs are still the host's, and claims again those that nobody has.
     Confirm { host: String, runs: Vec<HeldRun> },
-    /// This run is gone.
+    /// Says that the run with this epoch is gone.
     ReleaseRun(ExecutionId, u64),
-    /// The run that had this key never began.
+    /// Says that the run that had this key, with this epoch, never began.
     ReleaseKey(String, u64),
-    /// Does this save count?
+    /// Reports a save of this key, and asks whether it is the current one.
     Record(String, Version),
 }
 

@@ -1,9 +1,9 @@
-//! Requests and replies as a fleet carries them, and back.
+//! Converts between axum's requests and responses and those that a fleet carries over NATS.
 
 use super::routes::router;
 use crate::{
     ErrorKind, Sandboxes,
-    fleet::{self, Answer, Ask, Chunks},
+    fleet::{self, Chunks, RequestHead, ResponseHead},
 };
 use axum::{
     body::{Body, HttpBody},
@@ -23,7 +23,7 @@ use std::{
     task::{Context, Poll},
 };
 
-/// All that a route reads. The rest stays at the gateway.
+/// The headers that any route reads. The gateway passes on no others.
 const REQUEST_HEADERS: [&str; 10] = [
     "accept",
     "content-encoding",
@@ -38,11 +38,11 @@ const REQUEST_HEADERS: [&str; 10] = [
 ];
 
 /// With `is_trusted` the API token has been checked, and is left out.
-pub fn head_of(parts: &Parts, is_trusted: bool) -> Ask {
+pub fn head_of(parts: &Parts, is_trusted: bool) -> RequestHead {
     let headers =
         pairs(&parts.headers, |name| REQUEST_HEADERS.contains(&name) || name == "authorization" && !is_trusted);
     let uri = parts.uri.path_and_query().map(ToString::to_string).unwrap_or_default();
-    Ask { method: parts.method.to_string(), uri, headers, is_trusted, ..Ask::default() }
+    RequestHead { method: parts.method.to_string(), uri, headers, is_trusted, ..RequestHead::default() }
 }
 
 pub fn chunks_of(body: Body) -> Chunks {
@@ -50,9 +50,9 @@ pub fn chunks_of(body: Body) -> Chunks {
     body.into_data_stream().map_err(broken).try_filter(|chunk| std::future::ready(!chunk.is_empty())).boxed()
 }
 
-pub fn response_of((answer, chunks): (Answer, Chunks)) -> Response {
-    let status = StatusCode::from_u16(answer.status).unwrap_or(StatusCode::BAD_GATEWAY);
-    (status, map_of(answer.headers), Body::from_stream(chunks)).into_response()
+pub fn response_of((head, chunks): (ResponseHead, Chunks)) -> Response {
+    let status = StatusCode::from_u16(head.status).unwrap_or(StatusCode::BAD_GATEWAY);
+    (status, map_of(head.headers), Body::from_stream(chunks)).into_response()
 }
 
 /// The daemon's own routes, behind a token that never leaves this process.
@@ -60,17 +60,21 @@ pub fn host_router(sandboxes: Sandboxes) -> fleet::Router {
     let token = uuid::Uuid::new_v4().to_string();
     let router = TowerToHyperService::new(router(sandboxes, token.as_str().into()));
     Box::new(move |mut head, claim, chunks| {
-        head.headers.extend(head.is_trusted.then(|| ("authorization".into(), format!("Bearer {token}"))));
+        if head.is_trusted {
+            head.headers.push(("authorization".into(), format!("Bearer {token}")));
+        }
         let headers = map_of(head.headers);
         let size = headers.get(header::CONTENT_LENGTH).and_then(|size| size.to_str().ok()?.parse().ok());
-        let mut request = Request::new(Body::new(Announced { chunks, size }));
+        let mut request = Request::new(Body::new(SizedBody { chunks, size }));
         *request.headers_mut() = headers;
         *request.method_mut() = head.method.parse().unwrap_or_default();
         *request.uri_mut() = head.uri.parse().unwrap_or_default();
-        claim.map(|claim| request.extensions_mut().insert(claim));
+        if let Some(claim) = claim {
+            request.extensions_mut().insert(claim);
+        }
         let reply = router.call(request).map(|Ok(response)| {
             let (parts, body) = response.into_parts();
-            (Answer { status: parts.status.as_u16(), headers: pairs(&parts.headers, |_| true) }, chunks_of(body))
+            (ResponseHead { status: parts.status.as_u16(), headers: pairs(&parts.headers, |_| true) }, chunks_of(body))
         });
         reply.boxed()
     })
@@ -88,13 +92,13 @@ fn map_of(pairs: Vec<(String, String)>) -> HeaderMap {
     valid.take(100).collect()
 }
 
-/// A body that tells its size, by which routes refuse early and share out memory.
-struct Announced {
+/// A body that knows its size. Routes use that to refuse it early, and to budget memory for it.
+struct SizedBody {
     chunks: Chunks,
     size: Option<u64>,
 }
 
-impl HttpBody for Announced {
+impl HttpBody for SizedBody {
     type Data = Bytes;
     type Error = crate::Error;
 

@@ -1,10 +1,10 @@
-//! A gateway's routes: the few that are about the whole fleet. All else goes to a host as it is.
+//! A gateway's routes. A few are about the whole fleet, and all others go to a host unchanged.
 
 use super::{
     admission::{self, Admission},
     auth,
     body::Budget,
-    failure::{self, Reply},
+    failure::{self, Failure, Reply},
     fleet_bridge::{chunks_of, head_of, response_of},
     observe::{self, METRICS_TYPE},
     request::{Key, Query},
@@ -12,15 +12,15 @@ use super::{
     trace,
 };
 use crate::{
-    ErrorKind, HostInfo, Result,
-    api::{CreateRequest, DEFAULT_POOL, Health, paths},
-    error::Doing,
-    fleet::{Ask, Gateway, is_pool_name},
+    api::{CreateRequest, DEFAULT_POOL, Health, HostInfo, paths},
+    error::{Doing, ErrorKind, Result},
+    fleet::{Gateway, HostAddress, RequestHead, is_pool_name},
+    metrics,
     sandbox::run_of_token,
 };
 use axum::{
     Json, Router,
-    body::Body,
+    body::{Body, to_bytes},
     extract::{Request, State},
     http::{Method, StatusCode, header, request::Parts},
     middleware::{self, Next},
@@ -30,181 +30,182 @@ use axum::{
 use futures::{StreamExt, stream};
 use secrecy::SecretString;
 use serde_json::Value;
-use std::sync::{Arc, atomic::Ordering};
+use std::{collections::HashSet, sync::Arc, time::Duration};
+use tokio::time::timeout;
 
 const HOSTS_AT_ONCE: usize = 32;
 const MAX_LIST_BYTES: usize = 32 << 20;
+const LIST_TIMEOUT: Duration = Duration::from_secs(10);
 
-struct Front {
+struct GatewayState {
     fleet: Arc<Gateway>,
     token: SecretString,
     bodies: Budget,
-    /// Anyone can make up a run's token, so these requests take no place from those with the API token.
+    /// Anyone can make up a run token, so such requests are counted apart from those with the API token.
     unchecked_requests: Admission,
 }
 
-type Shared = State<Arc<Front>>;
+type App = State<Arc<GatewayState>>;
 
 pub fn router(fleet: Arc<Gateway>, token: SecretString) -> Router {
-    let front = Arc::new(Front { fleet, token, bodies: Budget::new(), unchecked_requests: Admission::default() });
-    let all = get(list_sandboxes).post(create);
+    let state =
+        Arc::new(GatewayState { fleet, token, bodies: Budget::new(), unchecked_requests: Admission::default() });
     Router::new()
         .route(paths::HEALTH, get(observe::health))
         .route(paths::READY, get(ready))
         .route(paths::METRICS, get(metrics))
         .route(paths::OPENAPI, get(serve_openapi))
         .route(paths::HOSTS, get(hosts))
-        .route(paths::SANDBOXES, all.clone())
-        .route(paths::SANDBOXES_WITH_SLASH, all)
+        .route(paths::SANDBOXES, get(list_sandboxes).post(create))
+        .route(paths::SANDBOXES_WITH_SLASH, get(list_sandboxes).post(create))
         .route(paths::WORKSPACES, get(list_workspaces))
-        .route(paths::WORKSPACE, get(workspace).delete(workspace))
+        .route(paths::WORKSPACE, get(download_or_delete_workspace).delete(download_or_delete_workspace))
         .fallback(forward)
         .method_not_allowed_fallback(failure::method_not_allowed)
         .layer(middleware::from_fn_with_state(Admission::default(), admission::admit))
-        .layer(middleware::from_fn_with_state(front.clone(), guard))
+        .layer(middleware::from_fn_with_state(state.clone(), check_token))
         .layer(middleware::from_fn(trace::trace))
-        .with_state(front)
+        .with_state(state)
 }
 
-/// A run's token goes to that run's host whatever the route, since only that host can judge it.
-async fn guard(front: Shared, request: Request, next: Next) -> Response {
-    if auth::is_open(&request) || auth::has_api_token(&request, &front.token) {
+/// A request with a run token goes to that run's host whatever its route, because only that host can check the token.
+async fn check_token(app: App, request: Request, next: Next) -> Response {
+    if auth::is_open(&request) || auth::has_api_token(&request, &app.token) {
         return next.run(request).await;
     }
     let Some(run) = auth::bearer(&request).and_then(run_of_token) else { return auth::unauthorized() };
-    let fleet = &front.fleet;
+    let fleet = &app.fleet;
     let forward = |request: Request| async move {
         let (parts, body) = request.into_parts();
         let reply = fleet.forward(Some(run), head_of(&parts, false), chunks_of(body)).await;
-        reply.map(response_of).map_err(failure::Failure).into_response()
+        reply.map(response_of).map_err(Failure).into_response()
     };
-    front.unchecked_requests.answer(request, forward).await
+    app.unchecked_requests.answer(request, forward).await
 }
 
-async fn forward(front: Shared, parts: Parts, body: Body) -> Reply<Response> {
-    if !parts.uri.path().starts_with(paths::SANDBOXES_WITH_SLASH) {
+async fn forward(app: App, parts: Parts, body: Body) -> Reply<Response> {
+    let path = parts.uri.path();
+    if !path.starts_with(paths::SANDBOXES_WITH_SLASH) {
         return Ok(failure::route_not_found().await);
     }
-    let run = paths::run_of(parts.uri.path());
-    Ok(response_of(front.fleet.forward(run, head_of(&parts, true), chunks_of(body)).await?))
+    Ok(response_of(app.fleet.forward(paths::run_of(path), head_of(&parts, true), chunks_of(body)).await?))
 }
 
-async fn create(front: Shared, parts: Parts, body: Body) -> Reply<Response> {
-    let body = front.bodies.read(None, body).await?;
+/// The gateway reads the body only to learn the run's id, key and pool. The host gets it unchanged.
+async fn create(app: App, parts: Parts, body: Body) -> Reply<Response> {
+    let body = app.bodies.read(None, body).await?;
     let request: CreateRequest = body.parse()?;
     let pool = Some(request.pool.trim()).filter(|pool| !pool.is_empty()).unwrap_or(DEFAULT_POOL).to_owned();
     let (run, options) = request.parse()?;
     if !is_pool_name(&pool) {
-        return Err(ErrorKind::Invalid
-            .error("invalid pool: use up to 63 letters, digits, dashes and underscores")
-            .into());
+        let message = "invalid pool: use up to 63 letters, digits, dashes and underscores";
+        return Err(ErrorKind::Invalid.error(message).into());
     }
-    let (mut head, body) = (head_of(&parts, true), body.into_bytes());
+    let body = body.into_bytes();
+    let mut head = head_of(&parts, true);
     head.headers.retain(|(name, _)| name != "content-length");
     head.headers.push(("content-length".into(), body.len().to_string()));
-    Ok(response_of(
-        front.fleet.create(run, options.key.as_deref(), &pool, head, stream::iter([Ok(body)]).boxed()).await?,
-    ))
+    let reply = app.fleet.create(run, options.key.as_deref(), &pool, head, stream::iter([Ok(body)]).boxed()).await?;
+    Ok(response_of(reply))
 }
 
-async fn ready(front: Shared) -> Reply<Json<Health>> {
-    observe::readiness_reply(front.fleet.check_contact().is_ok() && !front.fleet.hosts().is_empty())
+async fn ready(app: App) -> Reply<Json<Health>> {
+    observe::readiness_reply(app.fleet.check_contact().is_ok() && !app.fleet.hosts().is_empty())
 }
 
-async fn hosts(front: Shared) -> Reply<Json<Vec<HostInfo>>> {
-    front.fleet.check_contact()?;
-    Ok(Json(front.fleet.hosts().into_iter().map(|(_, info)| info).collect()))
+async fn hosts(app: App) -> Reply<Json<Vec<HostInfo>>> {
+    app.fleet.check_contact()?;
+    Ok(Json(app.fleet.hosts().into_iter().map(|host| host.info).collect()))
 }
 
-/// Hosts listen on no port, so theirs are fetched through here.
-async fn metrics(front: Shared, query: Query, parts: Parts) -> Reply<Response> {
-    let hosts = front.fleet.hosts();
+/// Hosts listen on no port, so their metrics are fetched through here too.
+async fn metrics(app: App, query: Query, parts: Parts) -> Reply<Response> {
+    let hosts = app.fleet.hosts();
     if let Some(id) = query.get("host") {
-        let (place, _) =
-            hosts.iter().find(|(_, info)| info.id == id).ok_or_else(|| ErrorKind::NotFound.error("host not found"))?;
-        return Ok(response_of(front.fleet.call(place, head_of(&parts, true), stream::empty().boxed()).await?));
+        let host = hosts.iter().find(|host| host.info.id == id);
+        let host = host.ok_or_else(|| ErrorKind::NotFound.error("host not found"))?;
+        return Ok(ask_host(&app.fleet, &host.address, head_of(&parts, true)).await?);
     }
-    let sum =
-        |count: fn(&HostInfo) -> usize| hosts.iter().fold(0usize, |sum, (_, info)| sum.saturating_add(count(info)));
-    let text = crate::metrics::gauges(&[
+    let sum = |count: fn(&HostInfo) -> usize| hosts.iter().map(|host| count(&host.info)).fold(0, usize::saturating_add);
+    let text = metrics::gauges(&[
         ("sandbox_fleet_hosts", "Hosts that are reporting in.", hosts.len()),
         ("sandbox_fleet_capacity", "Sandboxes that they can hold.", sum(|info| info.capacity)),
         ("sandbox_fleet_running", "Sandboxes that they hold.", sum(|info| info.running)),
-        ("sandbox_fleet_waiting", "Creates that wait at this gateway.", front.fleet.waiting.load(Ordering::Relaxed)),
+        ("sandbox_fleet_waiting", "Creates that wait at this gateway.", app.fleet.waiting_creates()),
     ]);
     Ok(([(header::CONTENT_TYPE, METRICS_TYPE)], text).into_response())
 }
 
-async fn list_sandboxes(front: Shared, parts: Parts) -> Reply<Json<Vec<Value>>> {
-    let mut all = gather(&front, &parts).await?;
-    // A host that was cut off may still have an older sandbox of a run.
-    sort_by(&mut all, "createdAt");
-    let mut seen = std::collections::HashSet::new();
-    let mut latest: Vec<Value> =
-        all.into_iter().rev().filter(|sandbox| seen.insert(sandbox["workflowExecutionId"].to_string())).collect();
-    latest.reverse();
-    Ok(Json(latest))
+async fn list_sandboxes(app: App, parts: Parts) -> Reply<Json<Vec<Value>>> {
+    let mut sandboxes = merge_lists_of_hosts(&app.fleet, &parts).await?;
+    sort_by_field(&mut sandboxes, "createdAt");
+    // A host that was cut off may still have an older sandbox of a run, so only the newest of each is kept.
+    let mut seen = HashSet::new();
+    sandboxes.reverse();
+    sandboxes.retain(|sandbox| seen.insert(sandbox["workflowExecutionId"].to_string()));
+    sandboxes.reverse();
+    Ok(Json(sandboxes))
 }
 
-async fn list_workspaces(front: Shared, parts: Parts) -> Reply<Json<Vec<Value>>> {
-    let mut all = gather(&front, &parts).await?;
-    // Each host sees the store, and only one that a key is in use.
-    all.sort_by_key(|workspace| workspace["state"] == "saved");
-    sort_by(&mut all, "key");
-    all.dedup_by(|a, b| a["key"] == b["key"]);
-    Ok(Json(all))
+async fn list_workspaces(app: App, parts: Parts) -> Reply<Json<Vec<Value>>> {
+    let mut workspaces = merge_lists_of_hosts(&app.fleet, &parts).await?;
+    // Every host sees the store, but only one knows that a key is in use, and that host's entry is kept.
+    workspaces.sort_by_key(|workspace| workspace["state"] == "saved");
+    sort_by_field(&mut workspaces, "key");
+    workspaces.dedup_by(|a, b| a["key"] == b["key"]);
+    Ok(Json(workspaces))
 }
 
-fn sort_by(items: &mut [Value], field: &str) {
+fn sort_by_field(items: &mut [Value], field: &str) {
     items.sort_by(|a, b| a[field].as_str().cmp(&b[field].as_str()));
 }
 
-/// The lists of all hosts that answer. It fails only if none does.
-async fn gather(front: &Front, parts: &Parts) -> Result<Vec<Value>> {
-    front.fleet.check_contact()?;
-    let head = Ask { method: "GET".into(), ..head_of(parts, true) };
-    let list = |(place, _)| {
-        let (fleet, head) = (front.fleet.clone(), head.clone());
-        async move {
-            let fetch = async {
-                let reply = response_of(fleet.call(&place, head, stream::empty().boxed()).await.ok()?);
-                serde_json::from_slice::<Vec<Value>>(
-                    &axum::body::to_bytes(reply.into_body(), MAX_LIST_BYTES).await.ok()?,
-                )
-                .ok()
-            };
-            tokio::time::timeout(std::time::Duration::from_secs(10), fetch).await.ok().flatten()
-        }
-    };
-    let lists = stream::iter(front.fleet.hosts()).map(list).buffer_unordered(HOSTS_AT_ONCE);
-    let (mut lists, mut all, mut answered) = (std::pin::pin!(lists), std::collections::HashSet::new(), None);
+/// Merges the lists of all hosts that answer, and fails only if none of them does.
+///
+/// The items stay plain JSON, so that the fields of a newer host pass through an older gateway.
+async fn merge_lists_of_hosts(fleet: &Arc<Gateway>, parts: &Parts) -> Result<Vec<Value>> {
+    fleet.check_contact()?;
+    let head = RequestHead { method: "GET".into(), ..head_of(parts, true) };
+    let hosts = fleet.hosts();
+    let has_hosts = !hosts.is_empty();
+    let requests: Vec<_> = hosts.into_iter().map(|host| list_of_host(fleet, host.address, head.clone())).collect();
+    let mut lists = stream::iter(requests).buffer_unordered(HOSTS_AT_ONCE);
+    let mut items = HashSet::new();
+    let mut has_answer = false;
     while let Some(list) = lists.next().await {
-        answered = Some(answered == Some(true) || list.is_some());
-        all.extend(list.into_iter().flatten());
+        has_answer |= list.is_some();
+        items.extend(list.into_iter().flatten());
     }
-    if answered == Some(false) {
-        Err(ErrorKind::Unavailable.error("no host gave its list"))
-    } else {
-        Ok(all.into_iter().collect())
+    if has_hosts && !has_answer {
+        return Err(ErrorKind::Unavailable.error("no host gave its list"));
     }
+    Ok(items.into_iter().collect())
 }
 
-/// A download comes from the first host that has it. A deletion goes to all.
-async fn workspace(front: Shared, Key(key): Key, parts: Parts) -> Reply<Response> {
-    // A task of its own, so that a caller who hangs up can't leave a deletion half done.
-    tokio::spawn(ask_hosts_for_workspace(front, key, parts)).await.doing("finish a background task")?
+async fn list_of_host(fleet: &Gateway, host: HostAddress, head: RequestHead) -> Option<Vec<Value>> {
+    let fetch = async {
+        let reply = ask_host(fleet, &host, head).await.ok()?;
+        serde_json::from_slice(&to_bytes(reply.into_body(), MAX_LIST_BYTES).await.ok()?).ok()
+    };
+    timeout(LIST_TIMEOUT, fetch).await.ok().flatten()
 }
 
-async fn ask_hosts_for_workspace(front: Shared, key: String, parts: Parts) -> Reply<Response> {
+/// A download comes from the first host that has the workspace. A deletion goes to all hosts.
+async fn download_or_delete_workspace(app: App, Key(key): Key, parts: Parts) -> Reply<Response> {
+    // It gets a task of its own, so that a caller who hangs up can't leave a deletion half done.
+    tokio::spawn(ask_hosts_for_workspace(app, key, parts)).await.doing("finish a background task")?
+}
+
+async fn ask_hosts_for_workspace(app: App, key: String, parts: Parts) -> Reply<Response> {
     let is_deletion = parts.method == Method::DELETE;
     if is_deletion {
-        front.fleet.forget_key(&key).await?;
+        app.fleet.remove_key_claim(&key).await?;
     }
+    let is_found = |reply: &Result<Response>| reply.as_ref().is_ok_and(|reply| reply.status() != StatusCode::NOT_FOUND);
+    // Finding the workspace is better than a 404, and a 404 is better than no answer.
     let mut best = Err(ErrorKind::Unavailable.error("no host is reporting in"));
-    for (place, _) in front.fleet.hosts() {
-        let reply = front.fleet.call(&place, head_of(&parts, true), stream::empty().boxed()).await.map(response_of);
-        let is_found =
-            |reply: &Result<Response>| reply.as_ref().is_ok_and(|reply| reply.status() != StatusCode::NOT_FOUND);
+    for host in app.fleet.hosts() {
+        let reply = ask_host(&app.fleet, &host.address, head_of(&parts, true)).await;
         if !is_found(&best) && (reply.is_ok() || best.is_err()) {
             best = reply;
         }
@@ -213,4 +214,9 @@ async fn ask_hosts_for_workspace(front: Shared, key: String, parts: Parts) -> Re
         }
     }
     Ok(best?)
+}
+
+/// Sends a request that has no body.
+async fn ask_host(fleet: &Gateway, host: &HostAddress, head: RequestHead) -> Result<Response> {
+    fleet.call(host, head, stream::empty().boxed()).await.map(response_of)
 }

@@ -1,12 +1,15 @@
-//! Who owns a run or a key. Every change is a compare-and-set, and a claim's revision is its epoch.
+//! Reads and writes the claims in JetStream. Every change is a compare-and-set, and a claim's revision is its epoch.
 
-use super::{
-    ask,
-    claim::{Claim, HoldVerdict, SaveVerdict},
-    messages::{Entry, HeldRun, Place, encode},
-    unavailable,
+use super::claim::{Claim, HoldVerdict, Holder, SaveVerdict};
+use crate::{
+    error::Result,
+    fleet::{
+        messages::{HeldRun, HostAddress, LedgerRequest, encode},
+        nats::{NATS_TIMEOUT, is_pool_name, unavailable, with_timeout},
+    },
+    model::{ExecutionId, sha256},
+    persist::KeyClaim,
 };
-use crate::{ExecutionId, error::Result, model::sha256, persist::KeyClaim};
 use async_nats::jetstream::{
     self, ErrorCode,
     kv::{Store, UpdateError},
@@ -14,31 +17,38 @@ use async_nats::jetstream::{
 use futures::{StreamExt, TryStreamExt, stream};
 use std::time::{Duration, SystemTime};
 
-pub struct Claims(pub Store);
+#[derive(Clone)]
+pub struct Claims {
+    bucket: Store,
+}
 
-pub fn of_run(id: ExecutionId) -> String {
+pub fn name_of_run(id: ExecutionId) -> String {
     format!("run.{id}")
 }
 
-pub fn of_key(key: &str) -> String {
+pub fn name_of_key(key: &str) -> String {
     format!("key.{}", sha256(key.as_bytes()))
 }
 
 impl Claims {
+    pub fn new(bucket: Store) -> Self {
+        Self { bucket }
+    }
+
     pub async fn get(&self, name: &str) -> Result<Claim> {
-        let Some(entry) = ask(self.0.entry(name)).await? else { return Ok(Claim::default()) };
+        let Some(entry) = with_timeout(self.bucket.entry(name)).await? else { return Ok(Claim::default()) };
         Ok(Claim { revision: entry.revision, ..serde_json::from_slice(&entry.value).unwrap_or_default() })
     }
 
     /// Gives the new revision, or none if the claim is no longer at `claim.revision`.
     pub async fn replace(&self, name: &str, claim: &Claim) -> Result<Option<u64>> {
         let update = async {
-            match self.0.update(name, encode(claim), claim.revision).await {
+            match self.bucket.update(name, encode(claim), claim.revision).await {
                 Err(error) if lost_the_race(&error) => Ok(None),
                 updated => updated.map(Some),
             }
         };
-        ask(update).await
+        with_timeout(update).await
     }
 
     /// Removes the claim of that revision, and no later one. Unlike a deletion, this leaves no marker behind.
@@ -47,67 +57,73 @@ impl Claims {
         if revision == 0 {
             return Ok(());
         }
-        ask(self.0.stream.purge().filter(format!("{}{name}", self.0.prefix)).sequence(revision + 1)).await.map(drop)
+        with_timeout(self.bucket.stream.purge().filter(format!("{}{name}", self.bucket.prefix)).sequence(revision + 1))
+            .await
+            .map(drop)
     }
 
-    /// Takes a run from its host, if that one still has it.
-    pub async fn disown(&self, (place, run): &(Place, ExecutionId)) -> Result<()> {
-        let claim = self.get(&of_run(*run)).await?;
-        if claim.holder.is_some_and(|(owner, _)| owner == *place) {
-            self.remove(&of_run(*run), claim.revision).await
+    /// Removes a run's claim, if it still names that host.
+    pub async fn remove_run_of(&self, (address, run): &Holder) -> Result<()> {
+        let claim = self.get(&name_of_run(*run)).await?;
+        if claim.holder.is_some_and(|(owner, _)| owner == *address) {
+            self.remove(&name_of_run(*run), claim.revision).await
         } else {
             Ok(())
         }
     }
 
     /// Answers a host of that pool, which learns and changes nothing of another pool's claims.
-    pub async fn answer(&self, pool: &str, entry: Entry) -> Result<Vec<bool>> {
-        match entry {
-            Entry::Check(runs) => {
+    pub async fn answer(&self, pool: &str, request: LedgerRequest) -> Result<Vec<bool>> {
+        match request {
+            LedgerRequest::Check(runs) => {
                 let check = |(id, epoch): (ExecutionId, u64)| async move {
-                    let claim = self.get(&of_run(id)).await?;
+                    let claim = self.get(&name_of_run(id)).await?;
                     Ok(claim.revision == 0 || claim.is_of(pool, epoch))
                 };
                 stream::iter(runs).map(check).buffered(16).try_collect().await
             }
-            Entry::Confirm { host, runs } if super::is_pool_name(&host) => {
-                let place = Place { pool: pool.into(), host };
-                stream::iter(runs).map(|run| self.confirm(&place, run)).buffered(16).try_collect().await
+            LedgerRequest::Confirm { host, runs } if is_pool_name(&host) => {
+                let address = HostAddress { pool: pool.into(), host };
+                stream::iter(runs).map(|run| self.confirm(&address, run)).buffered(16).try_collect().await
             }
-            Entry::Confirm { .. } => Err(unavailable("that is no host's name")),
-            Entry::ReleaseRun(id, epoch) => {
-                let claim = self.get(&of_run(id)).await?;
+            LedgerRequest::Confirm { .. } => Err(unavailable("that is no host's name")),
+            LedgerRequest::ReleaseRun(id, epoch) => {
+                let claim = self.get(&name_of_run(id)).await?;
                 if claim.is_of(pool, epoch) {
-                    self.remove(&of_run(id), claim.revision).await?;
+                    self.remove(&name_of_run(id), claim.revision).await?;
                 }
                 Ok(Vec::new())
             }
-            Entry::ReleaseKey(key, epoch) => {
-                let claim = self.get(&of_key(&key)).await?;
+            LedgerRequest::ReleaseKey(key, epoch) => {
+                let claim = self.get(&name_of_key(&key)).await?;
                 if claim.is_of(pool, epoch) {
-                    self.replace_or_fail(&of_key(&key), &claim.released(pool, None)).await?;
+                    self.replace_or_fail(&name_of_key(&key), &claim.released(pool, None)).await?;
                 }
                 Ok(Vec::new())
             }
-            Entry::Record(key, version) => match self.get(&of_key(&key)).await?.judge_save(pool, version) {
-                SaveVerdict::Counts(Some(claim)) => {
-                    self.replace_or_fail(&of_key(&key), &claim).await.map(|()| vec![true])
+            LedgerRequest::Record(key, version) => {
+                match self.get(&name_of_key(&key)).await?.judge_save(pool, version) {
+                    SaveVerdict::Counts(Some(claim)) => {
+                        self.replace_or_fail(&name_of_key(&key), &claim).await.map(|()| vec![true])
+                    }
+                    SaveVerdict::Counts(None) => Ok(vec![true]),
+                    SaveVerdict::Undecided => Err(unavailable("the run that has the key now may yet fail")),
+                    SaveVerdict::Superseded => Ok(vec![false]),
                 }
-                SaveVerdict::Counts(None) => Ok(vec![true]),
-                SaveVerdict::Undecided => Err(unavailable("the run that has the key now may yet fail")),
-                SaveVerdict::Superseded => Ok(vec![false]),
-            },
+            }
         }
     }
 
     /// Whether the run is still that host's. Its claims are written again if nobody has them.
-    async fn confirm(&self, place: &Place, HeldRun { run, grant }: HeldRun) -> Result<bool> {
-        let of_its_key = grant.key.map(|(key, granted)| (of_key(&key), granted));
+    async fn confirm(&self, address: &HostAddress, HeldRun { run, grant }: HeldRun) -> Result<bool> {
+        let mut granted_claims = Vec::new();
+        if let Some((key, claim)) = grant.key {
+            granted_claims.push((name_of_key(&key), claim));
+        }
+        granted_claims.push((name_of_run(run), KeyClaim { epoch: grant.epoch, saved: None }));
         let mut missing = Vec::new();
-        for (name, granted) in
-            of_its_key.into_iter().chain([(of_run(run), KeyClaim { epoch: grant.epoch, saved: None })])
-        {
-            match self.get(&name).await?.judge_hold((place.clone(), run), granted) {
+        for (name, granted) in granted_claims {
+            match self.get(&name).await?.judge_hold((address.clone(), run), granted) {
                 HoldVerdict::Holds => {}
                 HoldVerdict::Reclaims(claim) => missing.push((name, claim)),
                 HoldVerdict::Lost => return Ok(false),
@@ -125,12 +141,12 @@ impl Claims {
     }
 
     /// Removes the claims of runs that are older than `age` and whose host is lost.
-    pub async fn forget_lost(&self, age: Duration, is_lost: impl Fn(&Place) -> bool) -> Result<()> {
-        let mut entries = ask(self.0.watch_with_history("run.*")).await?;
-        while let Ok(Some(Ok(entry))) = tokio::time::timeout(super::PATIENCE, entries.next()).await {
+    pub async fn remove_old_lost_runs(&self, age: Duration, is_lost: impl Fn(&HostAddress) -> bool) -> Result<()> {
+        let mut entries = with_timeout(self.bucket.watch_with_history("run.*")).await?;
+        while let Ok(Some(Ok(entry))) = tokio::time::timeout(NATS_TIMEOUT, entries.next()).await {
             let claim: Claim = serde_json::from_slice(&entry.value).unwrap_or_default();
             let is_old = SystemTime::from(entry.created).elapsed().is_ok_and(|elapsed| elapsed > age);
-            if is_old && claim.holder.is_none_or(|(place, _)| is_lost(&place)) {
+            if is_old && claim.holder.is_none_or(|(address, _)| is_lost(&address)) {
                 self.remove(&entry.key, entry.revision).await?;
             }
             if entry.delta == 0 {

@@ -4,14 +4,17 @@
 //! missing, or that has no holder, never means that a host has lost what it holds. Only another
 //! holder or a later save does.
 
-use super::messages::Place;
-use crate::{ExecutionId, persist::KeyClaim, store::Version};
+use crate::{ExecutionId, fleet::messages::HostAddress, persist::KeyClaim, store::Version};
 use serde::{Deserialize, Serialize};
 
+/// A host and one of its runs. It is a tuple because claims are stored in that form.
+pub type Holder = (HostAddress, ExecutionId);
+
+/// Says who has a run or a workspace key. Its JSON is a stored format.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Claim {
     /// A key has none between its runs.
-    pub holder: Option<(Place, ExecutionId)>,
+    pub holder: Option<Holder>,
     /// A key's latest save.
     pub saved: Option<Version>,
     /// The pool and epoch of the last lost host that had the key.
@@ -22,7 +25,7 @@ pub struct Claim {
     /// The epoch that the holder was granted, if the claim was lost and has been written again.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub granted: Option<u64>,
-    /// 0 if there is no such claim.
+    /// JetStream's revision of the entry, or 0 if there is no such claim.
     #[serde(skip)]
     pub revision: u64,
 }
@@ -48,19 +51,25 @@ pub enum HoldVerdict {
 }
 
 impl Claim {
-    /// What its holder knows it by.
+    /// The number by which the holder identifies this claim. It is the revision at which the claim was granted.
     pub fn epoch(&self) -> u64 {
         self.granted.unwrap_or(self.revision)
     }
 
     pub fn is_of(&self, pool: &str, epoch: u64) -> bool {
-        self.epoch() == epoch && self.holder.as_ref().is_some_and(|(place, _)| place.pool == pool)
+        self.epoch() == epoch && self.holder.as_ref().is_some_and(|(host, _)| host.pool == pool)
     }
 
-    /// A host changes nothing of a key that only other pools have had.
+    /// A host may not change the claim of a key that only other pools have had.
     fn is_open_to(&self, pool: &str) -> bool {
         self.last_pool.as_ref().is_none_or(|last| last == pool)
             || self.displaced.as_ref().is_some_and(|(displaced, _)| displaced == pool)
+    }
+
+    /// The claim after a new run has taken it. A holder that it still had is noted as displaced.
+    pub fn given_to(self, holder: Holder) -> Self {
+        let displaced = self.holder.as_ref().map(|(host, _)| (host.pool.clone(), self.epoch()));
+        Self { holder: Some(holder), displaced: displaced.or(self.displaced), granted: None, ..self }
     }
 
     pub fn released(self, pool: &str, saved: Option<Version>) -> Self {
@@ -73,7 +82,7 @@ impl Claim {
         } else if self.is_of(pool, version.epoch) {
             SaveVerdict::Counts(Some(self.released(pool, Some(version))))
         } else if self.saved == Some(version) || self.revision == 0 {
-            // The answer to an earlier attempt was lost, or the claim was. With none, the store decides.
+            // Either the answer to an earlier attempt was lost, or the claim was. Without a claim, the store decides.
             SaveVerdict::Counts(None)
         } else if self.holder.is_some() {
             SaveVerdict::Undecided
@@ -84,8 +93,9 @@ impl Claim {
         }
     }
 
-    /// For a run's own claim, `granted.saved` is none.
-    pub fn judge_hold(self, holder: (Place, ExecutionId), granted: KeyClaim) -> HoldVerdict {
+    /// Judges a host's statement that it holds this claim. For the claim of a run, `granted.saved` is `None`.
+    pub fn judge_hold(self, holder: Holder, granted: KeyClaim) -> HoldVerdict {
+        let (own_host, _) = &holder;
         if self.holder.as_ref() == Some(&holder) && self.epoch() == granted.epoch {
             return HoldVerdict::Holds;
         }
@@ -93,9 +103,9 @@ impl Claim {
         let names_a_predecessor = granted
             .saved
             .is_some_and(|saved| saved.epoch == self.epoch() || saved.epoch > self.epoch() && self.saved.is_some());
-        let is_taken = self.holder.as_ref().is_some_and(|(place, _)| *place != holder.0) && !names_a_predecessor;
+        let is_taken = self.holder.as_ref().is_some_and(|(host, _)| host != own_host) && !names_a_predecessor;
         // A run's own save is recorded just before it ends, and then there is nothing to claim again.
-        if is_taken || self.saved > granted.saved || !self.is_open_to(&holder.0.pool) {
+        if is_taken || self.saved > granted.saved || !self.is_open_to(&own_host.pool) {
             return HoldVerdict::Lost;
         }
         HoldVerdict::Reclaims(Self { holder: Some(holder), saved: granted.saved, granted: Some(granted.epoch), ..self })
@@ -105,9 +115,11 @@ impl Claim {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::testing::seeded;
+    use proptest::{prelude::*, sample::Index};
 
-    fn holder(pool: &str, host: &str) -> (Place, ExecutionId) {
-        (Place { pool: pool.into(), host: host.into() }, ExecutionId::random())
+    fn holder(pool: &str, host: &str) -> Holder {
+        (HostAddress { pool: pool.into(), host: host.into() }, ExecutionId::random())
     }
 
     #[test]
@@ -139,31 +151,48 @@ mod tests {
         assert_eq!(judge(Some(Version { stamp: 5, epoch: 3 })), HoldVerdict::Lost);
     }
 
-    #[test]
-    fn after_any_takeovers_only_a_later_save_supersedes_one() {
-        let mut random = fastrand::Rng::with_seed(2);
-        for _ in 0..3000 {
+    #[derive(Clone, Debug)]
+    enum Step {
+        TakeOver,
+        Release,
+        /// One of the runs so far reports its save, perhaps for a second time.
+        ReportSave(Index),
+    }
+
+    fn step() -> impl Strategy<Value = Step> {
+        prop_oneof![3 => Just(Step::TakeOver), 1 => Just(Step::Release), 5 => any::<Index>().prop_map(Step::ReportSave)]
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn after_any_takeovers_only_a_later_save_supersedes_one(steps in prop::collection::vec(step(), 0..40)) {
             let mut claim = Claim::default();
-            let mut unsaved: Vec<Version> = Vec::new();
-            let mut latest = None;
-            for revision in 1..30 {
-                if random.u8(..3) == 0 {
-                    claim = Claim { holder: Some(holder("p", "a")), revision, ..claim };
-                    unsaved.push(Version { stamp: revision, epoch: revision });
-                } else if random.u8(..6) == 0 {
-                    claim = Claim { revision, ..claim.released("p", None) };
-                } else if let Some(version) = random.choice(unsaved.clone()) {
-                    match claim.clone().judge_save("p", version) {
-                        SaveVerdict::Counts(next) => {
-                            assert!(latest <= Some(version));
-                            latest = Some(version);
-                            claim = next.map_or(claim, |next| Claim { revision, ..next });
+            let mut versions = Vec::new();
+            let mut latest_save = None;
+            for (revision, step) in (1..).zip(steps) {
+                match step {
+                    Step::TakeOver => {
+                        claim = Claim { revision, ..claim.given_to(holder("p", "a")) };
+                        versions.push(Version { stamp: revision, epoch: revision });
+                    }
+                    Step::Release => claim = Claim { revision, ..claim.released("p", None) },
+                    Step::ReportSave(_) if versions.is_empty() => {}
+                    Step::ReportSave(index) => {
+                        let version = *index.get(&versions);
+                        match claim.clone().judge_save("p", version) {
+                            SaveVerdict::Counts(next) => {
+                                prop_assert!(latest_save <= Some(version));
+                                latest_save = Some(version);
+                                claim = next.map_or(claim, |next| Claim { revision, ..next });
+                            }
+                            SaveVerdict::Undecided => prop_assert!(claim.holder.is_some()),
+                            SaveVerdict::Superseded => prop_assert!(latest_save > Some(version)),
                         }
-                        SaveVerdict::Undecided => assert!(claim.holder.is_some()),
-                        SaveVerdict::Superseded => assert!(latest > Some(version)),
                     }
                 }
-                assert_eq!(claim.saved, latest);
+                prop_assert_eq!(claim.saved, latest_save);
             }
         }
     }
