@@ -40,8 +40,10 @@ impl Client<'_> {
         let read = sent.and_then(|()| stream.read_to_string(&mut reply));
         assert!(!read.as_ref().is_err_and(|error| error.kind() == ErrorKind::WouldBlock), "{method} {path} hangs");
         Some(match read.ok().and(reply.split_once("\r\n\r\n")) {
-            Some((head, body)) => Answer::Reply { status: head[9..12].parse().unwrap(), body: body.into() },
-            None => Answer::Broken,
+            Some((head, body)) if is_complete(head, body) => {
+                Answer::Reply { status: head[9..12].parse().unwrap(), body: body.into() }
+            }
+            _ => Answer::Broken,
         })
     }
 
@@ -121,6 +123,14 @@ impl Client<'_> {
         let (status, lines) = self.insist("GET", &format!("/{id}/files/raw?path=node_modules/runs"), "", &[200, 404]);
         let count = if status == 200 { lines.len() } else { 0 };
         assert!(count == 1 || count == 0 && !has_succeeded, "{has_succeeded} {status} {lines:?}");
+    }
+}
+
+/// A daemon that is killed between a reply's head and its end closes the connection without an error.
+fn is_complete(head: &str, body: &str) -> bool {
+    match head.lines().find_map(|line| line.strip_prefix("content-length: ")) {
+        Some(length) => length.parse() == Ok(body.len()),
+        None => body.ends_with("0\r\n\r\n"),
     }
 }
 
