@@ -95,10 +95,15 @@ fn only_work_that_is_carried_out_is_activity() {
     }
 }
 
+fn nest_folders(depth: usize, name: &str) -> String {
+    format!(r#"node -e 'for (let i = 0; i < {depth}; i++) {{ fs.mkdirSync("{name}"); process.chdir("{name}") }}'"#)
+}
+
 /// Leaves what is hardest to delete, and gives the mark of a process that is still running.
 fn make_a_mess<'a>(scope: &'a std::thread::Scope<'a, '_>, sandbox: &Sandbox) -> String {
     sandbox.sh("mkdir -p locked/in node_modules/locked/in; chmod 0 locked node_modules/locked; rm -r node_modules/sample; mkfifo fifo");
-    sandbox.sh(r#"node -e 'for (let i = 0; i < 2500; i++) { fs.mkdirSync("d"); process.chdir("d") }'"#);
+    // Its path is longer than PATH_MAX, but it is not so deep that the disk watchdog would stop commands.
+    sandbox.sh(&nest_folders(250, &"d".repeat(20)));
     let (sleep, mark) = marked_sleep();
     let body = json!({"command": "sh", "args": ["-c", format!("setsid {sleep} & {sleep}")]}).to_string();
     let mut stream = sandbox.api.begin(
@@ -150,6 +155,18 @@ fn every_ending_leaves_nothing_and_spares_other_hosts() {
     }
     assert!(foreign.exists());
     assert_eq!(spared.sh("cat kept"), "yes");
+}
+
+#[test]
+fn every_folder_goes_though_the_tree_is_too_deep_to_measure() {
+    let daemon = Daemon::start(&[]);
+    let sandbox = daemon.create();
+    // The watchdog may stop this command, but only once the tree is past the limit on depth.
+    sandbox.try_sh(&nest_folders(2500, "d"), 0);
+    sandbox.get("/stats").json(200);
+    assert_eq!(sandbox.try_sh("true", 0).json(500)["code"], "DISK_LIMIT");
+    sandbox.complete();
+    assert_eq!(daemon.home.traces_of(sandbox.field("id")), [""; 0]);
 }
 
 #[test]
