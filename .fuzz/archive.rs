@@ -3,12 +3,13 @@
 
 use sandbox_executor_fuzz::workspace::{
     Modules, Workspace,
-    archive::{Flavor, Limits},
+    archive::{Flavor, Limit, Limits},
     remove_tree,
 };
 use std::{fs, os::unix::fs::MetadataExt};
 
-const LIMITS: Limits = Limits { entries: (50, ""), bytes: (1 << 20, ""), ..Limits::NONE };
+const LIMITS: Limits =
+    Limits { entries: Limit { max: 50, setting: "" }, bytes: Limit { max: 1 << 20, setting: "" }, ..Limits::NONE };
 
 /// Gives a block that could be a header a right checksum, which chance would not.
 fn mend(block: &mut [u8; 512]) {

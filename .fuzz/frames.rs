@@ -8,7 +8,8 @@ use sandbox_executor_fuzz::{
 };
 
 fn decode(bytes: &[u8], size: usize) -> Vec<Option<Reply>> {
-    let (mut decoder, mut replies) = (Decoder::default(), Vec::new());
+    let mut decoder = Decoder::default();
+    let mut replies = Vec::new();
     for mut input in bytes.chunks(size).map(Bytes::copy_from_slice) {
         while let Some(reply) = decoder.next(&mut input).transpose() {
             match reply {

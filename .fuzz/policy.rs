@@ -7,7 +7,8 @@ use url::Host;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let mut words = text.split(',');
-    let (host, rules) = (words.next().and_then(parse_host), words.filter_map(|word| word.parse().ok()));
+    let host = words.next().and_then(parse_host);
+    let rules = words.filter_map(|word| word.parse().ok());
     let mut wide = Policy { allow: rules.collect(), ..Policy::default() };
     let Some((host, asked)) = host.zip(wide.allow.pop()) else { return };
     assert_eq!(asked.to_string().parse::<Rule>().as_ref(), Ok(&asked));

@@ -17,10 +17,12 @@ const FLOOD: [&str; 5] = ["dd", "if=/dev/zero", "bs=64K", "count=16K", "status=n
 
 pub fn run() {
     let daemon = Daemon::start(&[]);
-    let (sandbox, container) = (daemon.create(), Container::run(&daemon.home, SMALL_IMAGE));
+    let sandbox = daemon.create();
+    let container = Container::run(&daemon.home, SMALL_IMAGE);
     let exec_true = || drop(sandbox.exec(&["true"]).json(200));
     exec_true();
-    let (ours, theirs) = (Samples::of(2000, exec_true), Samples::of(50, || container.exec(&["true"])));
+    let ours = Samples::of(2000, exec_true);
+    let theirs = Samples::of(50, || container.exec(&["true"]));
     latency("exec of `true`", &ours, ("`exec`", &theirs), Target::SpeedAtLeast(20.0));
     match SweRex::start() {
         Some(peer) => {
@@ -29,7 +31,8 @@ pub fn run() {
         None => println!("| the same | | | SWE-ReX is not installed | | |"),
     }
 
-    let (mut fresh, mut theirs) = (Samples::default(), Samples::default());
+    let mut fresh = Samples::default();
+    let mut theirs = Samples::default();
     let busy = daemon.create();
     scope(|scope| {
         for index in 0..25 {
@@ -57,7 +60,8 @@ pub fn run() {
     let (ours, theirs) = Samples::in_turn(5, drained, engine_stream);
     throughput("1 GiB of output, drained", GIB, &ours, ("the engine's stream", &theirs), Target::SpeedAtLeast(0.7));
 
-    let (mut ours, mut theirs) = (Samples::default(), Samples::default());
+    let mut ours = Samples::default();
+    let mut theirs = Samples::default();
     for _ in 0..50 {
         let mut events = ours.time(|| {
             let mut events = sandbox.stream(json!({"command": "echo"}));

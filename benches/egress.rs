@@ -1,4 +1,4 @@
-//! The exit, against squid.
+//! The egress proxy, against squid.
 
 use crate::{
     harness::{outside::*, *},
@@ -19,7 +19,9 @@ fn download(proxy_port: u16, port: u16) -> [String; 3] {
 }
 
 pub fn run() {
-    let (home, port, squid_port) = (Home::new(), Web::start().port, free_port());
+    let home = Home::new();
+    let port = Web::start().port;
+    let squid_port = free_port();
     let configuration = format!(
         "http_port 127.0.0.1:{squid_port}\nhttp_access allow all\ncache deny all\naccess_log none\ncache_log /dev/null\n\
          pid_filename none\npinger_enable off\nvisible_hostname bench\ndns_nameservers 127.0.0.1\n"

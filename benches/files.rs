@@ -16,7 +16,8 @@ const GIB: u64 = 1 << 30;
 
 /// Reads to the end with large reads and no parsing, so that the client is not what is measured.
 pub fn drain(mut stream: impl Read) -> u64 {
-    let (mut buffer, mut total) = (vec![0; 1 << 20], 0);
+    let mut buffer = vec![0; 1 << 20];
+    let mut total = 0;
     while let count @ 1.. = stream.read(&mut buffer).unwrap() {
         total += count as u64;
     }
@@ -65,7 +66,8 @@ pub fn run() {
     for (measure, route, same) in
         [("read of 1 KiB", "/files/content?path=small/1", "/small/1"), ("list of 10", "/files?path=small", "/small/")]
     {
-        let (mut ours, mut theirs) = (Samples::default(), Samples::default());
+        let mut ours = Samples::default();
+        let mut theirs = Samples::default();
         for _ in 0..3 {
             ours.0.push(seconds_per_request(&daemon, &sandbox.url(route)));
             theirs.0.push(seconds_per_request(&nginx.api, same));
@@ -74,7 +76,8 @@ pub fn run() {
         row(&format!("{measure}, 16 clients"), &ours, ("nginx", &theirs), Target::SpeedAtLeast(0.3), per_second);
     }
 
-    let (mut ours, mut theirs) = (Samples::default(), Samples::default());
+    let mut ours = Samples::default();
+    let mut theirs = Samples::default();
     for _ in 0..5 {
         for (samples, api, path) in [(&mut ours, &*daemon, big.as_str()), (&mut theirs, &nginx.api, "/big")] {
             sandbox.remove("big");

@@ -21,11 +21,13 @@ async fn through_nats(port: u16) {
         async_nats::ConnectOptions::with_user_and_password("gateway".into(), "gatewaysesame".into())
             .connect(format!("127.0.0.1:{port}"))
     };
-    let (sender, receiver) = (connect().await.unwrap(), connect().await.unwrap());
+    let sender = connect().await.unwrap();
+    let receiver = connect().await.unwrap();
     let mut messages = receiver.subscribe("bench").await.unwrap();
     receiver.request("$JS.API.INFO", "".into()).await.unwrap();
-    let (window, payload, count) =
-        (tokio::sync::Semaphore::new(32), bytes::Bytes::from(random_bytes(256 << 10)), GIB >> 18);
+    let window = tokio::sync::Semaphore::new(32);
+    let payload = bytes::Bytes::from(random_bytes(256 << 10));
+    let count = GIB >> 18;
     let send = async {
         for _ in 0..count {
             window.acquire().await.unwrap().forget();
@@ -36,12 +38,15 @@ async fn through_nats(port: u16) {
 }
 
 pub fn run() {
-    let (nats, machines) = (Nats::start(false), [Machine::new(), Machine::new()]);
+    let nats = Nats::start(false);
+    let machines = [Machine::new(), Machine::new()];
     let gateway = nats.gateway(&[("SANDBOX_CLAIM_TIMEOUT", "20m")]);
     let host =
         |at: usize, capacity| nats.host(&machines[at], &Home::new(), &engine::name(), &[("MAX_SANDBOXES", capacity)]);
-    let (small, direct) = (host(0, "10"), Daemon::start(&[]));
-    let (far, near) = (gateway.create(), direct.create());
+    let small = host(0, "10");
+    let direct = Daemon::start(&[]);
+    let far = gateway.create();
+    let near = direct.create();
     let (ours, theirs) =
         Samples::in_turn(1000, || drop(far.exec(&["true"]).json(200)), || drop(near.exec(&["true"]).json(200)));
     latency("exec of `true` through a gateway", &ours, ("a single daemon", &theirs), Target::None);
@@ -70,7 +75,9 @@ pub fn run() {
     );
     far.complete();
 
-    let (_large, places, started) = (host(1, "30"), Mutex::new(Vec::new()), Instant::now());
+    let _large = host(1, "30");
+    let places = Mutex::new(Vec::new());
+    let started = Instant::now();
     let run = || {
         let sandbox = gateway.create();
         places
@@ -82,7 +89,8 @@ pub fn run() {
     };
     scope(|scope| (0..200).for_each(|_| drop(scope.spawn(run))));
     let on_small = places.lock().unwrap().iter().filter(|is_small| **is_small).count();
-    let (rest, seconds) = (200 - on_small, started.elapsed().as_secs());
+    let rest = 200 - on_small;
+    let seconds = started.elapsed().as_secs();
     println!(
         "| 200 queued runs of 5 s, on hosts with 10 and 30 places | {on_small} and {rest}, in {seconds} s | | by capacity: 50 and 150 | | none |"
     );

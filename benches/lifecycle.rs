@@ -23,7 +23,9 @@ fn used_mb(daemon: &Daemon, id: &str) -> f64 {
 pub fn create() {
     make_cold_image();
     let home = Home::new();
-    let (mut copied, mut pooled, mut pooled_exec) = (Samples::default(), Samples::default(), Samples::default());
+    let mut copied = Samples::default();
+    let mut pooled = Samples::default();
+    let mut pooled_exec = Samples::default();
     for _ in 0..5 {
         settle();
         copied.time(|| Container::create(&home));
@@ -48,7 +50,8 @@ pub fn create() {
     drop(daemon);
 
     let daemon = home.start(&[("SANDBOX_IMAGE", RUNTIME_IMAGE)]);
-    let (mut cold, mut bare) = (Samples::default(), Samples::default());
+    let mut cold = Samples::default();
+    let mut bare = Samples::default();
     for _ in 0..20 {
         let sandbox = cold.time(|| daemon.create());
         sandbox.exec(&["test", "-e", "node_modules/remotion"]).json(200);

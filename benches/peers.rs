@@ -13,7 +13,8 @@ pub struct Nginx {
 
 impl Nginx {
     pub fn start(home: &Home, folder: &str) -> Self {
-        let (port, scratch) = (free_port(), home.path.display());
+        let port = free_port();
+        let scratch = home.path.display();
         let configuration = format!(
             "daemon off; user root; worker_processes auto; pid {scratch}/nginx.pid; error_log stderr; events {{}}
              http {{ access_log off; sendfile on; tcp_nopush on; keepalive_requests 1000000;
@@ -39,7 +40,8 @@ pub struct SweRex {
 impl SweRex {
     pub fn start() -> Option<Self> {
         let program = Some(engine::state().join("swe-rex/bin/swerex-remote")).filter(|program| program.exists())?;
-        let (port, mut command) = (free_port(), Command::new(program));
+        let port = free_port();
+        let mut command = Command::new(program);
         command.args(["--host", "127.0.0.1", "--port", &port.to_string(), "--auth-token", TOKEN]);
         let server = Server::start(command.stdout(Stdio::null()).stderr(Stdio::null()), port);
         Some(Self { api: Api::new(&format!("127.0.0.1:{port}")), _server: server })

@@ -22,7 +22,8 @@ fn make_history(git: &GitServer) {
         .stdin(Stdio::piped())
         .spawn()
         .unwrap();
-    let (mut out, mut random) = (BufWriter::new(import.stdin.take().unwrap()), fastrand::Rng::with_seed(1));
+    let mut out = BufWriter::new(import.stdin.take().unwrap());
+    let mut random = fastrand::Rng::with_seed(1);
     let line =
         |random: &mut fastrand::Rng| format!("export const value{} = compute({});\n", random.u32(..), random.u64(..));
     let mut files: Vec<Vec<String>> = (0..500).map(|_| (0..100).map(|_| line(&mut random)).collect()).collect();
@@ -51,7 +52,8 @@ pub fn checkout() {
         "no_proxy='*' git -c 'http.extraHeader=Authorization: Basic dXNlcjpzZXNhbWU=' clone -q {}/long plain",
         git.url
     );
-    let (mut ours, mut theirs) = (Samples::default(), Samples::default());
+    let mut ours = Samples::default();
+    let mut theirs = Samples::default();
     for _ in 0..3 {
         settle();
         ours.time(|| daemon.create_with(request.clone())).complete();
@@ -72,7 +74,8 @@ pub fn restore() {
     first.complete();
     std::fs::write(daemon.home.path.join("work.tgz"), daemon.send("GET", "/api/v1/workspaces/work", ()).bytes).unwrap();
     let sh = |script: &str| output_of(Command::new("sh").args(["-ec", script]).current_dir(&daemon.home.path));
-    let (mut ours, mut theirs) = (Samples::default(), Samples::default());
+    let mut ours = Samples::default();
+    let mut theirs = Samples::default();
     for _ in 0..5 {
         settle();
         ours.time(create).complete();

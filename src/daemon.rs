@@ -15,7 +15,8 @@ use tokio_util::sync::CancellationToken;
 /// and destroys all sandboxes.
 pub async fn serve(stop: impl Future<Output = ()>) -> Result<()> {
     let vars = Vars::from_env();
-    let (settings, http::Settings { address, token }) = (config::sandboxes(&vars)?, config::http(&vars)?);
+    let settings = config::sandboxes(&vars)?;
+    let http::Settings { address, token } = config::http(&vars)?;
     let sandboxes = Sandboxes::start(settings).await?;
     match listen(address).await {
         Ok(listener) => serve_until(listener, http::router(sandboxes.clone(), token), stop, sandboxes.shutdown()).await,
@@ -26,7 +27,8 @@ pub async fn serve(stop: impl Future<Output = ()>) -> Result<()> {
 /// Serves the same API for a fleet.
 pub async fn serve_gateway(stop: impl Future<Output = ()>) -> Result<()> {
     let vars = Vars::from_env();
-    let (settings, http::Settings { address, token }) = (config::fleet(&vars)?, config::http(&vars)?);
+    let settings = config::fleet(&vars)?;
+    let http::Settings { address, token } = config::http(&vars)?;
     let router = http::gateway::router(Gateway::start(&settings).await?, token);
     serve_until(listen(address).await?, router, stop, async { Ok(()) }).await
 }

@@ -78,7 +78,9 @@ impl Request {
         let mut out = vec![0; HEADER_LEN];
         for list in [&self.argv, &self.shortcut, &self.needs, &self.env] {
             out.extend((list.len() as u64).to_be_bytes());
-            list.iter().for_each(|text| put(&mut out, text.as_bytes()));
+            for text in list {
+                put(&mut out, text.as_bytes());
+            }
         }
         put(&mut out, self.cwd.as_bytes());
         put(&mut out, &self.stdin);

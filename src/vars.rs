@@ -71,10 +71,6 @@ impl Vars {
         Ok(self.get(name, "a size such as 512m or 2g", |value| value.parse().ok())?.unwrap_or(Size(default)))
     }
 
-    pub fn named_size(&self, name: &'static str, default: u64) -> Result<(u64, &'static str)> {
-        Ok((self.size(name, default)?.0, name))
-    }
-
     pub fn duration(&self, name: &str, default_seconds: u64) -> Result<Duration> {
         let sensible = Duration::from_millis(1)..Duration::from_secs(100 * 365 * 86_400);
         let parse = |value: &str| humantime::parse_duration(value).ok().filter(|time| sensible.contains(time));

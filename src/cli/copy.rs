@@ -70,8 +70,8 @@ async fn copy_in(client: &Client, from: &Path, id: ExecutionId, to: &str, bar: &
             bar.suspend(|| eprintln!("warning: skipping {}, which is not a file", local.display()));
             continue;
         }
-        let (file, bar) =
-            (tokio::fs::File::open(&local).await.doing(format_args!("read {}", local.display()))?, bar.clone());
+        let file = tokio::fs::File::open(&local).await.doing(format_args!("read {}", local.display()))?;
+        let bar = bar.clone();
         let content = ReaderStream::with_capacity(file, 256 << 10).inspect_ok(move |chunk| bar.inc(chunk.len() as u64));
         client
             .upload(id, remote.strip_prefix("./").unwrap_or(&remote), content)

@@ -64,7 +64,8 @@ impl Report {
 
 pub async fn run(format: Format) -> Result<ExitCode> {
     // From here on Ctrl-C is ignored, so that the trial is cleaned up.
-    let (_held, mut report) = (interruption()?, Report::default());
+    let _held = interruption()?;
+    let mut report = Report::default();
     examine(&mut report).await;
     let lines = CHECKS.map(|check| match report.0.iter().rposition(|line| line.check == check) {
         Some(at) => report.0.remove(at),
@@ -99,7 +100,8 @@ async fn examine(report: &mut Report) -> Option<()> {
         Ok(engine) => report.ok("engine", engine.describe()),
         Err(error) => return report.fail("engine", error, "see the engine's own log"),
     }
-    let (root, user) = (settings.root.path.clone(), rustix::process::geteuid().as_raw());
+    let root = settings.root.path.clone();
+    let user = rustix::process::geteuid().as_raw();
     if let Some(owner) = root.metadata().ok().map(|metadata| metadata.uid()).filter(|owner| *owner != user) {
         return report.fail(
             "ownership",
@@ -109,7 +111,8 @@ async fn examine(report: &mut Report) -> Option<()> {
     }
 
     // A root of its own within the real one, which a daemon may have locked.
-    let (existed, trial) = (root.exists(), root.join(format!(".doctor-{}", ExecutionId::random())));
+    let existed = root.exists();
+    let trial = root.join(format!(".doctor-{}", ExecutionId::random()));
     let forgiven = settings.trial.allow_unenforced_limits;
     settings.saves.store = store::Settings::Folder(trial.join("store"));
     settings.saves.retain = None;
@@ -144,7 +147,8 @@ fn check_socket(report: &mut Report, settings: &Settings) -> Option<()> {
 }
 
 async fn try_sandbox(report: &mut Report, settings: Settings, forgiven: bool) -> Option<()> {
-    let (image, has_network) = (settings.images.default.as_str().to_owned(), settings.engine.network.is_some());
+    let image = settings.images.default.as_str().to_owned();
+    let has_network = settings.engine.network.is_some();
     let started = Sandboxes::start(settings).await;
     let (check, cure) = match &started {
         Err(error) if error.has_code(ErrorCode::NoImage) => {

@@ -43,7 +43,8 @@ pub async fn run(client: &Client, asked: Arguments) -> Result<ExitCode> {
     let env = asked.env.into_iter().collect();
     let command = Command { argv: asked.command, timeout: asked.timeout, env, cwd: asked.cwd, stdin, as_text: false };
     let mut execution = client.exec(asked.id, &command).await?;
-    let (command_id, interrupted) = (execution.id().to_owned(), interruption()?);
+    let command_id = execution.id().to_owned();
+    let interrupted = interruption()?;
 
     let relay = async {
         while let Some(event) = execution.next().await? {
@@ -53,7 +54,9 @@ pub async fn run(client: &Client, asked: Arguments) -> Result<ExitCode> {
                 RemoteEvent::Progress(_) => Ok(()),
                 RemoteEvent::Exit(exit) => {
                     let is_its_own = exit.code.as_deref() == Some(ErrorCode::ExitStatus.as_str());
-                    exit.error.filter(|_| !is_its_own).inspect(|why| eprintln!("error: {}", printable(why)));
+                    if !is_its_own && let Some(why) = &exit.error {
+                        eprintln!("error: {}", printable(why));
+                    }
                     return Ok(u8::try_from(exit.exit_code).unwrap_or(1));
                 }
             };

@@ -64,7 +64,8 @@ pub async fn run(action: Action) -> Result<()> {
                 .as_ref()
                 .map(|file| fs::read(file).doing(format_args!("read {}", file.display())))
                 .transpose()?;
-            let (context, engine) = (context(ca.as_deref()).doing("pack the build's files")?, connect.await?);
+            let context = context(ca.as_deref()).doing("pack the build's files")?;
+            let engine = connect.await?;
             let images = [
                 ("runtime", "runtime-image/Dockerfile", &settings.images.default),
                 ("git", "deploy/git.Dockerfile", &settings.git.image),
@@ -72,8 +73,9 @@ pub async fn run(action: Action) -> Result<()> {
             for (_, dockerfile, name) in
                 images.into_iter().filter(|(kind, ..)| asked.only.as_deref().is_none_or(|only| only == *kind))
             {
-                let (base, network, arguments) =
-                    (asked.base_image.as_ref(), asked.network.as_deref(), asked.build_arg.iter().cloned().collect());
+                let base = asked.base_image.as_ref();
+                let network = asked.network.as_deref();
+                let arguments = asked.build_arg.iter().cloned().collect();
                 let build = Build { context: context.clone(), dockerfile, name, base, network, arguments };
                 engine
                     .build(build, |text| eprint!("{text}"))

@@ -91,10 +91,9 @@ pub fn main() -> ExitCode {
         result
     });
     result.unwrap_or_else(|error| {
-        error
-            .output()
-            .filter(|output| !output.is_empty())
-            .inspect(|output| eprintln!("{}", printable(output.trim_end())));
+        if let Some(output) = error.output().filter(|output| !output.is_empty()) {
+            eprintln!("{}", printable(output.trim_end()));
+        }
         eprintln!("error: {}", printable(&error.to_string()));
         if let Some(hint) = error.hint() {
             eprintln!("hint: {}", printable(hint));

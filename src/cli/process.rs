@@ -50,8 +50,12 @@ pub fn return_free_memory() {
         safe fn mallopt(option: std::ffi::c_int, value: std::ffi::c_int) -> std::ffi::c_int;
     }
     // Set by hand, these also stop the guessing that maps and unmaps each chunk of a download.
-    let (trim_threshold, map_threshold, arenas) = ((-1, 8 << 20), (-3, 1 << 20), (-8, 1));
-    [trim_threshold, map_threshold, arenas].into_iter().for_each(|(option, value)| _ = mallopt(option, value));
+    let trim_threshold = (-1, 8 << 20);
+    let map_threshold = (-3, 1 << 20);
+    let arenas = (-8, 1);
+    for (option, value) in [trim_threshold, map_threshold, arenas] {
+        mallopt(option, value);
+    }
     std::thread::spawn(|| {
         loop {
             std::thread::sleep(std::time::Duration::from_secs(5));
@@ -63,7 +67,8 @@ pub fn return_free_memory() {
 /// Completes at Ctrl-C or SIGTERM, which from now on no longer end the process.
 pub fn interruption() -> Result<impl Future<Output = ()>> {
     let listen = |kind| signal(kind).doing("listen for signals");
-    let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
+    let mut terminate = listen(SignalKind::terminate())?;
+    let mut interrupt = listen(SignalKind::interrupt())?;
     Ok(async move {
         tokio::select! {
             _ = terminate.recv() => {}

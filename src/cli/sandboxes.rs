@@ -27,7 +27,7 @@ pub struct Create {
     /// A variable for the run's commands. A name alone takes its value from here
     #[arg(short, long, value_name = "NAME[=VALUE]", value_parser = variable)]
     env: Vec<(String, String)>,
-    /// Narrow the exit to these hosts, with commas between them. Empty means no exit
+    /// Narrow egress to these hosts, with commas between them. Empty means no egress
     #[arg(long, value_name = "HOSTS", value_delimiter = ',')]
     egress: Option<Vec<String>>,
     /// End the run after this long, such as 30m
@@ -67,7 +67,9 @@ pub async fn create(client: &Client, asked: Create) -> Result<()> {
         ..CreateOptions::default()
     };
     let sandbox = client.create(asked.id.unwrap_or_else(ExecutionId::random), &options).await?;
-    sandbox.warning.iter().for_each(|warning| eprintln!("warning: {}", printable(warning)));
+    if let Some(warning) = &sandbox.warning {
+        eprintln!("warning: {}", printable(warning));
+    }
     if asked.format.json {
         print(json!(sandbox))
     } else {
@@ -78,7 +80,8 @@ pub async fn create(client: &Client, asked: Create) -> Result<()> {
 
 pub async fn list(client: &Client, format: Format) -> Result<()> {
     table(format, &client.list().await?, ["ID", "CREATED", "LAST ACTIVITY", "IMAGE", "KEY"], |sandbox| {
-        let (id, key) = (sandbox.workflow_execution_id.to_string(), sandbox.workspace_key.clone().unwrap_or_default());
+        let id = sandbox.workflow_execution_id.to_string();
+        let key = sandbox.workspace_key.clone().unwrap_or_default();
         [id, to_the_second(&sandbox.created_at), to_the_second(&sandbox.last_activity), sandbox.image.clone(), key]
     });
     Ok(())

@@ -8,7 +8,7 @@ use crate::{
     sandbox::FileSettings,
     store,
     vars::{Vars, is_name, refuse},
-    workspace::archive,
+    workspace::archive::{self, Limit},
 };
 use std::path::{Path, PathBuf};
 
@@ -49,10 +49,13 @@ pub fn files(vars: &Vars) -> Result<FileSettings> {
     Ok(FileSettings {
         max_file_bytes: vars.size("SANDBOX_MAX_RENDER_BYTES", 4 << 30)?.0,
         archive_limits: archive::Limits {
-            entries: (vars.count("SANDBOX_WORKSPACE_MAX_ENTRIES", 1, 20_000)?, "SANDBOX_WORKSPACE_MAX_ENTRIES"),
-            bytes: vars.named_size("SANDBOX_WORKSPACE_MAX_BYTES", 2 << 30)?,
-            file_bytes: vars.named_size("SANDBOX_WORKSPACE_MAX_FILE_BYTES", 512 << 20)?,
-            packed_bytes: vars.named_size("SANDBOX_MAX_WORKSPACE_ARCHIVE_BYTES", 1 << 30)?,
+            entries: Limit {
+                max: vars.count("SANDBOX_WORKSPACE_MAX_ENTRIES", 1, 20_000)?,
+                setting: "SANDBOX_WORKSPACE_MAX_ENTRIES",
+            },
+            bytes: size_limit(vars, "SANDBOX_WORKSPACE_MAX_BYTES", 2 << 30)?,
+            file_bytes: size_limit(vars, "SANDBOX_WORKSPACE_MAX_FILE_BYTES", 512 << 20)?,
+            packed_bytes: size_limit(vars, "SANDBOX_MAX_WORKSPACE_ARCHIVE_BYTES", 1 << 30)?,
             ..archive::Limits::NONE
         },
         status_is_activity: vars.flag("SANDBOX_STATUS_IS_ACTIVITY")?,
@@ -64,14 +67,18 @@ pub fn saves(vars: &Vars, root: &Path, disk: DiskLimits) -> Result<SaveSettings>
         None | Some("0" | "0s") => None,
         Some(_) => Some(vars.duration("SANDBOX_RETAIN", 0)?),
     };
-    let max_bytes = vars.named_size("SANDBOX_SAVE_MAX_BYTES", 20 << 30)?;
+    let max_bytes = size_limit(vars, "SANDBOX_SAVE_MAX_BYTES", 20 << 30)?;
     let limits = archive::Limits {
-        entries: (disk.files.saturating_mul(2), "twice SANDBOX_DISK_FILE_LIMIT"),
+        entries: Limit { max: disk.files.saturating_mul(2), setting: "twice SANDBOX_DISK_FILE_LIMIT" },
         bytes: max_bytes,
         file_bytes: max_bytes,
         ..archive::Limits::NONE
     };
     Ok(SaveSettings { store: store(vars, root)?, retain, limits })
+}
+
+fn size_limit(vars: &Vars, setting: &'static str, default: u64) -> Result<Limit> {
+    Ok(Limit { max: vars.size(setting, default)?.0, setting })
 }
 
 fn store(vars: &Vars, root: &Path) -> Result<store::Settings> {

@@ -78,10 +78,14 @@ impl Destination {
     }
 
     async fn look_up(&self, name: String) -> Result<Vec<SocketAddr>, Refusal> {
-        // A task of its own, so that a client who leaves frees no turn while the thread is still busy.
+        // It gets a task of its own, so that a client who leaves does not free the permit while a thread is still busy.
         let lookup = async {
-            let turn = LOOKUPS.acquire().await;
-            tokio::spawn(async move { (lookup_host(name).await.map(Iterator::collect), turn).0 }).await?
+            let permit = LOOKUPS.acquire().await;
+            tokio::spawn(async move {
+                let _permit = permit;
+                lookup_host(name).await.map(Iterator::collect)
+            })
+            .await?
         };
         let found = timeout(LOOKUP_LIMIT, lookup).await.unwrap_or_else(|late| Err(late.into()));
         found.map_err(|error| self.fail(format!("it can't be resolved: {error}")))

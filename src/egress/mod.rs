@@ -1,4 +1,4 @@
-//! A sandbox's one way out: its policy, and the proxy that enforces it in a container of its own.
+//! The egress proxy, which runs in a container of its own, and the policy that it enforces.
 //!
 //! The daemon uses [`Program`] and the plain values. All that reads a sandbox's bytes runs in that
 //! container, under [`serve_egress`].

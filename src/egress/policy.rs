@@ -103,7 +103,8 @@ impl FromStr for Rule {
                 Some((host, port)) => (host, Some(port.parse().ok().filter(|port| *port != 0)?)),
                 None => (text, None),
             };
-            let (below, host) = (host.starts_with("*."), parse_host(host.strip_prefix("*.").unwrap_or(host))?);
+            let below = host.starts_with("*.");
+            let host = parse_host(host.strip_prefix("*.").unwrap_or(host))?;
             (!below || matches!(host, Host::Domain(_))).then_some(Self { host, below, port })
         };
         // A URL may hold a password.
@@ -199,7 +200,9 @@ mod tests {
             169.254.169.254 168.63.129.16 192.0.0.170 198.19.0.1 224.0.0.1 255.255.255.255 [::] [::1] [::127.0.0.1] \
             [::ffff:127.0.0.1] [::ffff:a9fe:a9fe] [::ffff:0:7f00:1] [64:ff9b::7f00:1] [64:ff9b:1::1] [2002:7f00:1::] \
             [2001::1] [2001:db8::1] [fd00:ec2::254] [fe80::1] [fec0::1] [ff02::1] [100::1]";
-        special.split(' ').for_each(|text| assert!(!passes(&listed, text), "{text}"));
+        for text in special.split(' ') {
+            assert!(!passes(&listed, text), "{text}");
+        }
         for text in ["10.1.2.3", "[::ffff:10.1.2.3]"] {
             assert!(passes(&listed, text) && !passes(&Policy::default(), text), "{text}");
         }
@@ -210,7 +213,8 @@ mod tests {
 
     #[test]
     fn a_covered_rule_allows_nothing_that_the_policy_does_not() {
-        let (mut random, mut covered) = (fastrand::Rng::with_seed(8), 0);
+        let mut random = fastrand::Rng::with_seed(8);
+        let mut covered = 0;
         let hosts = ["t", "a.t", "b.t", "ab.t", "a.a.t", "b.a.t"];
         let mut rule = || {
             format!(
@@ -221,7 +225,8 @@ mod tests {
             )
         };
         for _ in 0..2000 {
-            let (wide, narrow) = (policy(&[&rule(), &rule(), &rule()]), policy(&[&rule()]));
+            let wide = policy(&[&rule(), &rule(), &rule()]);
+            let narrow = policy(&[&rule()]);
             assert_eq!(narrow.allow[0].to_string().parse(), Ok(narrow.allow[0].clone()));
             let places = hosts.iter().flat_map(|host| [host.to_string(), format!("new.{host}")]);
             let mut places = places.flat_map(|host| [80, 443, 22].map(|port| (host.clone(), port)));

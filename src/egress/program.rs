@@ -34,7 +34,8 @@ impl Program {
             Ok(format!("{}/{name}", Self::MOUNT))
         };
 
-        let (mut argv, mut libraries) = (Vec::new(), Vec::new());
+        let mut argv = Vec::new();
+        let mut libraries = Vec::new();
         let maps = fs::read_to_string("/proc/self/maps").doing("list the daemon's libraries")?;
         let code = maps.lines().filter(|line| line.contains(" r-xp "));
         for path in code.filter_map(|line| Some(&line[line.find('/')?..])).collect::<BTreeSet<_>>() {

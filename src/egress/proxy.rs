@@ -56,7 +56,8 @@ pub async fn serve_egress() -> Result<()> {
             tokio::time::sleep(Duration::from_millis(100)).await;
             continue;
         };
-        let (place, policy) = (room.clone().try_acquire_owned(), policy.clone());
+        let place = room.clone().try_acquire_owned();
+        let policy = policy.clone();
         tokio::spawn(async move {
             match place {
                 Ok(_held) => converse(client, policy).await,
@@ -105,7 +106,8 @@ fn or_refusal(answer: Result<Answer, Refusal>) -> Result<Answer, Infallible> {
 
 impl Conversation {
     async fn answer(&self, request: Request<Incoming>) -> Result<Answer, Refusal> {
-        let (uri, is_tunnel) = (request.uri(), request.method() == Method::CONNECT);
+        let uri = request.uri();
+        let is_tunnel = request.method() == Method::CONNECT;
         let port = if is_tunnel {
             uri.port_u16()
         } else {
@@ -130,7 +132,8 @@ impl Conversation {
     fn tunnel_of_requests(&self, request: Request<Incoming>, to: Destination) -> Answer {
         let conversation = self.clone();
         let service = service_fn(move |request| {
-            let (conversation, to) = (conversation.clone(), to.clone());
+            let conversation = conversation.clone();
+            let to = to.clone();
             async move {
                 or_refusal(
                     async { conversation.forward(request, to.dial(&conversation.policy).await?, &to).await }.await,

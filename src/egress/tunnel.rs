@@ -15,7 +15,8 @@ pub async fn relay(
     server: impl AsyncRead + AsyncWrite,
     to: &Destination,
 ) -> io::Result<()> {
-    let ((from_client, mut to_client), (from_server, mut to_server)) = (split(client), split(server));
+    let (from_client, mut to_client) = split(client);
+    let (from_server, mut to_server) = split(server);
     let outward = async {
         let mut from_client = BufReader::with_capacity(BUFFER, from_client);
         // On 443 nothing else is let through, since servers there may forgive junk before the handshake.
@@ -34,7 +35,8 @@ pub async fn relay(
 }
 
 async fn checked_hello(client: &mut BufReader<impl AsyncRead + Unpin>, to: &Destination) -> io::Result<Vec<u8>> {
-    let (mut acceptor, mut seen) = (Acceptor::default(), Vec::new());
+    let mut acceptor = Acceptor::default();
+    let mut seen = Vec::new();
     let problem = loop {
         let arrived = client.fill_buf().await?;
         let count = acceptor.read_tls(&mut &arrived[..])?;

@@ -42,7 +42,9 @@ impl EngineClient {
             if let Some(error) = message.error_detail {
                 return Err(ErrorKind::Failed.error(error.message.unwrap_or_default().trim()));
             }
-            message.stream.iter().for_each(|text| show(text));
+            if let Some(text) = &message.stream {
+                show(text);
+            }
         }
         Ok(())
     }

@@ -74,8 +74,8 @@ impl Engine for EngineClient {
         self.inspect_image(name).await
     }
 
-    async fn pull(&self, name: &ImageName, patience: Duration) -> Result<()> {
-        self.pull_image(name, patience).await
+    async fn pull(&self, name: &ImageName, time_limit: Duration) -> Result<()> {
+        self.pull_image(name, time_limit).await
     }
 
     async fn start(&self, container: &ContainerSpec) -> Result<()> {

@@ -17,7 +17,7 @@ use tokio::time::{Instant, timeout};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(3);
 /// Once data flows, a long silence is more likely the unpacking of a large layer.
-const UNPACK_PATIENCE: Duration = Duration::from_secs(600);
+const UNPACK_TIMEOUT: Duration = Duration::from_secs(600);
 
 impl EngineClient {
     pub(super) async fn inspect_image(&self, name: &ImageName) -> Result<Option<Image>> {
@@ -40,23 +40,25 @@ impl EngineClient {
         }))
     }
 
-    pub(super) async fn pull_image(&self, name: &ImageName, mut patience: Duration) -> Result<()> {
+    pub(super) async fn pull_image(&self, name: &ImageName, mut time_limit: Duration) -> Result<()> {
         // An empty tag would pull every tag.
-        let (from_image, tag) = (Some(name.repository().into()), Some(name.digest().unwrap_or(name.tag()).into()));
+        let from_image = Some(name.repository().into());
+        let tag = Some(name.digest().unwrap_or(name.tag()).into());
         let credentials = credentials(&self.settings.auth_files, &name.full_repository());
         let options = CreateImageOptions { from_image, tag, ..CreateImageOptions::default() };
         let mut messages = self.connection.api.create_image(Some(options), None, credentials);
 
-        let (mut layers, mut logged) = (HashMap::new(), Instant::now());
+        let mut layers = HashMap::new();
+        let mut logged = Instant::now();
         let silent = |_| ErrorKind::Failed.error("the registry does not answer");
-        while let Some(message) = timeout(patience, messages.next()).await.map_err(silent)? {
+        while let Some(message) = timeout(time_limit, messages.next()).await.map_err(silent)? {
             let message = message.map_err(translate)?;
             if let Some(error) = message.error_detail {
                 return Err(ErrorKind::Failed.error(error.message.unwrap_or_default()));
             }
             if let Some(bytes) = message.progress_detail.and_then(|detail| detail.current) {
                 layers.insert(message.id, bytes);
-                patience = UNPACK_PATIENCE;
+                time_limit = UNPACK_TIMEOUT;
             }
             if logged.elapsed() > PROGRESS_INTERVAL {
                 let megabytes = layers.values().sum::<i64>() / 1_000_000;

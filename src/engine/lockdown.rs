@@ -25,7 +25,8 @@ pub struct Surroundings<'a> {
 }
 
 pub fn lockdown(container: &ContainerSpec, around: Surroundings<'_>) -> ContainerCreateBody {
-    let (limits, podman) = (&container.limits, around.engine.kind == Kind::Podman);
+    let limits = &container.limits;
+    let podman = around.engine.kind == Kind::Podman;
     let mut tmpfs = vec![("/tmp", "rw,exec,nosuid,nodev,size=256m,mode=1777")];
     if podman {
         // Podman would add these to a read-only root, writable and with no size.

@@ -121,8 +121,8 @@ pub trait Engine: Send + Sync {
     /// The local image of that name, if there is one.
     async fn image(&self, name: &ImageName) -> Result<Option<Image>>;
 
-    /// Pulls an image, and gives up once the registry has been silent for `patience`.
-    async fn pull(&self, name: &ImageName, patience: Duration) -> Result<()>;
+    /// Pulls an image, and gives up once the registry has been silent for `time_limit`.
+    async fn pull(&self, name: &ImageName, time_limit: Duration) -> Result<()>;
 
     /// Creates and starts a container. After a failure, some of it may need removing.
     async fn start(&self, container: &ContainerSpec) -> Result<()>;

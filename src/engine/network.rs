@@ -7,7 +7,8 @@ use bollard::models::NetworkCreateRequest;
 impl EngineClient {
     /// Asked at each start, because another daemon that shared the network may have removed it.
     pub(super) async fn network_id(&self, network: &Network) -> Result<String> {
-        let (api, Network { name, internal }) = (&self.connection.api, network);
+        let api = &self.connection.api;
+        let Network { name, internal } = network;
         let _only_creator = self.creating_network.lock().await;
         if let Some(existing) =
             found(self.connection.call("inspect the network", api.inspect_network(name, None)).await)?

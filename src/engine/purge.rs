@@ -9,13 +9,13 @@ use futures::{StreamExt, TryStreamExt, stream};
 use std::{collections::HashMap, time::Duration};
 use tokio::time::{Instant, sleep};
 
-const PURGE_PATIENCE: Duration = Duration::from_secs(30);
+const PURGE_TIMEOUT: Duration = Duration::from_secs(30);
 
 impl EngineClient {
     /// The engine may still be creating a container for a daemon that was killed. That container is
     /// in no list yet, but it keeps its volume in use, so a failed purge is repeated for a while.
     pub(super) async fn purge_all(&self) -> Result<()> {
-        let deadline = Instant::now() + PURGE_PATIENCE;
+        let deadline = Instant::now() + PURGE_TIMEOUT;
         loop {
             match self.purge_listed().await {
                 Err(error) if error.kind() != ErrorKind::Unavailable && Instant::now() < deadline => {
@@ -28,7 +28,8 @@ impl EngineClient {
     }
 
     async fn purge_listed(&self) -> Result<()> {
-        let (connection, api) = (&self.connection, &self.connection.api);
+        let connection = &self.connection;
+        let api = &self.connection.api;
         let containers = stream::iter(self.own_containers().await?).map(Ok);
         containers.try_for_each_concurrent(8, |name| async move { self.remove(&name).await }).await?;
 
@@ -49,7 +50,8 @@ impl EngineClient {
     }
 
     pub(super) async fn own_containers(&self) -> Result<Vec<String>> {
-        let (connection, api) = (&self.connection, &self.connection.api);
+        let connection = &self.connection;
+        let api = &self.connection.api;
         let options = ListContainersOptions { all: true, filters: self.filters(), ..Default::default() };
         let list = || connection.call("list containers", api.list_containers(Some(options.clone())));
         let containers = match list().await {

@@ -12,7 +12,7 @@ use tokio::{
 };
 
 /// How long another process may keep the turn. It may be frozen.
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Turns {
     queue: Mutex<()>,
@@ -27,7 +27,8 @@ impl Turns {
 
     pub async fn take<T>(&self, create: impl Future<Output = T>) -> T {
         let _first = self.queue.lock().await;
-        let (folder, deadline) = (File::open(&self.folder), Instant::now() + PATIENCE);
+        let folder = File::open(&self.folder);
+        let deadline = Instant::now() + TIMEOUT;
         let is_taken = |folder: &File| matches!(folder.try_lock(), Err(TryLockError::WouldBlock));
         while folder.as_ref().is_ok_and(is_taken) && Instant::now() < deadline {
             sleep(Duration::from_millis(5)).await;

@@ -20,7 +20,7 @@ use std::{
 
 const SWEEP_INTERVAL: Duration = Duration::from_millis(500);
 /// Longer than the daemon waits for the engine to start a container.
-const HANDOFF_PATIENCE: Duration = Duration::from_secs(150);
+const HANDOFF_TIMEOUT: Duration = Duration::from_secs(150);
 
 pub fn run() -> io::Result<()> {
     let mut relay = Relay::open();
@@ -48,9 +48,10 @@ fn hand_over_workspace() -> io::Result<()> {
     let folder = protocol::HANDOFF_FOLDER;
     let name = protocol::SOCKET_NAME;
     let listener = UnixListener::bind(Path::new(folder).join(name))?;
-    let (started, mut watch) = (Instant::now(), [Watch::read(Some(&listener))]);
+    let started = Instant::now();
+    let mut watch = [Watch::read(Some(&listener))];
     while !watch[0].ready() {
-        if started.elapsed() > HANDOFF_PATIENCE || is_removed(folder) {
+        if started.elapsed() > HANDOFF_TIMEOUT || is_removed(folder) {
             return Err(io::ErrorKind::TimedOut.into());
         }
         sys::wait(&mut watch, SWEEP_INTERVAL);

@@ -16,7 +16,8 @@ use std::{
 /// More than the proxy takes, so that its refusal gets through.
 const MAX_CONNECTIONS: usize = 320;
 const BUFFER: usize = 128 << 10;
-const CLOSED: &[u8] = b"HTTP/1.1 503 This sandbox's exit is closed\r\nconnection: close\r\ncontent-length: 0\r\n\r\n";
+const CLOSED: &[u8] =
+    b"HTTP/1.1 503 This sandbox's egress proxy is down\r\nconnection: close\r\ncontent-length: 0\r\n\r\n";
 
 pub struct Relay {
     listener: TcpListener,
@@ -63,7 +64,8 @@ impl Relay {
         let mut ready = watches.iter().map(Watch::ready);
         let has_caller = ready.next() == Some(true);
         self.pairs.retain_mut(|Pair { client, proxy, outward, inward }| {
-            let (may_go_out, may_come_in) = (ready.next() == Some(true), ready.next() == Some(true));
+            let may_go_out = ready.next() == Some(true);
+            let may_come_in = ready.next() == Some(true);
             if may_go_out && !outward.advance(&*client, &*proxy) {
                 let _ = proxy.shutdown(Shutdown::Write);
             }
@@ -106,7 +108,8 @@ impl Flow {
             io::Result::Ok(())
         };
         if step().is_err_and(|error| error.kind() != ErrorKind::WouldBlock) {
-            (self.ended, self.unsent) = (true, 0..0);
+            self.ended = true;
+            self.unsent = 0..0;
         }
         !self.ended
     }

@@ -112,7 +112,8 @@ impl Runner {
     /// slows the command but not its deadline.
     fn supervise(&mut self, child: &mut Child, request: &Request) -> io::Result<Status> {
         const KILLED: u8 = 137;
-        let (started, timeout) = (Instant::now(), Duration::from_millis(request.timeout_ms));
+        let started = Instant::now();
+        let timeout = Duration::from_millis(request.timeout_ms);
         let mut input = &request.stdin[..];
         loop {
             let Some(left) = timeout.checked_sub(started.elapsed()) else {

@@ -32,7 +32,8 @@ const FIELD: &str = "contentBase64";
 pub async fn read(Live(sandbox): Live, query: Query) -> Reply<Response> {
     let path = query.path()?;
     let download = sandbox.files().download_up_to(&path, MAX_READ).await?;
-    let (head, tail) = (format!(r#"{{"path":{},"contentBase64":""#, Value::from(path)), r#""}"#);
+    let head = format!(r#"{{"path":{},"contentBase64":""#, Value::from(path));
+    let tail = r#""}"#;
     let length = (head.len() + tail.len()) as u64 + download.remaining().div_ceil(3) * 4;
     let content = chunks(download).map_ok(|chunk| BASE64.encode(chunk).into());
     Ok(sized(

@@ -20,7 +20,7 @@ const MAX_JSON: usize = 96 << 20;
 const BUDGET: usize = 4 * MAX_JSON;
 /// This much of a body is free, so that floods of large ones never hold up small ones.
 const FREE: usize = 64 << 10;
-const BUDGET_PATIENCE: Duration = Duration::from_secs(10);
+const BUDGET_TIMEOUT: Duration = Duration::from_secs(10);
 /// A JSON body holds a part of the budget, so it may not trickle in for ever.
 const MAX_JSON_TIME: Duration = Duration::from_secs(300);
 const MAX_PAUSE: Duration = Duration::from_secs(60);
@@ -55,7 +55,7 @@ impl BudgetShare {
     pub async fn hold_while_starting<T>(self, work: impl Future<Output = T>) -> T {
         let mut work = std::pin::pin!(work);
         if let Some(_held) = self.0
-            && let Ok(value) = timeout(BUDGET_PATIENCE / 2, &mut work).await
+            && let Ok(value) = timeout(BUDGET_TIMEOUT / 2, &mut work).await
         {
             return value;
         }
@@ -101,7 +101,7 @@ impl Budget {
         };
         let take = |part: Arc<Semaphore>| part.acquire_many_owned(bytes as u32);
         let both = async { Some([take(own).await.ok()?, take(self.all.clone()).await.ok()?]) };
-        timeout(BUDGET_PATIENCE, both)
+        timeout(BUDGET_TIMEOUT, both)
             .await
             .ok()
             .flatten()

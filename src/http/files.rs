@@ -33,7 +33,8 @@ const SMALL_LISTING: usize = 2000;
     params(("path" = Option<String>, Query), ("recursive" = Option<bool>, Query)),
     responses((status = 200, description = "Done", body = Vec<FileEntry>)))]
 pub async fn list(app: App, Live(sandbox): Live, query: Query) -> Reply<Response> {
-    let (folder, recursive) = (query.get("path").unwrap_or_default(), query.flag("recursive")?.unwrap_or(false));
+    let folder = query.get("path").unwrap_or_default();
+    let recursive = query.flag("recursive")?.unwrap_or(false);
     let reply = move |entries: Vec<Entry>| {
         let entries: Vec<FileEntry> = entries.into_iter().map(|entry| FileEntry::new(entry, recursive)).collect();
         Json(entries).into_response()
@@ -89,7 +90,8 @@ pub async fn upload(Live(sandbox): Live, query: Query, headers: HeaderMap, body:
         (status = 416, description = "The range lies beyond the end", body = ErrorBody)))]
 pub async fn download(Live(sandbox): Live, query: Query, headers: HeaderMap) -> Reply<Response> {
     let mut download = sandbox.download(&query.path()?).await?;
-    let (size, tag) = (download.remaining(), format!("\"{}\"", download.version()));
+    let size = download.remaining();
+    let tag = format!("\"{}\"", download.version());
     let text = |name| headers.get(name).map(|value| value.to_str().unwrap_or_default().trim());
     let is_cached = |tags: &str| tags.split(',').any(|other| other.trim().trim_start_matches("W/") == tag);
     let range = text(header::RANGE).filter(|_| text(header::IF_RANGE).is_none_or(|known| known == tag));

@@ -14,6 +14,7 @@ mod failure;
 mod files;
 mod fleet_bridge;
 pub mod gateway;
+mod idle_connections;
 mod large_field;
 mod observe;
 mod openapi;

@@ -20,13 +20,16 @@ pub async fn trace(mut request: Request, next: Next) -> Response {
     let span =
         tracing::error_span!("request", id = %id, traceparent = plain_header(&request, "traceparent").map(display));
     // The route is logged instead of the path, which holds the caller's own text.
-    let (method, route) = (request.method().clone(), request.extensions().get::<MatchedPath>().cloned());
-    let (execution, started) = (paths::run_of(request.uri().path()).map(display), Instant::now());
+    let method = request.method().clone();
+    let route = request.extensions().get::<MatchedPath>().cloned();
+    let execution = paths::run_of(request.uri().path()).map(display);
+    let started = Instant::now();
     request.headers_mut().extend(header.clone().map(|id| (axum::http::HeaderName::from_static(REQUEST_ID), id)));
 
     let mut response = next.run(request).instrument(span.clone()).await;
-    let (status, route, ms) =
-        (response.status().as_u16(), route.as_ref().map(MatchedPath::as_str), started.elapsed().as_millis() as u64);
+    let status = response.status().as_u16();
+    let route = route.as_ref().map(MatchedPath::as_str);
+    let ms = started.elapsed().as_millis() as u64;
     // Reads come by the thousand, and anyone can send a request that is turned away.
     if matches!(method, Method::GET | Method::HEAD) || status == 401 || route.is_none() {
         tracing::debug!(parent: &span, %method, route, execution, status, ms, "answered");

@@ -19,7 +19,7 @@ use std::{
 use tokio::time::timeout;
 
 const MAX_DISCARDED: usize = 256 << 10;
-const PATIENCE: Duration = Duration::from_secs(1);
+const DISCARD_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// What is left of a body, or nothing once it has ended.
 #[derive(Clone)]
@@ -40,7 +40,7 @@ impl Unread {
     }
 
     pub async fn settle(self, response: &mut Response) {
-        if !self.rest.is_end_stream() && timeout(PATIENCE, self.discard()).await != Ok(true) {
+        if !self.rest.is_end_stream() && timeout(DISCARD_TIMEOUT, self.discard()).await != Ok(true) {
             response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
         }
     }

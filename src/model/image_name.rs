@@ -37,7 +37,8 @@ impl ImageName {
     /// beside a digest, which alone says what is pulled.
     pub fn spellings(&self) -> [String; 4] {
         let version = self.digest().map_or_else(|| format!(":{}", self.tag()), |digest| format!("@{digest}"));
-        let (short, full) = (self.repository(), self.full_repository());
+        let short = self.repository();
+        let full = self.full_repository();
         [format!("{short}{version}"), format!("{full}{version}"), short.into(), full]
     }
 
@@ -52,7 +53,8 @@ impl FromStr for ImageName {
 
     fn from_str(text: &str) -> Result<Self, Error> {
         static NAME: LazyLock<Regex> = LazyLock::new(|| {
-            let (registry, repository) = ("[a-zA-Z0-9][a-zA-Z0-9.-]*(:[0-9]+)?/", "[a-z0-9]+(([./]|_+|-+)[a-z0-9]+)*");
+            let registry = "[a-zA-Z0-9][a-zA-Z0-9.-]*(:[0-9]+)?/";
+            let repository = "[a-z0-9]+(([./]|_+|-+)[a-z0-9]+)*";
             Regex::new(&format!(r"^({registry})?{repository}(:\w[\w.-]*)?(@sha256:[0-9a-f]{{64}})?$"))
                 .expect("a valid pattern")
         });

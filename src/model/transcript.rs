@@ -58,7 +58,9 @@ mod tests {
         for _ in 0..2000 {
             let text: String = (0..random.usize(..60)).map(|_| ['a', 'é', '€', '🎬'][random.usize(..4)]).collect();
             let mut transcript = Transcript::with_limit(64);
-            text.as_bytes().chunks(random.usize(1..100)).for_each(|chunk| transcript.push(chunk));
+            for chunk in text.as_bytes().chunks(random.usize(1..100)) {
+                transcript.push(chunk);
+            }
             assert_eq!(transcript.is_truncated(), text.len() > 64);
             let kept = transcript.into_text();
             let Some((head, rest)) = kept.split_once("\n[... ") else {

@@ -13,7 +13,7 @@ use crate::{
     task::blocking,
     workspace::{
         Modules, Owner, Workspace,
-        archive::{Flavor, Limits},
+        archive::{Flavor, Limit, Limits},
     },
 };
 use futures::stream;
@@ -95,7 +95,10 @@ impl SaveStore {
         // The disk limit is sampled, so a run may have ended somewhat past it. That work must still
         // open, if only so that files can be deleted from it.
         let disk_limit = request.disk_limit_bytes;
-        let limits = Limits { written_bytes: (disk_limit + disk_limit / 4, ""), ..Limits::NONE };
+        let limits = Limits {
+            written_bytes: Limit { max: disk_limit + disk_limit / 4, setting: "SANDBOX_DISK_LIMIT" },
+            ..Limits::NONE
+        };
         match self.unpack(&stored, instance.workspace_on_host()?, limits).await {
             Ok(()) => Ok(Some(stored.version)),
             Err(error) if error.kind() == ErrorKind::TooLarge => {

@@ -15,7 +15,8 @@ pub struct ProgressReader {
 impl ProgressReader {
     /// What the lines that end in this chunk report: the latest of each stage, without repeats.
     pub fn read(&mut self, chunk: &[u8]) -> Vec<Progress> {
-        let (mut found, mut start) = (Vec::<Progress>::new(), 0);
+        let mut found = Vec::<Progress>::new();
+        let mut start = 0;
         for end in memchr::memchr2_iter(b'\n', b'\r', chunk) {
             self.keep(&chunk[start..end]);
             if let Some(progress) = parse(&self.line).filter(|progress| self.last != Some(*progress)) {

@@ -63,7 +63,8 @@ mod tests {
 
     /// The replies, with output taken apart into single bytes so that chunking can't show.
     fn decode(bytes: &[u8], chunk: usize) -> (Vec<Reply>, bool) {
-        let (mut decoder, mut replies) = (Decoder::default(), Vec::new());
+        let mut decoder = Decoder::default();
+        let mut replies = Vec::new();
         for mut input in bytes.chunks(chunk).map(Bytes::copy_from_slice) {
             loop {
                 match decoder.next(&mut input) {
@@ -106,7 +107,9 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(4);
         for _ in 0..500 {
             let mut list = || (0..random.usize(..4)).map(|_| random.char(..).to_string()).collect::<Vec<_>>();
-            let (argv, env, cwd) = (list(), list(), list().concat());
+            let argv = list();
+            let env = list();
+            let cwd = list().concat();
             let request = Request { argv, env, cwd, stdin: vec![16], timeout_ms: random.u64(..), ..Request::default() };
             let payload = &request.encode()[HEADER_LEN..];
             assert!(Request::decode(payload) == Some(request));

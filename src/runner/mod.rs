@@ -74,12 +74,12 @@ impl Runner {
         Self { pipe, unread: Bytes::new(), decoder: Decoder::default() }
     }
 
-    pub async fn ping(&mut self, patience: Duration) -> Result<(), RunnerError> {
+    pub async fn ping(&mut self, time_limit: Duration) -> Result<(), RunnerError> {
         let exchange = async {
             self.send(&protocol::frame(Kind::Ping, &[])).await?;
             if self.receive().await? == Reply::Pong { Ok(()) } else { Err(RunnerError::Garbled) }
         };
-        timeout(patience, exchange).await.unwrap_or(Err(RunnerError::Silent))
+        timeout(time_limit, exchange).await.unwrap_or(Err(RunnerError::Silent))
     }
 
     pub async fn run(

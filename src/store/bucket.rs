@@ -15,8 +15,8 @@ impl Options {
     }
 }
 
-/// `patience` limits a pause, and not a whole download. Failed saves are retried by their caller.
-pub fn open(bucket: &str, prefix: &str, options: &Options, patience: Duration) -> Result<Arc<dyn ObjectStore>> {
+/// `time_limit` limits a pause, and not a whole download. Failed saves are retried by their caller.
+pub fn open(bucket: &str, prefix: &str, options: &Options, time_limit: Duration) -> Result<Arc<dyn ObjectStore>> {
     crate::task::install_tls();
     // AWS's own tools also prefer a key in the environment, so with one the profile makes no difference.
     if options.get("AWS_PROFILE").is_some() && options.get("AWS_ACCESS_KEY_ID").is_none() {
@@ -25,7 +25,8 @@ pub fn open(bucket: &str, prefix: &str, options: &Options, patience: Duration) -
     }
     let is_plain =
         options.0.iter().any(|(name, value)| name.contains("ENDPOINT") && value.expose_secret().starts_with("http://"));
-    let mut client = ClientOptions::new().with_allow_http(is_plain).with_timeout_disabled().with_read_timeout(patience);
+    let mut client =
+        ClientOptions::new().with_allow_http(is_plain).with_timeout_disabled().with_read_timeout(time_limit);
     if let Some(file) = options.get("AWS_CA_BUNDLE") {
         client = certificates_in(file)?.into_iter().fold(client, ClientOptions::with_root_certificate);
     }

@@ -69,7 +69,7 @@ pub struct Stored {
 
 pub struct Store {
     objects: Arc<dyn ObjectStore>,
-    /// The same objects, with more patience.
+    /// The same objects, with a longer timeout.
     uploads: Arc<dyn ObjectStore>,
     folder: Option<PathBuf>,
 }
@@ -90,7 +90,7 @@ impl Store {
                 Ok(Self { objects: files.clone(), uploads: files, folder: Some(folder.clone()) })
             }
             Settings::Bucket { bucket, prefix, options } => {
-                let open = |patience| bucket::open(bucket, prefix, options, patience);
+                let open = |time_limit| bucket::open(bucket, prefix, options, time_limit);
                 Ok(Self { objects: open(MAX_PAUSE)?, uploads: open(MAX_PART_TIME)?, folder: None })
             }
         }
@@ -105,7 +105,8 @@ impl Store {
 
     /// The latest of each key, for up to `most` keys.
     pub async fn keys(&self, most: usize) -> Result<BTreeMap<String, Stored>> {
-        let (mut listing, mut latest) = (self.list(&"keys".into()), BTreeMap::<String, Stored>::new());
+        let mut listing = self.list(&"keys".into());
+        let mut latest = BTreeMap::<String, Stored>::new();
         while let Some((key, stored)) = listing.try_next().await? {
             if latest.get(&key).is_none_or(|known| known.version < stored.version) {
                 latest.insert(key, stored);

@@ -17,7 +17,9 @@ pub fn copy_contents(from: &Path, to: &Path, skip: Option<&str>, owner: Option<(
         if skip.is_some_and(|skip| entry.file_name() == skip) {
             continue;
         }
-        let (source, target, metadata) = (entry.path(), to.join(entry.file_name()), entry.metadata()?);
+        let source = entry.path();
+        let target = to.join(entry.file_name());
+        let metadata = entry.metadata()?;
         let copy = if metadata.is_dir() {
             fs::create_dir(&target)?;
             copy_contents(&source, &target, None, owner)?;

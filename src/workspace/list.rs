@@ -56,7 +56,8 @@ impl Workspace {
 
     /// The entries below a folder, by path, but none below a `node_modules` that is among them.
     pub fn list_tree(&self, path: &WorkspacePath, most: usize) -> Result<Vec<Entry>> {
-        let (path, mut listing) = (self.reachable(path)?, Listing { most, ..Listing::default() });
+        let path = self.reachable(path)?;
+        let mut listing = Listing { most, ..Listing::default() };
         let visit = |found: Found<'_>| {
             listing.add(self.entry(found.path, found.name, *found.stat)).map(|()| found.name != MODULES)
         };

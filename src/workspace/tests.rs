@@ -16,7 +16,8 @@ pub(super) struct Fixture {
 
 pub(super) fn fixture() -> Fixture {
     let folder = tempfile::tempdir().unwrap();
-    let (inside, outside) = (folder.path().join("inside"), folder.path().join("outside"));
+    let inside = folder.path().join("inside");
+    let outside = folder.path().join("outside");
     fs::create_dir(&inside).unwrap();
     fs::create_dir(&outside).unwrap();
     fs::write(outside.join("file"), "secret").unwrap();
@@ -44,10 +45,12 @@ fn a_folder_swapped_for_a_link_never_leads_outside() {
     fs::create_dir(at.inside.join("swapped")).unwrap();
     symlink("../outside", at.inside.join("link")).unwrap();
     let done = AtomicBool::new(false);
-    let (mut by_path_escaped, mut confined_worked) = (0, 0);
+    let mut by_path_escaped = 0;
+    let mut confined_worked = 0;
     std::thread::scope(|scope| {
         scope.spawn(|| {
-            let (root, exchange) = (&at.workspace.root, rustix::fs::RenameFlags::EXCHANGE);
+            let root = &at.workspace.root;
+            let exchange = rustix::fs::RenameFlags::EXCHANGE;
             while !done.load(Ordering::Relaxed) {
                 rustix::fs::renameat_with(root, "swapped", root, "link", exchange).unwrap();
             }

@@ -101,7 +101,8 @@ impl Fake {
 
 async fn be_runner(mut pipe: DuplexStream, container: String, world: Arc<Mutex<World>>) -> std::io::Result<()> {
     loop {
-        let (kind, mut payload) = (pipe.read_u8().await?, vec![0; pipe.read_u32().await? as usize]);
+        let kind = pipe.read_u8().await?;
+        let mut payload = vec![0; pipe.read_u32().await? as usize];
         pipe.read_exact(&mut payload).await?;
         if kind == Kind::Ping as u8 {
             pipe.write_all(&frame(Kind::Pong, &[])).await?;

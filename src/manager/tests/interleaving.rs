@@ -34,10 +34,8 @@ async fn step(
     let name = ExecutionId::random().to_string();
     match dice {
         0..4 => {
-            let (options, before) = (
-                RunOptions { key: (dice == 0).then(|| "key".into()), ..RunOptions::default() },
-                lock(seen).written.clone(),
-            );
+            let options = RunOptions { key: (dice == 0).then(|| "key".into()), ..RunOptions::default() };
+            let before = lock(seen).written.clone();
             let sandbox = sandboxes.create_with(id, &options).await?.sandbox;
             assert_eq!(*lock(seen).owners.entry(sandbox.container_name().into()).or_insert(id), id);
             let live = sandboxes.list();
@@ -74,9 +72,12 @@ async fn any_interleaving_leaks_nothing_loses_nothing_and_runs_nothing_twice() {
         let folder = tempfile::tempdir().unwrap();
         let (sandboxes, world) = fake::start(folder.path(), &[("MAX_SANDBOXES", "4"), ("SANDBOX_TTL", "30ms")]).await;
         lock(&world).faults = Some(fastrand::Rng::with_seed(seed));
-        let (ids, seen) = ([(); 6].map(|()| ExecutionId::random()), Arc::<Mutex<Seen>>::default());
+        let ids = [(); 6].map(|()| ExecutionId::random());
+        let seen = Arc::<Mutex<Seen>>::default();
         let client = |index| {
-            let (sandboxes, world, seen) = (sandboxes.clone(), world.clone(), seen.clone());
+            let sandboxes = sandboxes.clone();
+            let world = world.clone();
+            let seen = seen.clone();
             tokio::spawn(async move {
                 let mut random = fastrand::Rng::with_seed(seed * 100 + index);
                 // On a busy machine more steps come to nothing, so more are made.

@@ -37,25 +37,35 @@ impl Flavor {
     }
 }
 
-/// Each with the setting that it comes from.
+#[derive(Clone, Copy, Debug)]
+pub struct Limit {
+    pub max: u64,
+    /// The setting that it comes from, for messages.
+    pub setting: &'static str,
+}
+
+impl Limit {
+    const NONE: Self = Self { max: u64::MAX, setting: "" };
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
-    pub entries: (u64, &'static str),
-    pub bytes: (u64, &'static str),
-    pub file_bytes: (u64, &'static str),
-    pub packed_bytes: (u64, &'static str),
+    pub entries: Limit,
+    pub bytes: Limit,
+    pub file_bytes: Limit,
+    pub packed_bytes: Limit,
     /// What unpacking may write. Holes do not count.
-    pub written_bytes: (u64, &'static str),
+    pub written_bytes: Limit,
 }
 
 impl Limits {
     /// For what this program has packed itself, which must open whatever the limits are by then.
     pub const NONE: Self = Self {
-        entries: (u64::MAX, ""),
-        bytes: (u64::MAX, ""),
-        file_bytes: (u64::MAX, ""),
-        packed_bytes: (u64::MAX, ""),
-        written_bytes: (u64::MAX, ""),
+        entries: Limit::NONE,
+        bytes: Limit::NONE,
+        file_bytes: Limit::NONE,
+        packed_bytes: Limit::NONE,
+        written_bytes: Limit::NONE,
     };
 
     pub fn check_packed(&self, bytes: u64) -> Result<()> {
@@ -75,20 +85,24 @@ pub struct Totals {
 impl Totals {
     /// A folder has no size.
     fn add(&mut self, path: &Path, size: Option<u64>, limits: &Limits) -> Result<()> {
-        *if size.is_some() { &mut self.files } else { &mut self.directories } += 1;
+        if size.is_some() {
+            self.files += 1;
+        } else {
+            self.directories += 1;
+        }
         self.bytes = self.bytes.saturating_add(size.unwrap_or(0));
         self.path_bytes += path.as_os_str().len() as u64;
         within(size.unwrap_or(0), limits.file_bytes, "bytes in one file")
             .map_err(|error| error.context(quoted(path)))?;
         within(self.files + self.directories, limits.entries, "entries")?;
-        let path_limit = limits.entries.0.saturating_mul(MEAN_PATH).max(1 << 20);
-        within(self.path_bytes, (path_limit, limits.entries.1), "bytes of paths")?;
+        let path_limit = limits.entries.max.saturating_mul(MEAN_PATH).max(1 << 20);
+        within(self.path_bytes, Limit { max: path_limit, ..limits.entries }, "bytes of paths")?;
         within(self.bytes, limits.bytes, "bytes")
     }
 }
 
-fn within(count: u64, (limit, setting): (u64, &str), unit: &str) -> Result<()> {
-    if count > limit { Err(too_large(format!("more than {limit} {unit} ({setting})"))) } else { Ok(()) }
+fn within(count: u64, Limit { max, setting }: Limit, unit: &str) -> Result<()> {
+    if count > max { Err(too_large(format!("more than {max} {unit} ({setting})"))) } else { Ok(()) }
 }
 
 fn too_large(why: impl std::fmt::Display) -> Error {

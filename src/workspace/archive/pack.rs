@@ -54,7 +54,9 @@ pub struct Packer {
 
 impl Workspace {
     pub fn pack(&self, flavor: Flavor, limits: &Limits) -> Result<Packer> {
-        let (mut items, mut totals, is_save) = (Vec::new(), Totals::default(), flavor == Flavor::Save);
+        let mut items = Vec::new();
+        let mut totals = Totals::default();
+        let is_save = flavor == Flavor::Save;
         let visit = |Found { folder, name, path, stat }: Found<'_>| {
             let content = match kind(stat) {
                 _ if flavor.leaves_out(path) => return Ok(false),
@@ -114,10 +116,12 @@ impl Packer {
     /// The next piece, which may be empty, or `None` at the end.
     pub fn piece(&mut self, workspace: &Workspace) -> Result<Option<Vec<u8>>> {
         let Some(mut out) = self.out.take() else { return Ok(None) };
-        let (mut read, mut buffer) = (0, Vec::new());
+        let mut read = 0;
+        let mut buffer = Vec::new();
         while read < PIECE {
             if let Some((mut file, left)) = self.open.take() {
-                let (item, count) = (&self.items[self.next - 1], left.min(CHUNK));
+                let item = &self.items[self.next - 1];
+                let count = left.min(CHUNK);
                 buffer.resize(count as usize, 0);
                 file.read_exact(&mut buffer).map_err(|error| unreadable(item, &error))?;
                 if count < left {

@@ -5,10 +5,10 @@ use tar::{Builder, EntryType, Header};
 use tempfile::TempDir;
 
 const LIMITS: Limits = Limits {
-    entries: (100, "E"),
-    bytes: (4 << 20, "B"),
-    file_bytes: (3 << 20, "F"),
-    packed_bytes: (1 << 30, "P"),
+    entries: Limit { max: 100, setting: "E" },
+    bytes: Limit { max: 4 << 20, setting: "B" },
+    file_bytes: Limit { max: 3 << 20, setting: "F" },
+    packed_bytes: Limit { max: 1 << 30, setting: "P" },
     ..Limits::NONE
 };
 
@@ -44,7 +44,8 @@ fn tar(entries: &[(&str, EntryType, &[u8])]) -> Vec<u8> {
 fn random_trees_come_back_as_the_same_bytes() {
     let mut random = fastrand::Rng::with_seed(6);
     for _ in 0..25 {
-        let ((outer, first), (_other, second)) = (fresh(), fresh());
+        let (outer, first) = fresh();
+        let (_other, second) = fresh();
         let names = ["a", "a.b", "é ü", &"n".repeat(120)];
         for index in 0..random.usize(..12) {
             let folder = (0..random.usize(..4)).fold(outer.path().join("w"), |at, _| at.join(names[random.usize(..4)]));
@@ -65,8 +66,8 @@ fn random_trees_come_back_as_the_same_bytes() {
 fn every_cut_and_flipped_bit_of_an_archive_is_noticed() {
     let (outer, workspace) = fresh();
     fs::write(outer.path().join("w/file"), "content").unwrap();
-    let (zipped, plain) =
-        (packed(&workspace), tar(&[("a", EntryType::Regular, b"1"), ("b", EntryType::Regular, b"2")]));
+    let zipped = packed(&workspace);
+    let plain = tar(&[("a", EntryType::Regular, b"1"), ("b", EntryType::Regular, b"2")]);
     let cuts = (0..zipped.len())
         .map(|end| zipped[..end].to_vec())
         .chain((0..2560).step_by(64).map(|end| plain[..end].to_vec()));
@@ -88,7 +89,8 @@ fn every_cut_and_flipped_bit_of_an_archive_is_noticed() {
 #[test]
 fn no_mix_of_entries_leaves_the_folder_or_makes_anything_but_files() {
     use EntryType::*;
-    let (mut random, mut accepted) = (fastrand::Rng::with_seed(7), 0);
+    let mut random = fastrand::Rng::with_seed(7);
+    let mut accepted = 0;
     let names = ["a", "a/b", "./a/", "../x", "a/../../x", "/x", ".", "", "out/x", "b/node_modules/x", "c"];
     let kinds = [Regular, Regular, Regular, Directory, Directory, Symlink, Link, Fifo, Char, GNULongName, XHeader];
     for _ in 0..1000 {

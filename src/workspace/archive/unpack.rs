@@ -55,7 +55,8 @@ impl Workspace {
         };
 
         // Left-out entries count for nothing else, but still cost time to read past.
-        let most = limits.bytes.0.saturating_mul(2).saturating_add(limits.entries.0.saturating_mul(2048)).max(1 << 30);
+        let most =
+            limits.bytes.max.saturating_mul(2).saturating_add(limits.entries.max.saturating_mul(2048)).max(1 << 30);
         let mut last = PathBuf::new();
         let corrupt = |last: &Path, why: &dyn Display| match last.as_os_str().is_empty() {
             true => {
@@ -70,7 +71,10 @@ impl Workspace {
             meter.allow(entry.size().saturating_add(MAX_HEADERS));
             unpacker.entry(&last, &mut entry)?;
             if meter.read.get().saturating_add(entry.size()) > most {
-                return Err(too_large(format!("more than {most} bytes with its left-out names ({})", limits.bytes.1)));
+                return Err(too_large(format!(
+                    "more than {most} bytes with its left-out names ({})",
+                    limits.bytes.setting
+                )));
             }
             io::copy(&mut entry, &mut io::sink()).map_err(|error| corrupt(&last, &error))?;
             meter.allow(MAX_HEADERS);
@@ -101,7 +105,8 @@ struct Unpacker<'a> {
 
 impl Unpacker<'_> {
     fn entry(&mut self, name: &Path, entry: &mut Entry<'_, impl Read>) -> Result<()> {
-        let (kind, refuse) = (entry.header().entry_type(), |why: &str| invalid(format!("{} {why}", quoted(name))));
+        let kind = entry.header().entry_type();
+        let refuse = |why: &str| invalid(format!("{} {why}", quoted(name)));
         // `git archive` begins with one.
         if kind == EntryType::XGlobalHeader {
             return Ok(());
@@ -136,12 +141,15 @@ impl Unpacker<'_> {
             EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
                 let (parent, file_name) = path.parent().zip(path.file_name()).ok_or_else(|| refuse("has no name"))?;
                 self.totals.add(&path, Some(entry.size()), self.limits)?;
-                let (owner, parent) = (self.to.owner, self.folder(parent, &clash)?);
+                let owner = self.to.owner;
+                let parent = self.folder(parent, &clash)?;
                 // As with tar, the last entry of a name counts.
                 let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC | OFlags::NOFOLLOW | OFlags::CLOEXEC;
                 let file = File::from(fs::openat(parent, file_name, flags, Mode::WUSR).map_err(clash)?);
                 self.copy(entry, &file, &|why| refuse(&format!("is corrupt: {why}")))?;
-                saved.iter().try_for_each(|(_, modified)| file.set_modified(*modified)).doing("set a file's time")?;
+                if let Some((_, modified)) = saved {
+                    file.set_modified(modified).doing("set a file's time")?;
+                }
                 let usual = Mode::from_raw_mode(if mode & 0o111 == 0 { 0o644 } else { 0o755 });
                 give(file.as_fd(), owner, saved.map_or(usual, |(mode, _)| mode)).map_err(refusal)
             }
