@@ -35,6 +35,8 @@ mod exec;
 mod fleet;
 mod http;
 mod instance;
+#[cfg(test)]
+mod layers;
 mod manager;
 mod metrics;
 mod model;

@@ -1,6 +1,6 @@
 //! `cp`.
 
-use super::{printable, process::interruption};
+use super::{process::interruption, text::printable};
 use crate::{
     Client, ErrorKind, ExecutionId, Result,
     error::Doing,

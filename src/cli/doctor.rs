@@ -1,6 +1,9 @@
 //! `doctor`: starts a real sandbox, beside a daemon that may be running, and says what is wrong.
 
-use super::{Format, print, printable, process::interruption};
+use super::{
+    process::interruption,
+    text::{Format, print, printable},
+};
 use crate::{
     Command, ErrorKind, ExecutionId, Result, Sandbox, Sandboxes, Settings,
     engine::EngineClient,

@@ -1,9 +1,8 @@
 //! `exec`.
 
 use super::{
-    printable,
     process::{INTERRUPTED, interruption},
-    variable,
+    text::{printable, variable},
 };
 use crate::{Client, Command, ErrorKind, ExecutionId, RemoteEvent, Result, error::Doing, error::ErrorCode};
 use std::{

@@ -1,6 +1,9 @@
 //! `image build` and `image pull`.
 
-use super::{print, process::start_logging, variable};
+use super::{
+    process::start_logging,
+    text::{print, variable},
+};
 use crate::{
     ErrorKind, Result, Settings,
     engine::{Build, Engine, EngineClient},

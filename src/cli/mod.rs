@@ -7,13 +7,15 @@ mod image;
 mod process;
 mod render;
 mod sandboxes;
+mod text;
 
 use crate::{
     Client, ExecutionId,
     error::{Doing, Result},
 };
 use clap::{CommandFactory, Parser, Subcommand};
-use std::{io::Write, process::ExitCode};
+use std::process::ExitCode;
+use text::{Format, print, printable};
 
 /// A fresh, locked-down container and a workspace for every AI-agent run.
 ///
@@ -72,14 +74,7 @@ enum Action {
     EgressProxy,
 }
 
-#[derive(clap::Args, Clone, Copy)]
-struct Format {
-    /// Print JSON
-    #[arg(long)]
-    json: bool,
-}
-
-/// Is the `sandbox-executor` program.
+/// Runs the `sandbox-executor` program.
 pub fn main() -> ExitCode {
     let action = Arguments::parse().action;
     #[cfg(target_env = "gnu")]
@@ -128,20 +123,4 @@ async fn run(action: Option<Action>) -> Result<ExitCode> {
         Some(Action::EgressProxy) => crate::serve_egress().await?,
     }
     Ok(ExitCode::SUCCESS)
-}
-
-/// A line on stdout. A reader that has left, as `head` does, is no error.
-fn print(line: impl std::fmt::Display) {
-    let _ = writeln!(std::io::stdout(), "{line}");
-}
-
-/// Without the characters by which a sandbox's text could steer a terminal.
-fn printable(text: &str) -> String {
-    text.replace(|letter: char| letter.is_control() && !"\n\t".contains(letter), "")
-}
-
-/// `NAME=value`, or `NAME` for its value here, which keeps a secret off the command line.
-fn variable(text: &str) -> Result<(String, String), String> {
-    let inherited = || Ok((text.into(), std::env::var(text).map_err(|_| "it is not set here")?));
-    text.split_once('=').map_or_else(inherited, |(name, value)| Ok((name.into(), value.into())))
 }

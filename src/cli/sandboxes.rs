@@ -1,6 +1,6 @@
 //! `create`, `ls`, `rm` and `hosts`.
 
-use super::{Format, print, printable, variable};
+use super::text::{Format, print, printable, variable};
 use crate::{Client, Command, CreateOptions, ExecutionId, Result, model::Size};
 use serde_json::json;
 use std::{process::ExitCode, time::Duration};

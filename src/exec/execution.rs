@@ -17,11 +17,11 @@ use tokio::{
 use tokio_util::sync::DropGuard;
 
 /// The reader's connection to the task that runs a command.
-pub(super) struct CommandTask {
+pub(super) struct CommandHandle {
     pub output_rx: mpsc::Receiver<Chunk>,
     /// Tells whether the command got a runner.
     pub started_rx: oneshot::Receiver<Result<()>>,
-    pub handle: JoinHandle<Finished>,
+    pub task: JoinHandle<Finished>,
     pub cancel_on_drop: DropGuard,
 }
 
@@ -34,7 +34,7 @@ pub(super) struct Finished {
 
 /// A running command. Dropping it cancels the command; not reading it slows the command down.
 pub struct Execution {
-    task: CommandTask,
+    handle: CommandHandle,
     /// There is none until the task has finished.
     backlog: Option<VecDeque<Chunk>>,
     /// Set when the task has finished, and taken when it is reported.
@@ -53,11 +53,11 @@ struct StreamReader {
 }
 
 impl Execution {
-    pub(super) fn new(task: CommandTask, as_text: bool, output_bytes: IntCounter) -> Self {
+    pub(super) fn new(handle: CommandHandle, as_text: bool, output_bytes: IntCounter) -> Self {
         let reader =
             || StreamReader { progress: ProgressReader::default(), characters: as_text.then(WholeCharacters::default) };
         Self {
-            task,
+            handle,
             backlog: None,
             result: None,
             pending_events: VecDeque::new(),
@@ -84,12 +84,12 @@ impl Execution {
 
     /// Ends the command. Its remaining events still arrive.
     pub fn cancel(&self) {
-        self.task.cancel_on_drop.token().cancel();
+        self.handle.cancel_on_drop.token().cancel();
     }
 
     /// Waits until the command has a runner. After an error, the command has not run. Call it at most once.
     pub(super) async fn wait_until_started(&mut self) -> Result<()> {
-        (&mut self.task.started_rx).await.unwrap_or_else(|_| Err(ErrorKind::Failed.error("the command was lost")))
+        (&mut self.handle.started_rx).await.unwrap_or_else(|_| Err(ErrorKind::Failed.error("the command was lost")))
     }
 
     /// Waits for the command's end, and gathers its output.
@@ -147,12 +147,12 @@ impl Execution {
 
     /// Reads the channel to its end, and then the backlog.
     async fn next_chunk(&mut self) -> Option<Chunk> {
-        if let Some((stream, bytes)) = self.task.output_rx.recv().await {
+        if let Some((stream, bytes)) = self.handle.output_rx.recv().await {
             self.output_bytes.inc_by(bytes.len() as u64);
             return Some((stream, bytes));
         }
         if self.backlog.is_none() {
-            let joined = (&mut self.task.handle).await.doing("run the command");
+            let joined = (&mut self.handle.task).await.doing("run the command");
             let finished = joined.unwrap_or_else(|error| Finished { backlog: VecDeque::new(), result: Err(error) });
             self.backlog = Some(finished.backlog);
             self.result = Some(finished.result);

@@ -2,7 +2,7 @@
 
 use super::{
     event::Output,
-    execution::{CommandTask, Execution, Finished},
+    execution::{CommandHandle, Execution, Finished},
     oom::OomTracker,
     settings::ExecSettings,
     temp_cleaner::TempCleaner,
@@ -74,7 +74,7 @@ pub struct Executor {
 }
 
 /// One command, as its task holds it.
-struct RunningCommand {
+struct CommandState {
     request: Request,
     output: OutputSink,
     cancel: CancellationToken,
@@ -139,7 +139,7 @@ impl Executor {
         let cancel_on_drop = cancel.clone().drop_guard();
         let executor = self.clone();
         let task = async move {
-            let mut command = RunningCommand { request, output: OutputSink::new(output_tx), cancel };
+            let mut command = CommandState { request, output: OutputSink::new(output_tx), cancel };
             let result = executor.execute(&mut command, cwd, &mut lease, started_tx).await;
             // The slot is freed first, so that whoever learns of the exit can start another command at once.
             drop(slot);
@@ -149,9 +149,9 @@ impl Executor {
             }
             Finished { backlog: command.output.backlog, result }
         };
-        let handle = self.tasks.spawn(task.instrument(self.span.clone()));
-        let task = CommandTask { output_rx, started_rx, handle, cancel_on_drop };
-        Ok(Execution::new(task, as_text, self.metrics.output_bytes.clone()))
+        let task = self.tasks.spawn(task.instrument(self.span.clone()));
+        let handle = CommandHandle { output_rx, started_rx, task, cancel_on_drop };
+        Ok(Execution::new(handle, as_text, self.metrics.output_bytes.clone()))
     }
 
     fn request_for(&self, command: Command, cwd: &WorkspacePath, merge_output: bool) -> Request {
@@ -174,7 +174,7 @@ impl Executor {
     /// The whole life of a command: it gets a runner, runs, is counted, and is cleaned up after.
     async fn execute(
         &self,
-        command: &mut RunningCommand,
+        command: &mut CommandState,
         cwd: WorkspacePath,
         lease: &mut Lease,
         started_tx: oneshot::Sender<Result<()>>,
@@ -206,7 +206,7 @@ impl Executor {
         self.instance.runner_for_command().await
     }
 
-    async fn run_within_disk_limit(&self, runner: ReadyRunner, command: &mut RunningCommand) -> Result<Exit> {
+    async fn run_within_disk_limit(&self, runner: ReadyRunner, command: &mut CommandState) -> Result<Exit> {
         let Some(disk_full) = self.disk.admit_command().await else {
             return Ok(Exit::never_started(Outcome::DiskLimit));
         };
@@ -238,7 +238,7 @@ impl Executor {
     }
 
     /// Sends the command to the runner, and returns once none of its processes is left.
-    async fn run_on(&self, mut ready: ReadyRunner, command: &mut RunningCommand) -> Result<Exit> {
+    async fn run_on(&self, mut ready: ReadyRunner, command: &mut CommandState) -> Result<Exit> {
         let timeout = Duration::from_millis(command.request.timeout_ms);
         let _preview_slot = match self.wait_for_preview_slot(command, timeout).await {
             Ok(slot) => slot,
@@ -283,10 +283,11 @@ impl Executor {
         Ok(exit)
     }
 
-    /// Only previews need a slot. The error is the outcome of a command that was given up before it had one.
+    /// Remotion stills and listings of compositions wait for a slot, and other commands need none.
+    /// The error is the outcome of a command that timed out or was cancelled while it waited.
     async fn wait_for_preview_slot(
         &self,
-        command: &RunningCommand,
+        command: &CommandState,
         timeout: Duration,
     ) -> Result<Option<SemaphorePermit<'_>>, Outcome> {
         let is_preview = remotion::is_preview(&command.request.argv);

@@ -6,14 +6,14 @@ mod executor;
 mod journal;
 mod oom;
 mod record;
-mod records;
 mod settings;
 mod temp_cleaner;
+mod tracked;
 
 pub use event::{Event, Output};
 pub use execution::Execution;
 pub use executor::{Executor, ExecutorParts};
 pub use journal::{Gap, Journals};
 pub use record::{ExecRecord, Followed};
-pub use records::ExecRecords;
 pub use settings::ExecSettings;
+pub use tracked::TrackedCommands;

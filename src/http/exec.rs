@@ -51,7 +51,7 @@ pub async fn receive_command(bodies: &Budget, run: ExecutionId, body: Body) -> R
 pub async fn exec(app: App, Live(sandbox): Live, headers: HeaderMap, body: Body) -> Reply<Response> {
     let received = receive_command(&app.bodies, sandbox.execution_id(), body).await?;
     if accepts_events(&headers) {
-        let (record, execution) = sandbox.records().start_streamed(received.command).await?;
+        let (record, execution) = sandbox.tracked_commands().start_streamed(received.command).await?;
         return Ok(events::live(record, execution));
     }
     let output = received.memory.hold_while_starting(sandbox.exec(received.command)).await?;

@@ -1,11 +1,11 @@
 //! Routes for listings, deletion and raw files.
 
 use super::{
-    admission::holding,
     body::copy_body,
     failure::{self, Reply},
     range::{self, Wanted},
     request::{Live, Query},
+    request_limit::holding,
     state::App,
 };
 use crate::{

@@ -1,13 +1,13 @@
 //! A gateway's routes. A few are about the whole fleet, and all others go to a host unchanged.
 
 use super::{
-    admission::{self, Admission},
     auth,
     body::Budget,
     failure::{self, Failure, Reply},
     fleet_bridge::{chunks_of, head_of, response_of},
     observe::{self, METRICS_TYPE},
     request::{Key, Query},
+    request_limit::{self, RequestLimiter},
     routes::serve_openapi,
     trace,
 };
@@ -42,14 +42,14 @@ struct GatewayState {
     token: SecretString,
     bodies: Budget,
     /// Anyone can make up a run token, so such requests are counted apart from those with the API token.
-    unchecked_requests: Admission,
+    unchecked_requests: RequestLimiter,
 }
 
 type App = State<Arc<GatewayState>>;
 
 pub fn router(fleet: Arc<Gateway>, token: SecretString) -> Router {
     let state =
-        Arc::new(GatewayState { fleet, token, bodies: Budget::new(), unchecked_requests: Admission::default() });
+        Arc::new(GatewayState { fleet, token, bodies: Budget::new(), unchecked_requests: RequestLimiter::default() });
     Router::new()
         .route(paths::HEALTH, get(observe::health))
         .route(paths::READY, get(ready))
@@ -62,7 +62,7 @@ pub fn router(fleet: Arc<Gateway>, token: SecretString) -> Router {
         .route(paths::WORKSPACE, get(download_or_delete_workspace).delete(download_or_delete_workspace))
         .fallback(forward)
         .method_not_allowed_fallback(failure::method_not_allowed)
-        .layer(middleware::from_fn_with_state(Admission::default(), admission::admit))
+        .layer(middleware::from_fn_with_state(RequestLimiter::default(), request_limit::admit))
         .layer(middleware::from_fn_with_state(state.clone(), check_token))
         .layer(middleware::from_fn(trace::trace))
         .with_state(state)

@@ -2,14 +2,12 @@
 //!
 //! `routes.rs` lists the routes, and each handler's own attribute gives its method, path and description.
 
-mod admission;
 mod archives;
 mod auth;
 mod base64_file;
 mod body;
 mod events;
 mod exec;
-mod execs;
 mod failure;
 mod files;
 mod fleet_bridge;
@@ -20,11 +18,13 @@ mod observe;
 mod openapi;
 mod range;
 mod request;
+mod request_limit;
 mod routes;
 mod sandboxes;
 mod server;
 mod state;
 mod trace;
+mod tracked_commands;
 mod unread;
 mod workspaces;
 

@@ -36,7 +36,7 @@ impl FromRequestParts<Arc<AppState>> for Recorded {
 
     async fn from_request_parts(parts: &mut Parts, app: &Arc<AppState>) -> Result<Self, Failure> {
         let Live(sandbox) = Live::from_request_parts(parts, app).await?;
-        Ok(Self(sandbox.records().find(&parameter(parts, "execId").await)?))
+        Ok(Self(sandbox.tracked_commands().find(&parameter(parts, "execId").await)?))
     }
 }
 

@@ -1,10 +1,11 @@
 //! The list of routes, from which both the router and the OpenAPI document are made.
 
 use super::{
-    admission::{self, Admission},
-    archives, auth, base64_file, exec, execs, failure, files, observe, openapi, sandboxes,
+    archives, auth, base64_file, exec, failure, files, observe, openapi,
+    request_limit::{self, RequestLimiter},
+    sandboxes,
     state::AppState,
-    trace, workspaces,
+    trace, tracked_commands, workspaces,
 };
 use crate::{api::paths, manager::Sandboxes};
 use axum::{Json, Router, middleware, routing::get};
@@ -30,9 +31,9 @@ fn documented_routes() -> OpenApiRouter<Arc<AppState>> {
         .routes(routes!(sandboxes::egress))
         .routes(routes!(exec::exec))
         .routes(routes!(exec::packages))
-        .routes(routes!(execs::list, execs::start))
-        .routes(routes!(execs::get, execs::cancel))
-        .routes(routes!(execs::events))
+        .routes(routes!(tracked_commands::list, tracked_commands::start))
+        .routes(routes!(tracked_commands::get, tracked_commands::cancel))
+        .routes(routes!(tracked_commands::events))
         .routes(routes!(files::list, files::remove))
         .routes(routes!(files::download, files::upload))
         .routes(routes!(base64_file::read, base64_file::write))
@@ -41,14 +42,14 @@ fn documented_routes() -> OpenApiRouter<Arc<AppState>> {
         .routes(routes!(workspaces::download, workspaces::delete))
 }
 
-/// A request passes the layers from the last to the first: tracing, then the token check, then admission.
+/// A request passes the layers from the last to the first: tracing, then the token check, then the limit on requests.
 pub fn router(sandboxes: Sandboxes, token: SecretString) -> Router {
     let state = AppState::new(sandboxes, token);
     Router::from(documented_routes())
         .route(paths::SANDBOXES_WITH_SLASH, get(sandboxes::list).post(sandboxes::create))
         .fallback(failure::route_not_found)
         .method_not_allowed_fallback(failure::method_not_allowed)
-        .layer(middleware::from_fn_with_state(Admission::default(), admission::admit))
+        .layer(middleware::from_fn_with_state(RequestLimiter::default(), request_limit::admit))
         .layer(middleware::from_fn_with_state(state.clone(), auth::check_token))
         .layer(middleware::from_fn(trace::trace))
         .with_state(state)

@@ -1,8 +1,8 @@
 //! Accepts connections, with the time limits that `axum::serve` leaves out.
 
 use super::{
-    admission::{MAX_REQUESTS, holding},
     idle_connections::{IdleConnections, TrackedConnection},
+    request_limit::{MAX_REQUESTS, holding},
     unread::Unread,
 };
 use axum::Router;

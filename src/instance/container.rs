@@ -4,7 +4,7 @@ use super::egress_proxy::EgressProxy;
 use crate::{
     engine::{ContainerSpec, Load},
     error::{Error, ErrorCode, ErrorKind, Result},
-    node::{Containers, Folders, Template, make_folder},
+    node::{Folders, HelperContainers, Template, make_folder},
     runner::Runner,
     task::{Tasks, blocking},
     workspace::{MODULES, Modules, Owner, Workspace, handoff, remove_tree},
@@ -44,7 +44,7 @@ pub struct InstanceParts {
     pub template: Arc<Template>,
     pub egress_proxy: Option<EgressProxy>,
     pub owner: Owner,
-    pub containers: Containers,
+    pub containers: HelperContainers,
     pub tasks: Tasks,
 }
 
@@ -55,7 +55,7 @@ pub struct Instance {
     pub egress_proxy: Option<EgressProxy>,
     /// Who owns the workspace's files on the host.
     pub owner: Owner,
-    containers: Containers,
+    containers: HelperContainers,
     tasks: Tasks,
     /// The workspace as the container sees it, or `None` once the container is removed for good.
     /// File operations hold the lock for reading. A restart and the removal hold it for writing.
@@ -186,8 +186,8 @@ impl Instance {
         }
     }
 
-    /// Tells whether an idle runner answers, which shows that the container is alive.
-    pub async fn has_idle_runner(&self) -> bool {
+    /// Tells whether an idle runner answers, which shows that the container is alive. It waits for a first runner that is starting.
+    pub async fn ping_idle_runner(&self) -> bool {
         let Some(runner) = self.take_idle_runner().await else { return false };
         self.return_runner(runner).await;
         true
@@ -317,7 +317,7 @@ fn make_overlay_folders(mount_point: &Path, work_folder: &Path, handoff_folder: 
     make_folder(handoff_folder, 0o755, Some(owner))
 }
 
-/// An engine that is unavailable stays that, because it tells the caller to retry.
+/// Keeps an `Unavailable` error, which tells the caller to retry. Any other becomes "not running".
 fn not_running(error: Error) -> Error {
     if error.kind() == ErrorKind::Unavailable { error } else { Error::not_running(error) }
 }

@@ -5,7 +5,7 @@ use crate::{
     engine::{ContainerSpec, Image, Mount, NetworkAccess},
     error::{ErrorKind, Result},
     model::{Limits, Size},
-    node::{Containers, EGRESS_PREFIX, Folders, make_folder},
+    node::{EGRESS_PREFIX, Folders, HelperContainers, make_folder},
     protocol::{EGRESS_FOLDER_IN_PROXY, Request},
     runner::{Chunk, OutputSink, Runner},
     task::lock,
@@ -43,7 +43,7 @@ pub struct EgressProxies {
     /// All that the operator allows.
     pub policy: Policy,
     pub program: Program,
-    pub containers: Containers,
+    pub containers: HelperContainers,
     pub refusals: IntCounter,
     pub stopping: CancellationToken,
 }

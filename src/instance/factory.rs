@@ -9,7 +9,8 @@ use crate::{
     error::{Doing, Error, ErrorCode, Result},
     model::Limits,
     node::{
-        Containers, ExtraCa, FolderRemover, Folders, Images, Root, SANDBOX_PREFIX, Template, Templates, make_folder,
+        ExtraCa, FolderRemover, Folders, HelperContainers, Images, Root, SANDBOX_PREFIX, Template, Templates,
+        make_folder,
     },
     protocol::{EGRESS_FOLDER, HANDOFF_FOLDER, WORKSPACE},
     remotion,
@@ -31,7 +32,7 @@ pub struct InstanceFactory {
     /// Whether new instances get `node_modules` as an overlay, and not as a copy.
     pub use_overlay: bool,
     pub root: Arc<Root>,
-    pub containers: Containers,
+    pub containers: HelperContainers,
     pub images: Arc<Images>,
     pub templates: Arc<Templates>,
     pub extra_ca: Option<ExtraCa>,

@@ -11,11 +11,11 @@ pub struct KnownRun<'a> {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Admission {
+pub enum CreateDecision {
     /// The id has a run, so the create gives that run, or waits for it to end.
     JoinExisting,
-    /// That run is ending with the requested key. No list shows it any more, so refusing the create
-    /// would make no sense to the caller. The create waits and is then decided again.
+    /// Another run is still saving the requested key. The API no longer lists that run, so the create
+    /// waits for it instead of failing, and is then decided again.
     WaitFor(ExecutionId),
     /// The host has as many runs as it may.
     Refuse,
@@ -27,12 +27,12 @@ pub fn decide<'a>(
     key: Option<&str>,
     runs: impl Iterator<Item = KnownRun<'a>>,
     max_runs: usize,
-) -> Admission {
+) -> CreateDecision {
     let mut count = 0;
     let mut saving_the_key = None;
     for run in runs {
         if run.id == id {
-            return Admission::JoinExisting;
+            return CreateDecision::JoinExisting;
         }
         if key.is_some() && run.key_being_saved == key {
             saving_the_key = Some(run.id);
@@ -40,9 +40,9 @@ pub fn decide<'a>(
         count += 1;
     }
     match saving_the_key {
-        Some(other) => Admission::WaitFor(other),
-        None if count >= max_runs => Admission::Refuse,
-        None => Admission::StartNew,
+        Some(other) => CreateDecision::WaitFor(other),
+        None if count >= max_runs => CreateDecision::Refuse,
+        None => CreateDecision::StartNew,
     }
 }
 
@@ -95,12 +95,12 @@ mod tests {
                             .iter()
                             .map(|run| KnownRun { id: run.id, key_being_saved: run.key.filter(|_| run.is_ending) });
                         match decide(id, key, known, max_runs) {
-                            Admission::JoinExisting => prop_assert!(exists),
-                            Admission::WaitFor(other) => {
+                            CreateDecision::JoinExisting => prop_assert!(exists),
+                            CreateDecision::WaitFor(other) => {
                                 prop_assert!(!exists && runs.iter().any(|run| run.id == other && saves_the_key(run)));
                             }
-                            Admission::Refuse => prop_assert!(!exists && !is_key_being_saved && runs.len() == max_runs),
-                            Admission::StartNew => {
+                            CreateDecision::Refuse => prop_assert!(!exists && !is_key_being_saved && runs.len() == max_runs),
+                            CreateDecision::StartNew => {
                                 prop_assert!(!exists && !is_key_being_saved && runs.len() < max_runs);
                                 runs.push(Run { id, key, is_ending: false });
                             }

@@ -4,10 +4,10 @@ use crate::{
     activity::Activity,
     disk::DiskWatcher,
     error::{ErrorCode, Result},
-    exec::{ExecRecords, ExecSettings, Executor, ExecutorParts, Journals},
+    exec::{ExecSettings, Executor, ExecutorParts, Journals, TrackedCommands},
     instance::Instance,
     metrics::Metrics,
-    persist::{Manifest, ManifestWriter},
+    persist::{LiveManifest, Manifest},
     protocol::PROXY_ADDRESS,
     sandbox::{FileSettings, Files, HostTransfers, RunTokens, Sandbox, SandboxParts, Transfers, add_token},
     task::{Tasks, run_span},
@@ -52,7 +52,7 @@ impl Assembler {
         }
 
         let span = run_span(manifest.execution_id);
-        let manifest = ManifestWriter::new(manifest, instance.folders.clone(), self.adopt_on_restart);
+        let manifest = LiveManifest::new(manifest, instance.folders.clone(), self.adopt_on_restart);
         let activity = Activity::new(self.tasks.stopping.child_token());
         let disk = self.disk_watcher.open_account(instance.clone(), activity.ended.clone(), span.clone());
         let executor = Executor::new(ExecutorParts {
@@ -74,7 +74,7 @@ impl Assembler {
             metrics: self.metrics.clone(),
         };
         Ok(Sandbox::new(SandboxParts {
-            records: ExecRecords::new(executor.clone(), self.journals.clone(), self.tasks.clone()),
+            tracked_commands: TrackedCommands::new(executor.clone(), self.journals.clone(), self.tasks.clone()),
             tokens: RunTokens::new(manifest.clone()),
             has_egress: has_proxy || self.has_open_network,
             instance,

@@ -49,7 +49,7 @@ impl Pool {
     /// Returns an instance of that image for the caller alone: a pooled one that is alive, or else a new one.
     pub async fn take_or_create(&self, image: &Image) -> Result<Arc<Instance>> {
         while let Some(instance) = self.take() {
-            if instance.spec.image.id == image.id && instance.has_idle_runner().await {
+            if instance.spec.image.id == image.id && instance.ping_idle_runner().await {
                 self.metrics.pool_claims.with_label_values(&["hit"]).inc();
                 return Ok(instance);
             }
@@ -93,7 +93,7 @@ impl Pool {
     async fn add_one(&self) -> Result<()> {
         let instance = self.create(&self.images.local_default().await?).await?;
         // This waits for the first runner to start, so that no create has to.
-        instance.has_idle_runner().await;
+        instance.ping_idle_runner().await;
         lock(&self.ready).push_back(instance.clone());
         tracing::debug!(container = instance.spec.name, "pooled");
         Ok(())

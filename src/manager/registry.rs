@@ -3,7 +3,7 @@
 //! Starting and ending are background tasks, so a caller who hangs up can't leave either half done.
 
 use super::{
-    admission::{self, Admission, KnownRun},
+    admission::{self, CreateDecision, KnownRun},
     launcher::{Launcher, create_cancelled},
     options::RunOptions,
     teardown::Teardown,
@@ -78,14 +78,14 @@ pub struct RunCounts {
 /// What [`Sandboxes::create`](crate::Sandboxes::create) gives.
 #[non_exhaustive]
 pub struct Created {
-    /// The sandbox, all of it usable.
+    /// The sandbox. Its restore, checkout and setup have finished.
     pub sandbox: Sandbox,
     /// False if the id had it already.
     pub is_new: bool,
 }
 
 /// The run that a create has to wait for.
-struct Admitted {
+struct RunToAwait {
     state: RunState,
     is_new: bool,
 }
@@ -94,7 +94,7 @@ impl Registry {
     /// Returns the sandbox of that id, and starts one if there is none. The options must have been checked.
     pub async fn create(self: &Arc<Self>, id: ExecutionId, options: &RunOptions) -> Result<Created> {
         loop {
-            let Admitted { state, is_new } = self.admit(id, options)?;
+            let RunToAwait { state, is_new } = self.admit(id, options)?;
             match state {
                 RunState::Starting { task, .. } => return Ok(Created { sandbox: task.await?, is_new }),
                 RunState::Live(sandbox) => return Ok(Created { sandbox, is_new }),
@@ -106,22 +106,22 @@ impl Registry {
         }
     }
 
-    fn admit(self: &Arc<Self>, id: ExecutionId, options: &RunOptions) -> Result<Admitted> {
+    fn admit(self: &Arc<Self>, id: ExecutionId, options: &RunOptions) -> Result<RunToAwait> {
         let mut runs = lock(&self.runs.0);
         if self.tasks.stopping.is_cancelled() {
             return Err(Error::stopping());
         }
         let known = runs.iter().map(|(&id, state)| KnownRun { id, key_being_saved: state.key_being_saved() });
         match admission::decide(id, options.key.as_deref(), known, self.settings.max_sandboxes) {
-            Admission::JoinExisting => {
+            CreateDecision::JoinExisting => {
                 if let RunState::Live(sandbox) = &runs[&id] {
                     sandbox.activity().touch();
                 }
-                Ok(Admitted { state: runs[&id].clone(), is_new: false })
+                Ok(RunToAwait { state: runs[&id].clone(), is_new: false })
             }
-            Admission::WaitFor(other) => Ok(Admitted { state: runs[&other].clone(), is_new: false }),
-            Admission::Refuse => Err(ErrorKind::Busy.error("sandbox limit reached")),
-            Admission::StartNew => {
+            CreateDecision::WaitFor(other) => Ok(RunToAwait { state: runs[&other].clone(), is_new: false }),
+            CreateDecision::Refuse => Err(ErrorKind::Busy.error("sandbox limit reached")),
+            CreateDecision::StartNew => {
                 self.free_space.check_minimum()?;
                 let save_names = self.launcher.save_names(id, options);
                 self.reservations.reserve(&save_names)?;
@@ -129,7 +129,7 @@ impl Registry {
                 let task = self.spawn_for(id, self.clone().start_run(id, options.clone(), save_names, cancel.clone()));
                 let state = RunState::Starting { task, cancel };
                 runs.insert(id, state.clone());
-                Ok(Admitted { state, is_new: true })
+                Ok(RunToAwait { state, is_new: true })
             }
         }
     }

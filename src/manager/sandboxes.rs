@@ -1,4 +1,4 @@
-//! The front of the manager. It only passes each call to the part that does the work.
+//! The manager's front: what embedders, the HTTP routes and a fleet's host call.
 
 use super::{
     adoption::record_last_activity,
@@ -25,8 +25,8 @@ pub struct Sandboxes {
 }
 
 impl Sandboxes {
-    /// Takes the root, connects to the engine, removes what earlier runs left and checks that
-    /// sandboxes work. Call [`Sandboxes::shutdown`] when done.
+    /// Locks the root, connects to the engine, and checks that sandboxes work. It adopts, saves or removes
+    /// what an earlier daemon left. Call [`Sandboxes::shutdown`] when done.
     pub async fn start(settings: Settings) -> Result<Self> {
         Self::start_with_ledger(settings, None).await
     }

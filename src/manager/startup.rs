@@ -22,7 +22,7 @@ use crate::{
     exec::Journals,
     instance::{EgressProxies, InstanceFactory},
     metrics::Metrics,
-    node::{Containers, ExtraCa, FolderRemover, Images, Jobs, Root, Templates, Trial, TrialFindings},
+    node::{ExtraCa, FolderRemover, HelperContainers, Images, Jobs, Root, Templates, Trial, TrialFindings},
     persist::{Reservations, SaveLedger, SaveStore},
     sandbox::HostTransfers,
     task::{Tasks, blocking},
@@ -34,7 +34,7 @@ use std::sync::Arc;
 pub struct Startup {
     settings: Settings,
     root: Arc<Root>,
-    containers: Containers,
+    containers: HelperContainers,
     images: Arc<Images>,
     jobs: Jobs,
     metrics: Arc<Metrics>,
@@ -69,7 +69,7 @@ impl Startup {
     pub fn new(settings: Settings, root: Root, engine: Arc<dyn Engine>) -> Self {
         let root = Arc::new(root);
         let tasks = Tasks::default();
-        let containers = Containers::new(engine.clone(), root.helper(), settings.instances.limits);
+        let containers = HelperContainers::new(engine.clone(), root.helper(), settings.instances.limits);
         Self {
             images: Images::new(settings.images.clone(), engine, tasks.clone()),
             jobs: Jobs::new(containers.clone(), root.clone(), tasks.stopping.clone()),

@@ -12,15 +12,15 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 /// How long a new runner may take to answer, on a machine with every core busy.
 const RUNNER_START_TIMEOUT: Duration = Duration::from_secs(15);
 
-/// The engine, with the two steps that sandboxes, egress proxies and jobs all need.
+/// Describes containers that mount the helper, and starts runners in them. Sandboxes, egress proxies and jobs all use it.
 #[derive(Clone)]
-pub struct Containers {
+pub struct HelperContainers {
     pub engine: Arc<dyn Engine>,
     helper: PathBuf,
     default_limits: Limits,
 }
 
-impl Containers {
+impl HelperContainers {
     pub fn new(engine: Arc<dyn Engine>, helper: PathBuf, default_limits: Limits) -> Self {
         Self { engine, helper, default_limits }
     }

@@ -1,7 +1,7 @@
 //! Short-lived containers that work for the daemon itself, and are locked down like any other.
 
 use super::{
-    containers::Containers,
+    containers::HelperContainers,
     files::make_folder,
     root::{Folders, JOB_PREFIX, Root},
 };
@@ -19,7 +19,7 @@ const TIME_LIMIT: Duration = Duration::from_secs(1800);
 /// Makes jobs.
 #[derive(Clone)]
 pub struct Jobs {
-    containers: Containers,
+    containers: HelperContainers,
     root: Arc<Root>,
     stopping: CancellationToken,
 }
@@ -32,12 +32,12 @@ pub struct Job {
     pub env: Vec<String>,
     /// The size of the largest file that its commands may write, or 0 for no limit.
     pub max_file_bytes: u64,
-    containers: Containers,
+    containers: HelperContainers,
     stopping: CancellationToken,
 }
 
 impl Jobs {
-    pub fn new(containers: Containers, root: Arc<Root>, stopping: CancellationToken) -> Self {
+    pub fn new(containers: HelperContainers, root: Arc<Root>, stopping: CancellationToken) -> Self {
         Self { containers, root, stopping }
     }
 

@@ -12,7 +12,7 @@ mod root;
 mod templates;
 mod trial;
 
-pub use containers::Containers;
+pub use containers::HelperContainers;
 pub use extra_ca::ExtraCa;
 pub use files::{make_folder, names_in, sync_parent, write_atomically};
 pub use folder_remover::FolderRemover;

@@ -1,14 +1,14 @@
-//! The handle of one sandbox. It only passes each call to the part that does the work.
+//! The handle of one sandbox, which is the front of its parts.
 
 use super::{download::Download, files::Files, tokens::RunTokens, upload::Upload};
 use crate::{
     activity::Activity,
     disk::DiskAccount,
     error::{ErrorCode, ErrorKind, Result},
-    exec::{ExecRecords, Execution, Executor, Output},
+    exec::{Execution, Executor, Output, TrackedCommands},
     instance::Instance,
     model::{Command, ExecutionId},
-    persist::ManifestWriter,
+    persist::LiveManifest,
     remotion,
     workspace::{Entry, MAX_LISTED, Workspace},
 };
@@ -29,10 +29,10 @@ pub struct Sandbox {
 pub struct SandboxParts {
     pub instance: Arc<Instance>,
     pub activity: Arc<Activity>,
-    pub manifest: Arc<ManifestWriter>,
+    pub manifest: Arc<LiveManifest>,
     pub disk: Arc<DiskAccount>,
     pub executor: Arc<Executor>,
-    pub records: Arc<ExecRecords>,
+    pub tracked_commands: Arc<TrackedCommands>,
     pub files: Files,
     pub tokens: RunTokens,
     /// Whether it has an egress proxy, or a network that leads outside.
@@ -140,7 +140,7 @@ impl Sandbox {
         &self.parts.activity
     }
 
-    pub(crate) fn manifest(&self) -> &Arc<ManifestWriter> {
+    pub(crate) fn manifest(&self) -> &Arc<LiveManifest> {
         &self.parts.manifest
     }
 
@@ -148,8 +148,8 @@ impl Sandbox {
         &self.parts.disk
     }
 
-    pub(crate) fn records(&self) -> &Arc<ExecRecords> {
-        &self.parts.records
+    pub(crate) fn tracked_commands(&self) -> &Arc<TrackedCommands> {
+        &self.parts.tracked_commands
     }
 
     pub(crate) fn files(&self) -> &Files {

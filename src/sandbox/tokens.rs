@@ -3,7 +3,7 @@
 use crate::{
     error::{ErrorKind, Result},
     model::{ExecutionId, sha256},
-    persist::{Manifest, ManifestWriter},
+    persist::{LiveManifest, Manifest},
 };
 use secrecy::SecretString;
 use std::sync::Arc;
@@ -12,11 +12,11 @@ use uuid::Uuid;
 const MAX_TOKENS: usize = 1000;
 
 pub struct RunTokens {
-    manifest: Arc<ManifestWriter>,
+    manifest: Arc<LiveManifest>,
 }
 
 impl RunTokens {
-    pub fn new(manifest: Arc<ManifestWriter>) -> Self {
+    pub fn new(manifest: Arc<LiveManifest>) -> Self {
         Self { manifest }
     }
 

@@ -1,5 +1,5 @@
 use super::{
-    MODULES, Workspace, kind, refusal,
+    MODULES, Workspace, kind, names, refusal,
     walk::{Found, Walk},
 };
 use crate::{
@@ -7,12 +7,12 @@ use crate::{
     model::WorkspacePath,
 };
 use rustix::{
-    fs::{AtFlags, Dir, OFlags, Stat},
+    fs::{AtFlags, OFlags, Stat},
     io::Errno,
 };
 use std::{
-    ffi::{OsStr, OsString},
-    os::{fd::OwnedFd, unix::ffi::OsStrExt},
+    ffi::OsStr,
+    os::fd::OwnedFd,
     path::Path,
     time::{Duration, SystemTime},
 };
@@ -108,10 +108,4 @@ impl Listing {
         self.entries.sort_unstable_by(|a, b| a.path.cmp(&b.path));
         self.entries
     }
-}
-
-/// The names in a folder that is open for reading, without `.` and `..`.
-pub(super) fn names(folder: OwnedFd) -> Result<impl Iterator<Item = Result<OsString, Errno>>, Errno> {
-    let names = Dir::new(folder)?.map(|entry| Ok(OsStr::from_bytes(entry?.file_name().to_bytes()).to_owned()));
-    Ok(names.filter(|name| !name.as_ref().is_ok_and(|name| name == "." || name == "..")))
 }

@@ -31,9 +31,10 @@ use rustix::{
     io::Errno,
 };
 use std::{
-    ffi::OsStr,
+    ffi::{OsStr, OsString},
     fs::{File, Metadata},
     os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd},
+    os::unix::ffi::OsStrExt,
     path::Path,
 };
 
@@ -104,7 +105,7 @@ impl Workspace {
     /// A mounted `node_modules` can't be removed, so being empty stands for that.
     pub fn has_modules(&self) -> bool {
         let Ok(folder) = self.resolve(MODULES.as_ref(), OFlags::RDONLY | OFlags::DIRECTORY) else { return false };
-        matches!(self.modules, Modules::Plain) || list::names(folder).is_ok_and(|mut names| names.next().is_some())
+        matches!(self.modules, Modules::Plain) || names(folder).is_ok_and(|mut names| names.next().is_some())
     }
 
     fn reachable<'a>(&self, path: &'a impl AsRef<Path>) -> Result<&'a Path> {
@@ -163,6 +164,13 @@ fn by_descriptor(fd: impl AsFd) -> String {
 /// The parent and the single last name. The root, and a path that ends in `..`, have none.
 fn split(path: &Path) -> Result<(&Path, &OsStr)> {
     path.parent().zip(path.file_name()).ok_or_else(Error::invalid_path)
+}
+
+/// The names in a folder that is open for reading, without `.` and `..`.
+fn names(folder: OwnedFd) -> Result<impl Iterator<Item = Result<OsString, Errno>>, Errno> {
+    let names =
+        rustix::fs::Dir::new(folder)?.map(|entry| Ok(OsStr::from_bytes(entry?.file_name().to_bytes()).to_owned()));
+    Ok(names.filter(|name| !name.as_ref().is_ok_and(|name| name == "." || name == "..")))
 }
 
 fn kind(stat: &Stat) -> FileType {

@@ -1,6 +1,6 @@
 //! Deletes trees that were made to resist it: thousands deep, with mode 000, or still changing.
 
-use super::{MODULES, Modules, Workspace, by_descriptor, list::names, open_folder, refusal, same_entry, split};
+use super::{MODULES, Modules, Workspace, by_descriptor, names, open_folder, refusal, same_entry, split};
 use crate::{
     error::{Doing, Result},
     model::WorkspacePath,

@@ -1,6 +1,6 @@
 //! Visits a tree that may be changing, without following any link.
 
-use super::{kind, list::names, refusal, remove::enter};
+use super::{kind, names, refusal, remove::enter};
 use crate::error::{ErrorKind, Result};
 use rustix::{
     fs::{self, AtFlags, Mode, OFlags, Stat},

@@ -1,7 +1,7 @@
 //! Which of a project's files are sent: those that git would track.
 
 use super::remote::Remote;
-use crate::{ErrorKind, Result, cli::printable, error::Doing};
+use crate::{ErrorKind, Result, cli::text::printable, error::Doing};
 use futures::{StreamExt, TryStreamExt, stream};
 use ignore::WalkBuilder;
 use std::{

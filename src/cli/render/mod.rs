@@ -1,66 +1,22 @@
 //! `render`: a local project through a fresh sandbox.
 
+mod arguments;
 mod files;
 mod packages;
 mod plan;
 mod remote;
 
+pub use arguments::Arguments;
+
 use super::{
     copy::fetch,
-    print, printable,
     process::{INTERRUPTED, interruption},
+    text::{print, printable},
 };
 use crate::{Client, CreateOptions, ErrorKind, ExecutionId, Result};
 use plan::{Plan, Product};
 use remote::Remote;
-use std::{
-    path::{Path, PathBuf},
-    process::ExitCode,
-    time::Duration,
-};
-
-#[derive(clap::Args)]
-pub struct Arguments {
-    /// The project's folder, with its package.json. What git would track is sent
-    dir: PathBuf,
-    /// A video, whose extension chooses the codec, or a still (.png, .jpeg, .webp, .pdf)
-    /// [default: video.mp4, still.png or frames]
-    #[arg(short, long)]
-    output: Option<PathBuf>,
-    /// Needed if the project has several
-    #[arg(short, long)]
-    composition: Option<String>,
-    /// Make a still of this frame
-    #[arg(long, allow_negative_numbers = true, conflicts_with = "sequence")]
-    frame: Option<i64>,
-    /// Make an image of each frame, in the folder that --output names
-    #[arg(long)]
-    sequence: bool,
-    /// List the project's compositions, and render nothing
-    #[arg(long, conflicts_with_all = ["output", "composition", "frame", "sequence"])]
-    list: bool,
-    /// The file that calls registerRoot, if Remotion does not find it
-    #[arg(long, value_name = "FILE")]
-    entry: Option<PathBuf>,
-    /// The input props: JSON, or a JSON file anywhere on this machine
-    #[arg(long, value_name = "JSON|FILE")]
-    props: Option<String>,
-    /// Also send this file or folder of the project, which would be skipped
-    #[arg(long, value_name = "PATH")]
-    include: Vec<PathBuf>,
-    /// Show Remotion's own output
-    #[arg(short, long)]
-    verbose: bool,
-    /// Keep the sandbox after a failure, to look into it
-    #[arg(long)]
-    keep: bool,
-    /// The pool of a fleet
-    #[arg(long)]
-    pool: Option<String>,
-    /// More options for Remotion
-    #[arg(last = true)]
-    options: Vec<String>,
-}
+use std::{path::Path, process::ExitCode, time::Duration};
 
 pub async fn run(client: &Client, asked: Arguments) -> Result<ExitCode> {
     let plan = Plan::new(&asked)?;

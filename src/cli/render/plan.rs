@@ -1,6 +1,6 @@
 //! What a render's arguments ask for. All that can be wrong with them is found here, before a sandbox is made.
 
-use super::{Arguments, files::ProjectFiles};
+use super::{arguments::Arguments, files::ProjectFiles};
 use crate::{Error, ErrorKind, ExecutionId, Result, error::Doing, remotion::needed_dependencies};
 use std::{
     collections::BTreeMap,

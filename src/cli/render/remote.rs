@@ -2,7 +2,7 @@
 
 use crate::{
     Client, Command, ErrorKind, ExecutionId, RemoteEvent, Result,
-    cli::{copy::progress_bar, printable},
+    cli::{copy::progress_bar, text::printable},
     model::Transcript,
 };
 use futures::stream;

@@ -23,7 +23,7 @@ use axum::{
     request_body = ExecRequest, responses((status = 202, description = "Started", body = ExecId)))]
 pub async fn start(app: App, Live(sandbox): Live, body: Body) -> Reply<(StatusCode, Json<ExecId>)> {
     let received = receive_command(&app.bodies, sandbox.execution_id(), body).await?;
-    let record = sandbox.records().start_detached(received.id, received.command).await?;
+    let record = sandbox.tracked_commands().start_detached(received.id, received.command).await?;
     Ok((StatusCode::ACCEPTED, Json(ExecId { id: record.id.clone() })))
 }
 
@@ -31,7 +31,7 @@ pub async fn start(app: App, Live(sandbox): Live, body: Body) -> Reply<(StatusCo
 #[utoipa::path(get, path = paths::EXECS, operation_id = "listExecs",
     responses((status = 200, description = "Done", body = Vec<ExecState>)))]
 pub async fn list(Live(sandbox): Live) -> Json<Vec<ExecState>> {
-    Json(sandbox.records().list().iter().map(|record| ExecState::of(record)).collect())
+    Json(sandbox.tracked_commands().list().iter().map(|record| ExecState::of(record)).collect())
 }
 
 /// Gives a command's state.

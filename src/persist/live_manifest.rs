@@ -1,4 +1,4 @@
-//! A live run's manifest, in memory and on disk.
+//! A live run's manifest. It is always in memory, and is also on disk if the run is to be saved or adopted.
 
 use super::manifest::Manifest;
 use crate::{
@@ -8,7 +8,7 @@ use crate::{
 };
 use std::sync::{Arc, Mutex, MutexGuard};
 
-pub struct ManifestWriter {
+pub struct LiveManifest {
     manifest: Mutex<Manifest>,
     folders: Folders,
     /// Whether the next daemon adopts live runs, and so needs a manifest for each of them.
@@ -17,12 +17,12 @@ pub struct ManifestWriter {
     write_lock: Mutex<()>,
 }
 
-impl ManifestWriter {
+impl LiveManifest {
     pub fn new(manifest: Manifest, folders: Folders, is_adoptable: bool) -> Arc<Self> {
         Arc::new(Self { manifest: Mutex::new(manifest), folders, is_adoptable, write_lock: Mutex::default() })
     }
 
-    /// Gives access to the manifest in memory. Call [`ManifestWriter::write`] after a change.
+    /// Gives access to the manifest in memory. Call [`LiveManifest::write`] after a change.
     pub fn lock(&self) -> MutexGuard<'_, Manifest> {
         lock(&self.manifest)
     }

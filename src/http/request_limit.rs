@@ -23,7 +23,7 @@ const MAX_REQUESTS_EACH: usize = 512;
 
 /// Counts the requests under way.
 #[derive(Clone, Default)]
-pub struct Admission {
+pub struct RequestLimiter {
     counts: Arc<Mutex<Counts>>,
 }
 
@@ -34,19 +34,19 @@ struct Counts {
 }
 
 /// One request is counted until this is dropped.
-struct Admitted {
-    admission: Admission,
+struct RequestPermit {
+    limiter: RequestLimiter,
     run: Option<ExecutionId>,
 }
 
-pub async fn admit(State(admission): State<Admission>, request: Request, next: Next) -> Response {
+pub async fn admit(State(limiter): State<RequestLimiter>, request: Request, next: Next) -> Response {
     if is_open(&request) {
         return next.run(request).await;
     }
-    admission.answer(request, |request| next.run(request)).await
+    limiter.answer(request, |request| next.run(request)).await
 }
 
-impl Admission {
+impl RequestLimiter {
     /// Counts the request until its reply has been sent, or refuses it.
     pub async fn answer<F: Future<Output = Response>>(
         &self,
@@ -54,12 +54,12 @@ impl Admission {
         handler: impl FnOnce(Request) -> F,
     ) -> Response {
         match self.enter(paths::run_of(request.uri().path())) {
-            Ok(admitted) => holding(handler(request).await, admitted),
+            Ok(permit) => holding(handler(request).await, permit),
             Err(error) => Failure(error).into_response(),
         }
     }
 
-    fn enter(&self, run: Option<ExecutionId>) -> Result<Admitted> {
+    fn enter(&self, run: Option<ExecutionId>) -> Result<RequestPermit> {
         let counts = &mut *lock(&self.counts);
         if counts.total == MAX_REQUESTS {
             return Err(ErrorKind::Unavailable.error(format!("{MAX_REQUESTS} requests are under way already")));
@@ -73,13 +73,13 @@ impl Admission {
             *count += 1;
         }
         counts.total += 1;
-        Ok(Admitted { admission: self.clone(), run })
+        Ok(RequestPermit { limiter: self.clone(), run })
     }
 }
 
-impl Drop for Admitted {
+impl Drop for RequestPermit {
     fn drop(&mut self) {
-        let counts = &mut *lock(&self.admission.counts);
+        let counts = &mut *lock(&self.limiter.counts);
         counts.total -= 1;
         if let Some(run) = self.run
             && let Some(count) = counts.by_run.get_mut(&run)

@@ -1,4 +1,4 @@
-//! One sandbox's commands that have an id: streamed ones, and detached ones, which outlive their caller.
+//! Starts and remembers the commands that have an id: streamed ones, and detached ones, which outlive their caller.
 
 use super::{
     event::Event,
@@ -24,7 +24,7 @@ use uuid::Uuid;
 /// Past this many records, the oldest command that has ended is forgotten.
 const MAX_RECORDS: usize = 256;
 
-pub struct ExecRecords {
+pub struct TrackedCommands {
     executor: Arc<Executor>,
     journals: Arc<Journals>,
     tasks: Tasks,
@@ -32,7 +32,7 @@ pub struct ExecRecords {
     hasher: RandomState,
 }
 
-enum Started {
+enum Registration {
     New {
         record: Arc<ExecRecord>,
         execution: Box<Execution>,
@@ -41,15 +41,15 @@ enum Started {
     Earlier(Arc<ExecRecord>),
 }
 
-impl ExecRecords {
+impl TrackedCommands {
     pub fn new(executor: Arc<Executor>, journals: Arc<Journals>, tasks: Tasks) -> Arc<Self> {
         Arc::new(Self { executor, journals, tasks, oldest_first: Mutex::default(), hasher: RandomState::new() })
     }
 
     /// Starts a command whose caller reads it, and which others can see and cancel by its id.
     pub async fn start_streamed(&self, command: Command) -> Result<(Arc<ExecRecord>, Execution)> {
-        let Started::New { record, mut execution } = self.start(None, command, None)? else {
-            return Err(ErrorKind::Failed.error("a new id was taken"));
+        let Registration::New { record, mut execution } = self.start(None, command, None)? else {
+            return Err(ErrorKind::Failed.error("the generated command id is already in use"));
         };
         execution.wait_until_started().await.inspect_err(|_| self.forget(&record))?;
         Ok((record, *execution))
@@ -61,8 +61,8 @@ impl ExecRecords {
             check_label("id", id)?;
         }
         match self.start(id, command, Some(self.journals.open()))? {
-            Started::Earlier(record) => Ok(record),
-            Started::New { record, execution } => {
+            Registration::Earlier(record) => Ok(record),
+            Registration::New { record, execution } => {
                 let (started_tx, started_rx) = oneshot::channel();
                 self.tasks.spawn(self.clone().fill_record(record.clone(), *execution, started_tx));
                 started_rx.await.map_err(std::io::Error::other).doing("start the command")??;
@@ -92,7 +92,7 @@ impl ExecRecords {
         }
     }
 
-    fn start(&self, id: Option<String>, command: Command, journal: Option<Journal>) -> Result<Started> {
+    fn start(&self, id: Option<String>, command: Command, journal: Option<Journal>) -> Result<Registration> {
         self.executor.check(&command)?;
         let fingerprint = self.hasher.hash_one(&command);
         let id = id.unwrap_or_else(|| Uuid::new_v4().to_string());
@@ -101,7 +101,7 @@ impl ExecRecords {
             if earlier.fingerprint != fingerprint {
                 return Err(ErrorKind::Conflict.error("another command has this id").with_code(ErrorCode::ExecIdTaken));
             }
-            return Ok(Started::Earlier(earlier.clone()));
+            return Ok(Registration::Earlier(earlier.clone()));
         }
         let record = Arc::new(ExecRecord {
             id,
@@ -125,7 +125,7 @@ impl ExecRecords {
             records.remove(oldest_ended);
         }
         records.push_back(record.clone());
-        Ok(Started::New { record, execution })
+        Ok(Registration::New { record, execution })
     }
 
     fn forget(&self, record: &Arc<ExecRecord>) {
