@@ -4,7 +4,7 @@ use super::egress_proxy::EgressProxy;
 use crate::{
     engine::{ContainerSpec, Load},
     error::{Error, ErrorCode, ErrorKind, Result},
-    node::{Folders, HelperContainers, Template, make_folder},
+    node::{Folders, HelperContainers, Root, Template, make_folder},
     runner::Runner,
     task::{Tasks, blocking},
     workspace::{MODULES, Modules, Owner, Workspace, handoff, remove_tree},
@@ -44,6 +44,7 @@ pub struct InstanceParts {
     pub template: Arc<Template>,
     pub egress_proxy: Option<EgressProxy>,
     pub owner: Owner,
+    pub root: Arc<Root>,
     pub containers: HelperContainers,
     pub tasks: Tasks,
 }
@@ -55,6 +56,8 @@ pub struct Instance {
     pub egress_proxy: Option<EgressProxy>,
     /// Who owns the workspace's files on the host.
     pub owner: Owner,
+    /// Keeps `SANDBOX_ROOT` locked, so that no other daemon adopts a workspace that a handle can still change.
+    _root: Arc<Root>,
     containers: HelperContainers,
     tasks: Tasks,
     /// The workspace as the container sees it, or `None` once the container is removed for good.
@@ -78,6 +81,7 @@ impl Instance {
             template: parts.template,
             egress_proxy: parts.egress_proxy,
             owner: parts.owner,
+            _root: parts.root,
             containers: parts.containers,
             tasks: parts.tasks,
             workspace: Arc::default(),

@@ -86,6 +86,7 @@ impl InstanceFactory {
             template,
             egress_proxy,
             owner: self.owner,
+            root: self.root.clone(),
             containers: self.containers.clone(),
             tasks: self.tasks.clone(),
         }))

@@ -11,25 +11,26 @@ use crate::{
 };
 use async_nats::Client;
 use async_trait::async_trait;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use tokio::time::Instant;
 
 pub struct Uplink {
     pub client: Client,
     pub address: HostAddress,
-    connected_at: Instant,
+    /// Set when the clock is first read, so that the time of start-up does not count.
+    clock_start: OnceLock<Instant>,
 }
 
 impl Uplink {
     pub async fn connect(settings: &Settings) -> Result<Arc<Self>> {
         let client = connect(settings, format!("sbx.{}.down.inbox", settings.pool)).await?;
         let address = HostAddress { pool: settings.pool.clone(), host: new_name() };
-        Ok(Arc::new(Self { client, address, connected_at: Instant::now() }))
+        Ok(Arc::new(Self { client, address, clock_start: OnceLock::new() }))
     }
 
     /// The host's own clock in milliseconds, as heartbeats and requests carry it.
     pub fn clock(&self) -> u64 {
-        self.connected_at.elapsed().as_millis() as u64
+        self.clock_start.get_or_init(Instant::now).elapsed().as_millis() as u64
     }
 
     pub async fn ask_ledger(&self, request: &LedgerRequest) -> Result<Vec<bool>> {

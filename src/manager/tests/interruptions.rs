@@ -1,7 +1,12 @@
 //! Changes that are cut short: by an ending, by a caller who hangs up, or by a panic.
 
 use super::fake;
-use crate::{ExecutionId, Sandboxes, manager::RunOptions, task::lock};
+use crate::{
+    ExecutionId, Sandboxes,
+    manager::RunOptions,
+    node::{Root, RootSettings},
+    task::lock,
+};
 use std::{task::Poll, time::Duration};
 use tokio::time::{sleep, timeout};
 
@@ -46,6 +51,19 @@ async fn a_panic_costs_no_place_no_work_and_no_housekeeping() {
     assert_eq!(lock(&world).panics, 0);
     sandboxes.create_with(id, &keyed()).await.unwrap().sandbox.download("work").await.unwrap();
     fake::finish(&sandboxes, &world).await;
+}
+
+#[tokio::test]
+async fn the_root_stays_locked_while_a_handle_can_change_a_run_that_is_left_for_adoption() {
+    let folder = tempfile::tempdir().unwrap();
+    let (sandboxes, _) = fake::start(folder.path(), &[("SANDBOX_ON_RESTART", "adopt")]).await;
+    let sandbox = sandboxes.create(ExecutionId::random()).await.unwrap().sandbox;
+    sandboxes.shutdown().await.unwrap();
+    drop(sandboxes);
+    let is_locked = || Root::open(&RootSettings { path: folder.path().into(), host_id: None }).is_err();
+    assert!(is_locked());
+    drop(sandbox);
+    eventually(|| !is_locked()).await;
 }
 
 /// Drops the work when it waits for the nth time, and tells whether it had ended by then.
