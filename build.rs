@@ -30,21 +30,42 @@ fn main() {
         list(Path::new(path), &mut entries).unwrap_or_else(|error| panic!("{path}: {error}"));
     }
     entries.sort();
-    fs::write(Path::new(&variable("OUT_DIR")).join("image_files.rs"), format!("[{}]", entries.concat()))
-        .expect("a writable OUT_DIR");
+    fs::write(
+        Path::new(&variable("OUT_DIR")).join("image_files.rs"),
+        format!("[{}]", entries.concat()),
+    )
+    .expect("a writable OUT_DIR");
 
     // Under `cargo clippy` this is clippy's driver, so that the helper is linted like the rest.
     let mut rustc = match env::var("RUSTC_WORKSPACE_WRAPPER") {
         Ok(wrapper) if wrapper.ends_with("clippy-driver") => Command::new(wrapper),
         _ => Command::new(variable("RUSTC")),
     };
-    rustc.args(["src/helper/main.rs", "--edition=2024", "--crate-name=helper", "--target", &variable("TARGET")]);
-    for option in ["target-feature=+crt-static", "opt-level=2", "panic=abort", "lto", "strip=symbols"] {
+    rustc.args([
+        "src/helper/main.rs",
+        "--edition=2024",
+        "--crate-name=helper",
+        "--target",
+        &variable("TARGET"),
+    ]);
+    for option in [
+        "target-feature=+crt-static",
+        "opt-level=2",
+        "panic=abort",
+        "lto",
+        "strip=symbols",
+    ] {
         rustc.args(["-C", option]);
     }
     if let Ok(linker) = env::var("RUSTC_LINKER") {
         rustc.args(["-C", &format!("linker={linker}")]);
     }
-    let status = rustc.arg("-o").arg(Path::new(&variable("OUT_DIR")).join("helper")).status();
-    assert!(status.is_ok_and(|status| status.success()), "the helper did not compile; it needs a static C library");
+    let status = rustc
+        .arg("-o")
+        .arg(Path::new(&variable("OUT_DIR")).join("helper"))
+        .status();
+    assert!(
+        status.is_ok_and(|status| status.success()),
+        "the helper did not compile; it needs a static C library"
+    );
 }

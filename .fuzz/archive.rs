@@ -8,8 +8,14 @@ use sandbox_executor_fuzz::workspace::{
 };
 use std::{fs, os::unix::fs::MetadataExt};
 
-const LIMITS: Limits =
-    Limits { entries: Limit { max: 50, setting: "" }, bytes: Limit { max: 1 << 20, setting: "" }, ..Limits::NONE };
+const LIMITS: Limits = Limits {
+    entries: Limit { max: 50, setting: "" },
+    bytes: Limit {
+        max: 1 << 20,
+        setting: "",
+    },
+    ..Limits::NONE
+};
 
 /// Gives a block that could be a header a right checksum, which chance would not.
 fn mend(block: &mut [u8; 512]) {
@@ -25,7 +31,10 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     archive.as_chunks_mut().0.iter_mut().for_each(mend);
     let outer = std::env::temp_dir().join(format!("archive-fuzz-{}", std::process::id()));
     fs::create_dir_all(outer.join("workspace")).unwrap();
-    let owner = outer.metadata().map(|metadata| (metadata.uid(), metadata.gid())).unwrap();
+    let owner = outer
+        .metadata()
+        .map(|metadata| (metadata.uid(), metadata.gid()))
+        .unwrap();
     let workspace = Workspace::open(&outer.join("workspace"), owner, Modules::Plain).unwrap();
 
     if let Err(error) = workspace.unpack(&archive[..], Flavor::Exchange, &LIMITS) {

@@ -9,10 +9,18 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     let mut words = text.split(',');
     let host = words.next().and_then(parse_host);
     let rules = words.filter_map(|word| word.parse().ok());
-    let mut wide = Policy { allow: rules.collect(), ..Policy::default() };
-    let Some((host, asked)) = host.zip(wide.allow.pop()) else { return };
+    let mut wide = Policy {
+        allow: rules.collect(),
+        ..Policy::default()
+    };
+    let Some((host, asked)) = host.zip(wide.allow.pop()) else {
+        return;
+    };
     assert_eq!(asked.to_string().parse::<Rule>().as_ref(), Ok(&asked));
-    let narrow = Policy { allow: vec![asked.clone()], ..Policy::default() };
+    let narrow = Policy {
+        allow: vec![asked.clone()],
+        ..Policy::default()
+    };
     for port in [22, 80, 443] {
         assert!(!wide.covers(&asked) || !narrow.allows(&host, port) || wide.allows(&host, port));
     }

@@ -62,7 +62,9 @@ impl Container {
     /// The engine's own exec stream, through its socket. Docker's client speaks to both engines.
     pub fn stream(&self, argv: &[&str]) -> std::process::Command {
         let mut command = std::process::Command::new("/usr/bin/docker");
-        command.args(["--host", &engine::socket(), "exec", &self.name]).args(argv);
+        command
+            .args(["--host", &engine::socket(), "exec", &self.name])
+            .args(argv);
         command
     }
 }

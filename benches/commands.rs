@@ -25,9 +25,12 @@ pub fn run() {
     let theirs = Samples::of(50, || container.exec(&["true"]));
     latency("exec of `true`", &ours, ("`exec`", &theirs), Target::SpeedAtLeast(20.0));
     match SweRex::start() {
-        Some(peer) => {
-            latency("the same", &ours, ("SWE-ReX", &Samples::of(500, || peer.exec_true())), Target::SpeedAtLeast(1.0))
-        }
+        Some(peer) => latency(
+            "the same",
+            &ours,
+            ("SWE-ReX", &Samples::of(500, || peer.exec_true())),
+            Target::SpeedAtLeast(1.0),
+        ),
         None => println!("| the same | | | SWE-ReX is not installed | | |"),
     }
 
@@ -45,9 +48,23 @@ pub fn run() {
         }
         busy.complete();
     });
-    latency("exec that needs a new runner", &fresh, ("`exec`", &theirs), Target::SpeedAtLeast(1.0));
+    latency(
+        "exec that needs a new runner",
+        &fresh,
+        ("`exec`", &theirs),
+        Target::SpeedAtLeast(1.0),
+    );
 
-    let engine_stream = || assert!(container.stream(&FLOOD).stdout(Stdio::null()).status().unwrap().success());
+    let engine_stream = || {
+        assert!(
+            container
+                .stream(&FLOOD)
+                .stdout(Stdio::null())
+                .status()
+                .unwrap()
+                .success()
+        )
+    };
     let drained = || {
         let reply = daemon.open(
             "POST",
@@ -58,7 +75,13 @@ pub fn run() {
         assert_eq!(Reply::from(reply).status, 200);
     };
     let (ours, theirs) = Samples::in_turn(5, drained, engine_stream);
-    throughput("1 GiB of output, drained", GIB, &ours, ("the engine's stream", &theirs), Target::SpeedAtLeast(0.7));
+    throughput(
+        "1 GiB of output, drained",
+        GIB,
+        &ours,
+        ("the engine's stream", &theirs),
+        Target::SpeedAtLeast(0.7),
+    );
 
     let mut ours = Samples::default();
     let mut theirs = Samples::default();
@@ -70,26 +93,59 @@ pub fn run() {
         assert!(events.any(|event| event.name == "exit"));
         let mut child = theirs.time(|| {
             let mut child = container.stream(&["echo"]).stdout(Stdio::piped()).spawn().unwrap();
-            child.stdout.as_mut().unwrap().read_exact(&mut [0]).map(|()| child).unwrap()
+            child
+                .stdout
+                .as_mut()
+                .unwrap()
+                .read_exact(&mut [0])
+                .map(|()| child)
+                .unwrap()
         });
         child.wait().unwrap();
     }
-    latency("first byte of streamed output", &ours, ("`exec`", &theirs), Target::None);
+    latency(
+        "first byte of streamed output",
+        &ours,
+        ("`exec`", &theirs),
+        Target::None,
+    );
 
     sandbox.sh("head -c 48M /dev/urandom | base64 -w 127 | head -c 64M > text");
     let print = ["sh", "-c", "for i in $(seq 16); do cat /workspace/text; done"];
-    container.exec(&["sh", "-c", "head -c 48M /dev/urandom | base64 -w 127 | head -c 64M > /workspace/text"]);
+    container.exec(&[
+        "sh",
+        "-c",
+        "head -c 48M /dev/urandom | base64 -w 127 | head -c 64M > /workspace/text",
+    ]);
     for encoding in ["text", "base64"] {
         let body = json!({"command": print[0], "args": print[1..], "encoding": encoding}).to_string();
-        let head = format!("Connection: close\r\nAccept: text/event-stream\r\nContent-Length: {}\r\n", body.len());
+        let head = format!(
+            "Connection: close\r\nAccept: text/event-stream\r\nContent-Length: {}\r\n",
+            body.len()
+        );
         let streamed = || {
             let mut stream = daemon.begin("POST", &sandbox.url("/exec"), &head);
             stream.write_all(body.as_bytes()).unwrap();
             assert!(crate::files::drain(stream) > GIB);
         };
-        let engine_stream = || assert!(container.stream(&print).stdout(Stdio::null()).status().unwrap().success());
+        let engine_stream = || {
+            assert!(
+                container
+                    .stream(&print)
+                    .stdout(Stdio::null())
+                    .status()
+                    .unwrap()
+                    .success()
+            )
+        };
         let (ours, theirs) = Samples::in_turn(3, streamed, engine_stream);
         let measure = format!("1 GiB of output, streamed as {encoding}");
-        throughput(&measure, GIB, &ours, ("the engine's stream", &theirs), Target::SpeedAtLeast(0.5));
+        throughput(
+            &measure,
+            GIB,
+            &ours,
+            ("the engine's stream", &theirs),
+            Target::SpeedAtLeast(0.5),
+        );
     }
 }

@@ -28,8 +28,11 @@ pub fn run() {
     );
     std::fs::write(home.path.join("squid.conf"), configuration).unwrap();
     let mut squid = Command::new("/usr/sbin/squid");
-    let _squid = Server::start(squid.arg("-Nf").arg(home.path.join("squid.conf")).stderr(Stdio::null()), squid_port)
-        .killed_on_drop();
+    let _squid = Server::start(
+        squid.arg("-Nf").arg(home.path.join("squid.conf")).stderr(Stdio::null()),
+        squid_port,
+    )
+    .killed_on_drop();
 
     let allow = format!("{OUTSIDE}:{port}");
     let daemon = home.start(&[NAMES[1], ("SANDBOX_EGRESS_ALLOW", &allow), ("SANDBOX_POOL_SIZE", "")]);
@@ -37,10 +40,22 @@ pub fn run() {
     settle();
     let (ours, theirs) = Samples::in_turn(
         5,
-        || drop(sandbox.exec(&download(3128, port).each_ref().map(String::as_str)).json(200)),
+        || {
+            drop(
+                sandbox
+                    .exec(&download(3128, port).each_ref().map(String::as_str))
+                    .json(200),
+            )
+        },
         || drop(output_of(Command::new("env").args(download(squid_port, port)))),
     );
-    throughput("1 GiB through a tunnel", GIB, &ours, ("squid", &theirs), Target::SpeedAtLeast(0.5));
+    throughput(
+        "1 GiB through a tunnel",
+        GIB,
+        &ours,
+        ("squid", &theirs),
+        Target::SpeedAtLeast(0.5),
+    );
 
     let without_egress = Daemon::start(&[("SANDBOX_POOL_SIZE", "")]);
     let mut ours = Samples::default();
@@ -51,5 +66,10 @@ pub fn run() {
         settle();
         ours.time(|| daemon.create()).complete();
     }
-    latency("create with egress, from the pool", &ours, ("from the pool, with none", &theirs), Target::None);
+    latency(
+        "create with egress, from the pool",
+        &ours,
+        ("from the pool, with none", &theirs),
+        Target::None,
+    );
 }

@@ -46,8 +46,19 @@ fn seconds_per_request(api: &Api, path: &str) -> f64 {
         &header,
         &format!("http://{}{path}", api.address),
     ]));
-    assert!(!report.contains("Non-2xx") && !report.contains("Socket errors"), "{report}");
-    1.0 / report.split_once("Requests/sec:").unwrap().1.split_whitespace().next().unwrap().parse::<f64>().unwrap()
+    assert!(
+        !report.contains("Non-2xx") && !report.contains("Socket errors"),
+        "{report}"
+    );
+    1.0 / report
+        .split_once("Requests/sec:")
+        .unwrap()
+        .1
+        .split_whitespace()
+        .next()
+        .unwrap()
+        .parse::<f64>()
+        .unwrap()
 }
 
 pub fn run() {
@@ -59,13 +70,25 @@ pub fn run() {
 
     let big = sandbox.url("/files/raw?path=big");
     let (ours, theirs) = Samples::in_turn(9, || fetch(&daemon, &big, GIB), || fetch(&nginx.api, "/big", GIB));
-    throughput("`/files/raw`, 1 GiB", GIB, &ours, ("nginx", &theirs), Target::SpeedAtLeast(0.9));
+    throughput(
+        "`/files/raw`, 1 GiB",
+        GIB,
+        &ours,
+        ("nginx", &theirs),
+        Target::SpeedAtLeast(0.9),
+    );
     scope(|scope| (0..8).for_each(|_| drop(scope.spawn(|| fetch(&daemon, &big, GIB)))));
-    ceiling("daemon memory, peak with 8 such downloads at once", daemon.memory_mib("VmHWM"), 64.0, "MiB");
+    ceiling(
+        "daemon memory, peak with 8 such downloads at once",
+        daemon.memory_mib("VmHWM"),
+        64.0,
+        "MiB",
+    );
 
-    for (measure, route, same) in
-        [("read of 1 KiB", "/files/content?path=small/1", "/small/1"), ("list of 10", "/files?path=small", "/small/")]
-    {
+    for (measure, route, same) in [
+        ("read of 1 KiB", "/files/content?path=small/1", "/small/1"),
+        ("list of 10", "/files?path=small", "/small/"),
+    ] {
         let mut ours = Samples::default();
         let mut theirs = Samples::default();
         for _ in 0..3 {
@@ -73,7 +96,13 @@ pub fn run() {
             theirs.0.push(seconds_per_request(&nginx.api, same));
         }
         let per_second = |seconds: f64| format!("{:.0}/s", 1.0 / seconds);
-        row(&format!("{measure}, 16 clients"), &ours, ("nginx", &theirs), Target::SpeedAtLeast(0.3), per_second);
+        row(
+            &format!("{measure}, 16 clients"),
+            &ours,
+            ("nginx", &theirs),
+            Target::SpeedAtLeast(0.3),
+            per_second,
+        );
     }
 
     let mut ours = Samples::default();
@@ -85,13 +114,21 @@ pub fn run() {
             samples.time(|| put(api, path));
         }
     }
-    throughput("raw upload, 1 GiB", GIB, &ours, ("nginx", &theirs), Target::SpeedAtLeast(0.8));
+    throughput(
+        "raw upload, 1 GiB",
+        GIB,
+        &ours,
+        ("nginx", &theirs),
+        Target::SpeedAtLeast(0.8),
+    );
 }
 
 /// Fills `project/` with real sources and some media: about 5,000 files and 100 MB.
 pub fn make_project(sandbox: &Sandbox) {
-    sandbox.sh("mkdir project; cd node_modules; tar c --exclude node_modules three remotion @types d3* framer-motion |
-         tar x -C ../project; head -c 50M /dev/urandom > ../project/footage");
+    sandbox.sh(
+        "mkdir project; cd node_modules; tar c --exclude node_modules three remotion @types d3* framer-motion |
+         tar x -C ../project; head -c 50M /dev/urandom > ../project/footage",
+    );
 }
 
 pub fn archives() {
@@ -103,5 +140,10 @@ pub fn archives() {
         .current_dir(sandbox.field("workspacePath"));
     let export = || fetch(&daemon, &sandbox.url("/workspace/archive"), 50 << 20);
     let (ours, theirs) = Samples::in_turn(5, export, || drop(output_of(&mut tar)));
-    latency("export of a project", &ours, ("`tar czf`", &theirs), Target::SpeedAtLeast(1.0));
+    latency(
+        "export of a project",
+        &ours,
+        ("`tar czf`", &theirs),
+        Target::SpeedAtLeast(1.0),
+    );
 }

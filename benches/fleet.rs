@@ -34,23 +34,48 @@ async fn through_nats(port: u16) {
             sender.publish("bench", payload.clone()).await.unwrap();
         }
     };
-    tokio::join!(send, messages.by_ref().take(count as usize).for_each(async |_| window.add_permits(1)));
+    tokio::join!(
+        send,
+        messages
+            .by_ref()
+            .take(count as usize)
+            .for_each(async |_| window.add_permits(1))
+    );
 }
 
 pub fn run() {
     let nats = Nats::start(false);
     let machines = [Machine::new(), Machine::new()];
     let gateway = nats.gateway(&[("SANDBOX_CLAIM_TIMEOUT", "20m")]);
-    let host =
-        |at: usize, capacity| nats.host(&machines[at], &Home::new(), &engine::name(), &[("MAX_SANDBOXES", capacity)]);
+    let host = |at: usize, capacity| {
+        nats.host(
+            &machines[at],
+            &Home::new(),
+            &engine::name(),
+            &[("MAX_SANDBOXES", capacity)],
+        )
+    };
     let small = host(0, "10");
     let direct = Daemon::start(&[]);
     let far = gateway.create();
     let near = direct.create();
-    let (ours, theirs) =
-        Samples::in_turn(1000, || drop(far.exec(&["true"]).json(200)), || drop(near.exec(&["true"]).json(200)));
-    latency("exec of `true` through a gateway", &ours, ("a single daemon", &theirs), Target::None);
-    ceiling("what the gateway adds to it", (ours.median() - theirs.median()) * 1e3, 3.0, "ms");
+    let (ours, theirs) = Samples::in_turn(
+        1000,
+        || drop(far.exec(&["true"]).json(200)),
+        || drop(near.exec(&["true"]).json(200)),
+    );
+    latency(
+        "exec of `true` through a gateway",
+        &ours,
+        ("a single daemon", &theirs),
+        Target::None,
+    );
+    ceiling(
+        "what the gateway adds to it",
+        (ours.median() - theirs.median()) * 1e3,
+        3.0,
+        "ms",
+    );
 
     far.sh("head -c 1G /dev/urandom > big");
     settle();

@@ -14,10 +14,26 @@ pub fn settle() {
 }
 
 fn used_mb(daemon: &Daemon, id: &str) -> f64 {
-    let folders =
-        [daemon.home.root().join(id), daemon.home.root().join(".executor/cells").join(daemon.home.host_id()).join(id)];
+    let folders = [
+        daemon.home.root().join(id),
+        daemon
+            .home
+            .root()
+            .join(".executor/cells")
+            .join(daemon.home.host_id())
+            .join(id),
+    ];
     let total = output_of(Command::new("du").args(["-scx", "--block-size=1"]).args(folders));
-    total.lines().last().unwrap().split_whitespace().next().unwrap().parse::<f64>().unwrap() / 1e6
+    total
+        .lines()
+        .last()
+        .unwrap()
+        .split_whitespace()
+        .next()
+        .unwrap()
+        .parse::<f64>()
+        .unwrap()
+        / 1e6
 }
 
 pub fn create() {
@@ -41,12 +57,27 @@ pub fn create() {
             sandbox
         });
         if round == 0 {
-            ceiling("disk for an unused sandbox", used_mb(&daemon, sandbox.field("id")), 5.0, "MB");
+            ceiling(
+                "disk for an unused sandbox",
+                used_mb(&daemon, sandbox.field("id")),
+                5.0,
+                "MB",
+            );
         }
         sandbox.complete();
     }
-    latency("create, from the pool", &pooled, ("CLI design", &copied), Target::SpeedAtLeast(300.0));
-    latency("the same, and a first command", &pooled_exec, ("CLI design", &copied), Target::None);
+    latency(
+        "create, from the pool",
+        &pooled,
+        ("CLI design", &copied),
+        Target::SpeedAtLeast(300.0),
+    );
+    latency(
+        "the same, and a first command",
+        &pooled_exec,
+        ("CLI design", &copied),
+        Target::None,
+    );
     drop(daemon);
 
     let daemon = home.start(&[("SANDBOX_IMAGE", RUNTIME_IMAGE)]);
@@ -63,8 +94,25 @@ pub fn create() {
 
 pub fn render() {
     const BROWSER: &str = "--browser-executable=/workspace/node_modules/.remotion/headless-shell";
-    let still = ["npx", "remotion", "still", "Main", "out/a.png", "--frame=36", "--scale=0.25", BROWSER];
-    let render = ["npx", "remotion", "render", "Main", "out/video.mp4", "--frames=0-29", BROWSER];
+    let still = [
+        "npx",
+        "remotion",
+        "still",
+        "Main",
+        "out/a.png",
+        "--frame=36",
+        "--scale=0.25",
+        BROWSER,
+    ];
+    let render = [
+        "npx",
+        "remotion",
+        "render",
+        "Main",
+        "out/video.mp4",
+        "--frames=0-29",
+        BROWSER,
+    ];
     // A new scene with other imports than the template's, as an agent would write.
     let scene = include_str!("scene.tsx");
     make_cold_image();
@@ -100,7 +148,12 @@ pub fn render() {
         Target::SpeedAtLeast(4.0),
     );
     ceiling("disk after that still", written, 50.0, "MB");
-    latency("destroy after a render", &our_end, ("CLI design", &their_end), Target::SpeedAtLeast(10.0));
+    latency(
+        "destroy after a render",
+        &our_end,
+        ("CLI design", &their_end),
+        Target::SpeedAtLeast(10.0),
+    );
 }
 
 pub fn crowd() {
@@ -112,8 +165,21 @@ pub fn crowd() {
         settle();
         let mut turns = sandboxes.iter().cycle();
         let exec = Samples::of(2000, || drop(turns.next().unwrap().exec(&["true"]).json(200)));
-        (exec, Samples::of(5000, || drop(turns.next().unwrap().read("package.json"))))
+        (
+            exec,
+            Samples::of(5000, || drop(turns.next().unwrap().read("package.json"))),
+        )
     });
-    latency("exec among 100 sandboxes", &many.0, ("among 10", &few.0), Target::TimeAtMost(1.5));
-    latency("read among 100 sandboxes", &many.1, ("among 10", &few.1), Target::TimeAtMost(1.5));
+    latency(
+        "exec among 100 sandboxes",
+        &many.0,
+        ("among 10", &few.0),
+        Target::TimeAtMost(1.5),
+    );
+    latency(
+        "read among 100 sandboxes",
+        &many.1,
+        ("among 10", &few.1),
+        Target::TimeAtMost(1.5),
+    );
 }

@@ -42,9 +42,19 @@ impl SweRex {
         let program = Some(engine::state().join("swe-rex/bin/swerex-remote")).filter(|program| program.exists())?;
         let port = free_port();
         let mut command = Command::new(program);
-        command.args(["--host", "127.0.0.1", "--port", &port.to_string(), "--auth-token", TOKEN]);
+        command.args([
+            "--host",
+            "127.0.0.1",
+            "--port",
+            &port.to_string(),
+            "--auth-token",
+            TOKEN,
+        ]);
         let server = Server::start(command.stdout(Stdio::null()).stderr(Stdio::null()), port);
-        Some(Self { api: Api::new(&format!("127.0.0.1:{port}")), _server: server })
+        Some(Self {
+            api: Api::new(&format!("127.0.0.1:{port}")),
+            _server: server,
+        })
     }
 
     pub fn exec_true(&self) {

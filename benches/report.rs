@@ -82,19 +82,28 @@ pub fn row(
 ) {
     let speed = theirs.median() / ours.median();
     let (ratio, target) = match target {
-        Target::SpeedAtLeast(least) => {
-            (format!("{speed:.2}× the speed"), format!("{least}×: {}", verdict(speed >= least)))
-        }
-        Target::TimeAtMost(most) => {
-            (format!("{:.2}× the time", 1.0 / speed), format!("{most}×: {}", verdict(1.0 / speed <= most)))
-        }
+        Target::SpeedAtLeast(least) => (
+            format!("{speed:.2}× the speed"),
+            format!("{least}×: {}", verdict(speed >= least)),
+        ),
+        Target::TimeAtMost(most) => (
+            format!("{:.2}× the time", 1.0 / speed),
+            format!("{most}×: {}", verdict(1.0 / speed <= most)),
+        ),
         Target::None => (format!("{speed:.2}× the speed"), "none".into()),
     };
     let median = show(ours.median());
     let baseline = show(theirs.median());
     // With fewer samples, the 99th percentile would only be the slowest one.
-    let p99 = if ours.0.len() >= 1000 { show(ours.percentile(0.99)) } else { String::new() };
-    println!("| {measure} (n={}) | {median} | {p99} | {name}: {baseline} | {ratio} | {target} |", ours.0.len());
+    let p99 = if ours.0.len() >= 1000 {
+        show(ours.percentile(0.99))
+    } else {
+        String::new()
+    };
+    println!(
+        "| {measure} (n={}) | {median} | {p99} | {name}: {baseline} | {ratio} | {target} |",
+        ours.0.len()
+    );
 }
 
 pub fn latency(measure: &str, ours: &Samples, baseline: (&str, &Samples), target: Target) {
@@ -102,9 +111,14 @@ pub fn latency(measure: &str, ours: &Samples, baseline: (&str, &Samples), target
 }
 
 pub fn throughput(measure: &str, bytes: u64, ours: &Samples, baseline: (&str, &Samples), target: Target) {
-    row(measure, ours, baseline, target, |seconds| format!("{:.0} MB/s", bytes as f64 / 1e6 / seconds));
+    row(measure, ours, baseline, target, |seconds| {
+        format!("{:.0} MB/s", bytes as f64 / 1e6 / seconds)
+    });
 }
 
 pub fn ceiling(measure: &str, value: f64, most: f64, unit: &str) {
-    println!("| {measure} | {value:.2} {unit} | | | | under {most} {unit}: {} |", verdict(value < most));
+    println!(
+        "| {measure} | {value:.2} {unit} | | | | under {most} {unit}: {} |",
+        verdict(value < most)
+    );
 }

@@ -17,7 +17,12 @@ fn compare(measure: &str, usual: u64, prepare: impl Fn(&Sandbox, u64), work: imp
         (Samples::of(3, || work(&sandbox, size)), daemon.memory_mib("VmHWM"))
     });
     let measure = format!("{measure}; peak memory {large_peak:.0} MiB");
-    latency(&measure, &large, (&format!("a tenth, {small_peak:.0} MiB"), &small), Target::TimeAtMost(12.0));
+    latency(
+        &measure,
+        &large,
+        (&format!("a tenth, {small_peak:.0} MiB"), &small),
+        Target::TimeAtMost(12.0),
+    );
 }
 
 pub fn run() {
@@ -29,7 +34,9 @@ pub fn run() {
     };
     compare("list, export and import of 20,000 files", 2000, files, |sandbox, _| {
         sandbox.get("/files?recursive=true").json(200);
-        sandbox.send("PUT", "/workspace/archive", &sandbox.get("/workspace/archive").bytes).json(200);
+        sandbox
+            .send("PUT", "/workspace/archive", &sandbox.get("/workspace/archive").bytes)
+            .json(200);
     });
     let file = |sandbox: &Sandbox, size| drop(sandbox.sh(&format!("head -c {size} /dev/zero > file")));
     compare("download of 2 GB", 200_000_000, file, |sandbox, size| {
@@ -47,7 +54,10 @@ pub fn run() {
         let sandbox = daemon.create();
         assert_eq!(
             sandbox
-                .try_sh("for i in $(seq 40); do dd if=/dev/zero bs=1M count=256 status=none of=$i; done; sleep 60", 0)
+                .try_sh(
+                    "for i in $(seq 40); do dd if=/dev/zero bs=1M count=256 status=none of=$i; done; sleep 60",
+                    0
+                )
                 .json(500)["code"],
             "DISK_LIMIT"
         );

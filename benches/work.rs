@@ -26,13 +26,25 @@ fn make_history(git: &GitServer) {
     let mut random = fastrand::Rng::with_seed(1);
     let line =
         |random: &mut fastrand::Rng| format!("export const value{} = compute({});\n", random.u32(..), random.u64(..));
-    let mut files: Vec<Vec<String>> = (0..500).map(|_| (0..100).map(|_| line(&mut random)).collect()).collect();
+    let mut files: Vec<Vec<String>> = (0..500)
+        .map(|_| (0..100).map(|_| line(&mut random)).collect())
+        .collect();
     for commit in 0..COMMITS {
-        writeln!(out, "commit refs/heads/main\ncommitter bench <bench> {commit} +0000\ndata 1\nm").unwrap();
+        writeln!(
+            out,
+            "commit refs/heads/main\ncommitter bench <bench> {commit} +0000\ndata 1\nm"
+        )
+        .unwrap();
         for index in [(); 3].map(|()| random.usize(..500)) {
             (0..3).for_each(|_| files[index][random.usize(..100)] = line(&mut random));
             let text = files[index].concat();
-            writeln!(out, "M 644 inline src/{}/{index}.ts\ndata {}\n{text}", index % 20, text.len()).unwrap();
+            writeln!(
+                out,
+                "M 644 inline src/{}/{index}.ts\ndata {}\n{text}",
+                index % 20,
+                text.len()
+            )
+            .unwrap();
         }
     }
     drop(out);
@@ -62,8 +74,18 @@ pub fn checkout() {
         git.sh("rm -rf plain");
     }
     let measure = "create with a checkout of 30,000 commits, from the pool and a warm mirror";
-    latency(measure, &ours, ("`git clone`, with no mirror", &theirs), Target::SpeedAtLeast(2.0));
-    latency("the first such create, which fills the mirror", &first, ("`git clone`", &theirs), Target::None);
+    latency(
+        measure,
+        &ours,
+        ("`git clone`, with no mirror", &theirs),
+        Target::SpeedAtLeast(2.0),
+    );
+    latency(
+        "the first such create, which fills the mirror",
+        &first,
+        ("`git clone`", &theirs),
+        Target::None,
+    );
 }
 
 pub fn restore() {
@@ -72,7 +94,11 @@ pub fn restore() {
     let first = create();
     make_project(&first);
     first.complete();
-    std::fs::write(daemon.home.path.join("work.tgz"), daemon.send("GET", "/api/v1/workspaces/work", ()).bytes).unwrap();
+    std::fs::write(
+        daemon.home.path.join("work.tgz"),
+        daemon.send("GET", "/api/v1/workspaces/work", ()).bytes,
+    )
+    .unwrap();
     let sh = |script: &str| output_of(Command::new("sh").args(["-ec", script]).current_dir(&daemon.home.path));
     let mut ours = Samples::default();
     let mut theirs = Samples::default();
@@ -83,5 +109,10 @@ pub fn restore() {
         theirs.time(|| sh("mkdir out; tar xzf work.tgz -C out"));
         sh("rm -r out");
     }
-    latency("create with a restore of that project", &ours, ("`tar xzf`", &theirs), Target::SpeedAtLeast(1.0));
+    latency(
+        "create with a restore of that project",
+        &ours,
+        ("`tar xzf`", &theirs),
+        Target::SpeedAtLeast(1.0),
+    );
 }

@@ -27,8 +27,16 @@ fn export_import_and_export_give_the_same_bytes() {
     ));
     let export = first.get(ROUTE);
     let bytes = ((3 << 20) + first.read("package.json").len()).to_string();
-    let headers = ["content-type", "x-workspace-entries", "x-workspace-bytes", "x-workspace-skipped"];
-    assert_eq!(headers.map(|name| export.header(name)), ["application/gzip", "7", &bytes, "2"]);
+    let headers = [
+        "content-type",
+        "x-workspace-entries",
+        "x-workspace-bytes",
+        "x-workspace-skipped",
+    ];
+    assert_eq!(
+        headers.map(|name| export.header(name)),
+        ["application/gzip", "7", &bytes, "2"]
+    );
 
     first.write("tmp/a.tgz", &export.bytes);
     let listing =
@@ -72,9 +80,15 @@ fn archives_that_people_make_are_taken_and_a_merge_writes_through_no_link() {
     let commit = "mkdir d; echo x > d/f; git init -q; git add .; git -c user.name=test -c user.email=test@example.test commit -qm x";
     for format in ["tar.gz", "tar"] {
         let script = format!("[ -d .git ] || {{ {commit}; }}; git archive --format {format} HEAD");
-        let archive =
-            std::process::Command::new("sh").args(["-ec", &script]).current_dir(&repository).output().unwrap();
-        assert_eq!(sandbox.send("PUT", ROUTE, &archive.stdout).json(200)["templateCompared"], false);
+        let archive = std::process::Command::new("sh")
+            .args(["-ec", &script])
+            .current_dir(&repository)
+            .output()
+            .unwrap();
+        assert_eq!(
+            sandbox.send("PUT", ROUTE, &archive.stdout).json(200)["templateCompared"],
+            false
+        );
         assert_eq!(tree(&sandbox), "d d/f");
     }
 }
@@ -96,7 +110,9 @@ fn an_import_that_is_refused_or_breaks_off_changes_nothing() {
         ("head -c 2M /dev/urandom > b", "ARCHIVE_BYTES"),
     ];
     for (script, setting) in too_large {
-        let refusal = sandbox.send("PUT", ROUTE, &made_by(&sandbox, &format!("{script}; tar czf $OUT ."))).json(413);
+        let refusal = sandbox
+            .send("PUT", ROUTE, &made_by(&sandbox, &format!("{script}; tar czf $OUT .")))
+            .json(413);
         assert!(
             refusal["code"] == "ARCHIVE_TOO_LARGE" && refusal["error"].as_str().unwrap().contains(setting),
             "{refusal}"
@@ -114,17 +130,32 @@ fn an_import_that_is_refused_or_breaks_off_changes_nothing() {
         ("tar cz a | head -c 20000 > $OUT", "corrupt"),
         ("echo text > $OUT", "not a tar"),
     ] {
-        let refusal = sandbox.send("PUT", ROUTE, &made_by(&sandbox, &format!("seq 50000 > a; {script}"))).json(400);
+        let refusal = sandbox
+            .send("PUT", ROUTE, &made_by(&sandbox, &format!("seq 50000 > a; {script}")))
+            .json(400);
         assert!(
             refusal["code"] == "ARCHIVE_INVALID" && refusal["error"].as_str().unwrap().contains(named),
             "{refusal}"
         );
     }
     let clash = made_by(&sandbox, "touch a src; tar czf $OUT .");
-    sandbox.send("PUT", &format!("{ROUTE}?replace=false"), &clash).error(409);
-    let mut upload = daemon.begin("PUT", &sandbox.url(ROUTE), &format!("Content-Length: {}\r\n", clash.len() + 1));
-    upload.write_all(&clash).and_then(|()| upload.shutdown(std::net::Shutdown::Write)).unwrap();
-    assert!(!std::io::read_to_string(upload).unwrap_or_default().starts_with("HTTP/1.1 200"));
+    sandbox
+        .send("PUT", &format!("{ROUTE}?replace=false"), &clash)
+        .error(409);
+    let mut upload = daemon.begin(
+        "PUT",
+        &sandbox.url(ROUTE),
+        &format!("Content-Length: {}\r\n", clash.len() + 1),
+    );
+    upload
+        .write_all(&clash)
+        .and_then(|()| upload.shutdown(std::net::Shutdown::Write))
+        .unwrap();
+    assert!(
+        !std::io::read_to_string(upload)
+            .unwrap_or_default()
+            .starts_with("HTTP/1.1 200")
+    );
 
     assert_eq!(tree(&sandbox), before);
     sandbox.send("PUT", ROUTE, &clash).json(200);
@@ -136,7 +167,10 @@ fn an_export_that_fails_midway_is_broken_off() {
     let daemon = Daemon::start(&[]);
     let sandbox = daemon.create();
     sandbox.sh("head -c 64M /dev/urandom > a; echo content > z");
-    let mut body = daemon.open("GET", &sandbox.url(ROUTE), &[], ()).into_body().into_reader();
+    let mut body = daemon
+        .open("GET", &sandbox.url(ROUTE), &[], ())
+        .into_body()
+        .into_reader();
     sandbox.remove("z");
     assert!(body.read_to_end(&mut Vec::new()).is_err());
     assert!(sandbox.get(ROUTE).bytes.len() > 64 << 20);

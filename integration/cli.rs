@@ -13,15 +13,36 @@ fn a_sandbox_is_created_used_and_removed() {
     let daemon = Daemon::start(&[]);
     let run = |arguments: &[&str]| output_of(&mut daemon.client(arguments));
     let id = run(&["create", "-e", "A=1", "--key", "work", "--", "touch", "set-up"]);
-    assert!(run(&["ls"]).lines().nth(1).is_some_and(|line| line.starts_with(&id) && line.ends_with("work")));
-    assert_eq!(serde_json::from_str::<Value>(&run(&["ls", "--json"])).unwrap()[0]["workflowExecutionId"], id);
+    assert!(
+        run(&["ls"])
+            .lines()
+            .nth(1)
+            .is_some_and(|line| line.starts_with(&id) && line.ends_with("work"))
+    );
+    assert_eq!(
+        serde_json::from_str::<Value>(&run(&["ls", "--json"])).unwrap()[0]["workflowExecutionId"],
+        id
+    );
     assert!(run(&["hosts"]).contains("1/100") && run(&["completions", "bash"]).contains("doctor"));
 
     let local = daemon.home.path.join("tree");
-    fs::create_dir_all(local.join("a b")).and_then(|()| fs::write(local.join("a b/é"), random_bytes(3 << 20))).unwrap();
-    let mut exec =
-        daemon.client(&["exec", "-i", "--cwd", "src", &id, "sh", "-c", "cat; ls ../set-up >&2; exit $((A + 6))"]);
-    let output = exec.stdin(fs::File::open(local.join("a b/é")).unwrap()).output().unwrap();
+    fs::create_dir_all(local.join("a b"))
+        .and_then(|()| fs::write(local.join("a b/é"), random_bytes(3 << 20)))
+        .unwrap();
+    let mut exec = daemon.client(&[
+        "exec",
+        "-i",
+        "--cwd",
+        "src",
+        &id,
+        "sh",
+        "-c",
+        "cat; ls ../set-up >&2; exit $((A + 6))",
+    ]);
+    let output = exec
+        .stdin(fs::File::open(local.join("a b/é")).unwrap())
+        .output()
+        .unwrap();
     assert!(
         output.stdout == random_bytes(3 << 20) && output.stderr == b"../set-up\n" && output.status.code() == Some(7)
     );
@@ -67,18 +88,36 @@ fn images_are_built_through_the_engine_from_the_files_in_the_program() {
     );
     fs::write(home.path.join("ca"), "the company's CA\n").unwrap();
     let build = |only| {
-        let arguments =
-            ["image", "build", "--base-image", &base, "--network", "host", "--ca-file", "ca", "--only", only];
-        home.command(&[("SANDBOX_GIT_IMAGE", &built), ("SANDBOX_IMAGE", &built)]).args(arguments).output().unwrap()
+        let arguments = [
+            "image",
+            "build",
+            "--base-image",
+            &base,
+            "--network",
+            "host",
+            "--ca-file",
+            "ca",
+            "--only",
+            only,
+        ];
+        home.command(&[("SANDBOX_GIT_IMAGE", &built), ("SANDBOX_IMAGE", &built)])
+            .args(arguments)
+            .output()
+            .unwrap()
     };
     let failed = build("runtime");
     let said = String::from_utf8(failed.stderr).unwrap();
     assert!(
         !failed.status.success()
-            && ["the company's CA", "package-lock.json", "error: can't build"].iter().all(|part| said.contains(part)),
+            && ["the company's CA", "package-lock.json", "error: can't build"]
+                .iter()
+                .all(|part| said.contains(part)),
         "{said}"
     );
-    assert_eq!(String::from_utf8(build("git").stdout).unwrap(), format!("built {built}\n"));
+    assert_eq!(
+        String::from_utf8(build("git").stdout).unwrap(),
+        format!("built {built}\n")
+    );
     engine::cli(&["rmi", &built]);
     engine::cli(&["rmi", "--force", &base]);
 }

@@ -7,15 +7,25 @@ use std::{os::unix::process::CommandExt, process::Command};
 fn failures(command: &mut Command) -> String {
     let output = command.args(["doctor", "--json"]).output().unwrap();
     let report: Value = serde_json::from_slice(&output.stdout).unwrap();
-    let failed: Vec<&Value> =
-        report["checks"].as_array().unwrap().iter().filter(|line| line["status"] == "failed").collect();
+    let failed: Vec<&Value> = report["checks"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|line| line["status"] == "failed")
+        .collect();
     assert!(
         output.status.success() == failed.is_empty() && failed.iter().all(|line| line["cure"].is_string()),
         "{report}"
     );
     failed
         .iter()
-        .map(|line| format!("{}: {}", line["check"].as_str().unwrap(), line["detail"].as_str().unwrap()))
+        .map(|line| {
+            format!(
+                "{}: {}",
+                line["check"].as_str().unwrap(),
+                line["detail"].as_str().unwrap()
+            )
+        })
         .collect()
 }
 
@@ -40,8 +50,14 @@ fn it_passes_beside_a_running_daemon_and_names_each_cause() {
         "socket: nothing listens at /nowhere.sock",
     );
     assert_says(home.command(&[]).uid(65534).gid(65534), "socket: no permission");
-    assert_says(&mut home.command(&[("SANDBOX_IMAGE", "absent:local")]), "image: the engine has no image absent:local");
-    assert_says(&mut home.command(&[("SANDBOX_IMAGE", GIT_IMAGE)]), "browser: can't start");
+    assert_says(
+        &mut home.command(&[("SANDBOX_IMAGE", "absent:local")]),
+        "image: the engine has no image absent:local",
+    );
+    assert_says(
+        &mut home.command(&[("SANDBOX_IMAGE", GIT_IMAGE)]),
+        "browser: can't start",
+    );
     if !engine::enforces_limits() {
         assert_says(
             &mut home.command(&[("SANDBOX_ALLOW_UNENFORCED_LIMITS", "")]),
@@ -56,7 +72,9 @@ fn it_passes_beside_a_running_daemon_and_names_each_cause() {
         r#"mount -t tmpfs -o uid={user},mode=755 none {} && exec setpriv --reuid {user} --regid {group} --clear-groups "$@""#,
         other.path.display()
     );
-    hidden.args(["--mount", "sh", "-c", &script, "-"]).arg(usual.get_program());
+    hidden
+        .args(["--mount", "sh", "-c", &script, "-"])
+        .arg(usual.get_program());
     assert_says(
         hidden.envs(usual.get_envs().filter_map(|(name, value)| Some((name, value?)))),
         "root: a trial container failed",

@@ -16,10 +16,18 @@ fn only_listed_commands_run() {
         ("compositions", "listed"),
         ("lint", "linted"),
     ] {
-        assert!(sandbox.exec(&["npm", "run", script, "--", "more"]).output(200).ends_with(&format!("{word} more\n")));
+        assert!(
+            sandbox
+                .exec(&["npm", "run", script, "--", "more"])
+                .output(200)
+                .ends_with(&format!("{word} more\n"))
+        );
     }
     assert_eq!(sandbox.exec(&["pwd"]).output(200), "/workspace\n");
-    assert_eq!(sandbox.exec(&["echo", "yes", "$HOME; *", ""]).output(200), "yes $HOME; * \n");
+    assert_eq!(
+        sandbox.exec(&["echo", "yes", "$HOME; *", ""]).output(200),
+        "yes $HOME; * \n"
+    );
     let refused: [&[&str]; 9] = [
         &["sh", "-c", "true"],
         &["npm"],
@@ -36,7 +44,11 @@ fn only_listed_commands_run() {
                 npx remotion compositions. SANDBOX_EXEC_ALLOW adds others";
     for argv in refused {
         let reply = sandbox.exec(argv).json(400);
-        assert_eq!(reply, json!({"error": "command not allowed", "output": "", "hint": hint}), "{argv:?}");
+        assert_eq!(
+            reply,
+            json!({"error": "command not allowed", "output": "", "hint": hint}),
+            "{argv:?}"
+        );
     }
     assert!(sandbox.exec(&["pwd", "a\0"]).error(400).contains("NUL"));
 }
@@ -45,11 +57,19 @@ fn only_listed_commands_run() {
 fn output_is_in_order_and_valid_text() {
     let daemon = Daemon::start(&[]);
     let sandbox = daemon.create();
-    let mut reply = sandbox.try_sh("for i in $(seq 500); do echo o$i; echo e$i >&2; done; cat", 0).json(200);
+    let mut reply = sandbox
+        .try_sh("for i in $(seq 500); do echo o$i; echo e$i >&2; done; cat", 0)
+        .json(200);
     assert!(reply["durationMs"].take().is_u64());
     let expected: String = (1..=500).map(|i| format!("o{i}\ne{i}\n")).collect();
-    assert_eq!(reply, json!({"output": expected, "exitCode": 0, "truncated": false, "durationMs": null}));
-    assert_eq!(sandbox.sh(r"printf '\342\202'; sleep 0.3; printf '\254 \377 \0.'"), "€ \u{fffd} \0.");
+    assert_eq!(
+        reply,
+        json!({"output": expected, "exitCode": 0, "truncated": false, "durationMs": null})
+    );
+    assert_eq!(
+        sandbox.sh(r"printf '\342\202'; sleep 0.3; printf '\254 \377 \0.'"),
+        "€ \u{fffd} \0."
+    );
 }
 
 #[test]
@@ -57,7 +77,12 @@ fn gigabytes_of_output_keep_their_ends_and_leave_memory_flat() {
     let daemon = Daemon::start(&[]);
     let sandbox = daemon.create();
     let flood = |size: &str| {
-        sandbox.try_sh(&format!("echo first; yes 0123456789abcde | head -c {size}; echo last"), 0).json(200)
+        sandbox
+            .try_sh(
+                &format!("echo first; yes 0123456789abcde | head -c {size}; echo last"),
+                0,
+            )
+            .json(200)
     };
     assert_eq!(flood("8388597")["truncated"], false);
     flood("16M");
@@ -65,8 +90,15 @@ fn gigabytes_of_output_keep_their_ends_and_leave_memory_flat() {
     let reply = flood("2G");
     let output = reply["output"].as_str().unwrap();
     assert!(reply["truncated"] == true && output.starts_with("first\n0123") && output.ends_with("abcde\nlast\n"));
-    assert!(output.contains(&format!("[... {} bytes of output dropped ...]", (2u64 << 30) + 11 - (8 << 20))));
-    assert!(daemon.memory_mib("VmHWM") < before + 40.0, "{before} MiB, then {}", daemon.memory_mib("VmHWM"));
+    assert!(output.contains(&format!(
+        "[... {} bytes of output dropped ...]",
+        (2u64 << 30) + 11 - (8 << 20)
+    )));
+    assert!(
+        daemon.memory_mib("VmHWM") < before + 40.0,
+        "{before} MiB, then {}",
+        daemon.memory_mib("VmHWM")
+    );
 }
 
 #[test]
@@ -99,7 +131,10 @@ fn the_memory_limit_is_named_only_when_it_struck() {
     let daemon = Daemon::start(&[("SANDBOX_MEMORY_LIMIT", "128m")]);
     let sandbox = daemon.create();
     let greedy = "dd if=/dev/zero of=/dev/null bs=400M count=1";
-    assert_eq!(daemon.log().contains("does not enforce the CPU limit"), !engine::enforces_limits());
+    assert_eq!(
+        daemon.log().contains("does not enforce the CPU limit"),
+        !engine::enforces_limits()
+    );
     if !engine::enforces_limits() {
         sandbox.sh(greedy);
         return assert!(daemon.log().contains("does not enforce the memory and the pids limit"));
@@ -107,7 +142,10 @@ fn the_memory_limit_is_named_only_when_it_struck() {
     let reply = sandbox.try_sh(&format!("{greedy} || exit 1"), 0).json(500);
     assert_eq!(
         [&reply["error"], &reply["code"]],
-        ["execution failed: exit status 1 (killed: out of memory, limit 128m)", "OUT_OF_MEMORY"]
+        [
+            "execution failed: exit status 1 (killed: out of memory, limit 128m)",
+            "OUT_OF_MEMORY"
+        ]
     );
     sandbox.try_sh(&format!("{greedy}; true"), 0).json(200);
     for own_status in ["exit 137", "exit 153"] {
@@ -116,12 +154,18 @@ fn the_memory_limit_is_named_only_when_it_struck() {
 
     let bystander = sandbox.detach(script("touch waiting; until [ -e go ]; do sleep 0.05; done; exit 1"));
     eventually("the bystander", || sandbox.has("waiting"));
-    assert_eq!(sandbox.try_sh(&format!("{greedy} || exit 1"), 0).json(500)["code"], "OUT_OF_MEMORY");
+    assert_eq!(
+        sandbox.try_sh(&format!("{greedy} || exit 1"), 0).json(500)["code"],
+        "OUT_OF_MEMORY"
+    );
     sandbox.write("go", "");
     assert_eq!(sandbox.result(&bystander)["code"], "EXIT_STATUS");
     let metrics = String::from_utf8(daemon.send("GET", "/metrics", ()).bytes).unwrap();
     // A gateway has the fleet's metrics, and not its host's.
-    assert!(daemon.fleet.is_some() || metrics.contains("oom_kills_total 2\n"), "{metrics}");
+    assert!(
+        daemon.fleet.is_some() || metrics.contains("oom_kills_total 2\n"),
+        "{metrics}"
+    );
 }
 
 #[test]
@@ -143,8 +187,13 @@ fn commands_of_one_sandbox_run_side_by_side() {
 fn remotion_is_told_where_the_browser_is() {
     let daemon = Daemon::start(&[("SANDBOX_EXEC_ALLOW", "sh")]);
     let sandbox = daemon.create();
-    let given =
-        |arguments: &[&str]| sandbox.exec(&[&["npx", "remotion"], arguments].concat()).output(200).trim().to_owned();
+    let given = |arguments: &[&str]| {
+        sandbox
+            .exec(&[&["npx", "remotion"], arguments].concat())
+            .output(200)
+            .trim()
+            .to_owned()
+    };
     for command in ["render", "still", "compositions"] {
         assert_eq!(given(&[command]), format!("{command} --browser-executable={BROWSER}"));
     }
@@ -152,12 +201,18 @@ fn remotion_is_told_where_the_browser_is() {
         given(&["still", "--chromium-executable=/bin/sh"]),
         "still --browser-executable=/bin/sh --chromium-executable=/bin/sh"
     );
-    assert_eq!(given(&["still", "--browser-executable=/bin/sh"]), "still --browser-executable=/bin/sh");
+    assert_eq!(
+        given(&["still", "--browser-executable=/bin/sh"]),
+        "still --browser-executable=/bin/sh"
+    );
 
     // This target exists on the host, so only a check inside the container can miss it.
     sandbox.sh(&format!("ln -sf {} {BROWSER}", daemon.home.path.display()));
     let output = sandbox.exec(&["npx", "remotion", "render"]).output(500);
-    assert!(output.contains(BROWSER) && !output.contains("--browser-executable"), "{output}");
+    assert!(
+        output.contains(BROWSER) && !output.contains("--browser-executable"),
+        "{output}"
+    );
 }
 
 #[test]
@@ -176,8 +231,13 @@ fn packages_are_checked_and_then_need_a_way_out() {
     ] {
         sandbox.post("/packages", json!({"packages": packages})).error(400);
     }
-    let error = sandbox.post("/packages", json!({"packages": ["left-pad", "@scope/name@1.2.3-rc.1"]})).error(409);
-    assert!(error.contains("template/package.json") && error.contains("SANDBOX_NETWORK_EGRESS"), "{error}");
+    let error = sandbox
+        .post("/packages", json!({"packages": ["left-pad", "@scope/name@1.2.3-rc.1"]}))
+        .error(409);
+    assert!(
+        error.contains("template/package.json") && error.contains("SANDBOX_NETWORK_EGRESS"),
+        "{error}"
+    );
 }
 
 #[test]

@@ -3,7 +3,9 @@
 use crate::harness::*;
 
 fn becomes_ready(daemon: &Daemon, status: u16) {
-    eventually("readiness to change", || daemon.with_token(None).send("GET", "/ready", ()).status == status);
+    eventually("readiness to change", || {
+        daemon.with_token(None).send("GET", "/ready", ()).status == status
+    });
 }
 
 #[test]
@@ -19,13 +21,18 @@ fn an_engine_that_is_down_or_hangs_gives_503_and_all_recovers() {
         std::thread::scope(|scope| {
             scope.spawn(|| sandbox.exec(&["sh", "-c", "echo >> runs"]).error(503));
             scope.spawn(|| doomed.send("POST", "/complete", "").error(503));
-            assert_eq!(daemon.try_create(&new_id(), json!({})).json(503)["code"], "ENGINE_UNAVAILABLE");
+            assert_eq!(
+                daemon.try_create(&new_id(), json!({})).json(503)["code"],
+                "ENGINE_UNAVAILABLE"
+            );
         });
         becomes_ready(&daemon, 503);
         assert!(sandbox.has("runs") && daemon.send("GET", "/health", ()).status == 200);
         wire.set(Link::Up);
         becomes_ready(&daemon, 200);
-        eventually("the teardown to be retried", || home.traces_of(doomed.field("id")).is_empty());
+        eventually("the teardown to be retried", || {
+            home.traces_of(doomed.field("id")).is_empty()
+        });
     }
 
     let cut = sandbox.detach(script("echo >> runs; touch started; sleep 600"));
@@ -58,11 +65,16 @@ fn the_next_daemon_adopts_sandboxes_under_its_own_settings() {
     let mut daemon = Daemon::start(&[adopt]);
     let mut sandbox =
         daemon.create_with(json!({"env": {"KEY": "secret"}, "injectToken": true, "workspaceKey": "work"}));
-    let token = sandbox.send("POST", "/tokens", "").json(200)["token"].as_str().unwrap().to_owned();
+    let token = sandbox.send("POST", "/tokens", "").json(200)["token"]
+        .as_str()
+        .unwrap()
+        .to_owned();
     daemon.create().complete();
     for (round, signal) in [Signal::TERM, Signal::KILL].into_iter().enumerate() {
         let (sleep, mark) = marked_sleep();
-        sandbox.detach(script(&format!("echo >> node_modules/rounds; touch /tmp/old started-{round}; {sleep}")));
+        sandbox.detach(script(&format!(
+            "echo >> node_modules/rounds; touch /tmp/old started-{round}; {sleep}"
+        )));
         eventually("the command", || sandbox.has(&format!("started-{round}")));
         daemon.stop(signal);
         daemon = daemon.home.start(&[adopt, ("SANDBOX_SHM_SIZE", "8m")]);
@@ -70,10 +82,15 @@ fn the_next_daemon_adopts_sandboxes_under_its_own_settings() {
         let listed = daemon.sandboxes();
         assert!(
             listed.len() == 1
-                && ["id", "createdAt", "image"].iter().all(|name| listed[0].field(name) == sandbox.field(name))
+                && ["id", "createdAt", "image"]
+                    .iter()
+                    .all(|name| listed[0].field(name) == sandbox.field(name))
         );
         let seen = sandbox.sh("wc -l < node_modules/rounds; ls /tmp; df --output=size /dev/shm | tail -n 1; echo $KEY ${SANDBOX_RUN_TOKEN%%_*}");
-        assert_eq!(seen.split_whitespace().collect::<Vec<_>>(), [&(round + 1).to_string(), "8192", "run"]);
+        assert_eq!(
+            seen.split_whitespace().collect::<Vec<_>>(),
+            [&(round + 1).to_string(), "8192", "run"]
+        );
         assert_eq!(processes_with(&mark), 0);
     }
     daemon.try_create(&new_id(), json!({"workspaceKey": "work"})).error(409);
@@ -86,5 +103,8 @@ fn the_next_daemon_adopts_sandboxes_under_its_own_settings() {
     daemon.stop(Signal::TERM);
     daemon = daemon.home.start(&[adopt, ("SANDBOX_TTL", "2s")]);
     eventually("expiry", || daemon.home.leftovers().is_empty());
-    assert_eq!(daemon.send("GET", "/api/v1/workspaces", ()).json(200)[0]["state"], "saved");
+    assert_eq!(
+        daemon.send("GET", "/api/v1/workspaces", ()).json(200)[0]["state"],
+        "saved"
+    );
 }

@@ -9,9 +9,13 @@ fn files_are_written_read_listed_and_deleted() {
     let sandbox = daemon.create();
     let content = random_bytes(1_000_001);
     sandbox.write("a/b/é ü+&.bin", &content);
-    for path in
-        ["a/b/é ü+&.bin", "/a/b/é ü+&.bin", "/workspace/a/b/é ü+&.bin", r"a\b\é ü+&.bin", "./a//c/../b/é ü+&.bin"]
-    {
+    for path in [
+        "a/b/é ü+&.bin",
+        "/a/b/é ü+&.bin",
+        "/workspace/a/b/é ü+&.bin",
+        r"a\b\é ü+&.bin",
+        "./a//c/../b/é ü+&.bin",
+    ] {
         assert!(sandbox.read(path) == content, "{path}");
     }
     assert_eq!(
@@ -19,7 +23,10 @@ fn files_are_written_read_listed_and_deleted() {
         json!({"path": "src/index.ts", "contentBase64": "ZXhwb3J0IHt9Owo="})
     );
     let raw = sandbox.file("GET", "/files/raw", "a/b/é ü+&.bin", ());
-    assert_eq!((raw.header("content-type"), raw.header("content-length")), ("application/octet-stream", "1000001"));
+    assert_eq!(
+        (raw.header("content-type"), raw.header("content-length")),
+        ("application/octet-stream", "1000001")
+    );
     assert!(raw.bytes == content);
 
     sandbox.write("a/empty", "");
@@ -33,7 +40,10 @@ fn files_are_written_read_listed_and_deleted() {
         json!({"name": "empty", "isDir": false, "size": 0, "modTime": "2024-05-06T07:08:09.123456789Z"})
     );
     assert_eq!(sandbox.get("/files?path=a/Z").bytes, b"[]");
-    assert_eq!(sandbox.get("/files").json(200), sandbox.get("/files?path=/workspace/").json(200));
+    assert_eq!(
+        sandbox.get("/files").json(200),
+        sandbox.get("/files?path=/workspace/").json(200)
+    );
 
     sandbox.remove("a");
     sandbox.remove("a");
@@ -46,10 +56,22 @@ fn files_are_written_read_listed_and_deleted() {
         sandbox.try_write(root, "a").error(400);
     }
     for query in ["", "?path="] {
-        assert_eq!(sandbox.get(&format!("/files/content{query}")).error(400), "path is required");
-        assert_eq!(sandbox.get(&format!("/files/raw{query}")).error(400), "path is required");
-        assert_eq!(sandbox.send("DELETE", &format!("/files{query}"), ()).error(400), "path is required");
-        assert_eq!(sandbox.send("PUT", &format!("/files/content{query}"), "{}").error(400), "path is required");
+        assert_eq!(
+            sandbox.get(&format!("/files/content{query}")).error(400),
+            "path is required"
+        );
+        assert_eq!(
+            sandbox.get(&format!("/files/raw{query}")).error(400),
+            "path is required"
+        );
+        assert_eq!(
+            sandbox.send("DELETE", &format!("/files{query}"), ()).error(400),
+            "path is required"
+        );
+        assert_eq!(
+            sandbox.send("PUT", &format!("/files/content{query}"), "{}").error(400),
+            "path is required"
+        );
     }
 }
 
@@ -57,7 +79,13 @@ fn files_are_written_read_listed_and_deleted() {
 fn a_write_is_whole_keeps_the_mode_and_belongs_to_the_sandbox() {
     let daemon = Daemon::start(&[]);
     let sandbox = daemon.create();
-    sandbox.send("PUT", "/files/content?path=made/file", r#"{"ContentBase64":"b2xk\r\nPz8\u002B\n"}"#).json(200);
+    sandbox
+        .send(
+            "PUT",
+            "/files/content?path=made/file",
+            r#"{"ContentBase64":"b2xk\r\nPz8\u002B\n"}"#,
+        )
+        .json(200);
     assert_eq!(sandbox.text("made/file"), "old??>");
     assert_eq!(
         sandbox.sh("stat -c '%u:%g %a' made made/file package.json"),
@@ -66,14 +94,25 @@ fn a_write_is_whole_keeps_the_mode_and_belongs_to_the_sandbox() {
 
     let late_fault = format!(r#"{{"contentBase64":"{}!!!!"}}"#, "A".repeat(1 << 20));
     for path in ["made/file", "never/made"] {
-        assert!(sandbox.file("PUT", "/files/content", path, &late_fault).error(400).contains("base64"));
+        assert!(
+            sandbox
+                .file("PUT", "/files/content", path, &late_fault)
+                .error(400)
+                .contains("base64")
+        );
     }
-    assert_eq!((sandbox.text("made/file"), sandbox.names("made")), ("old??>".into(), vec!["file".into()]));
+    assert_eq!(
+        (sandbox.text("made/file"), sandbox.names("made")),
+        ("old??>".into(), vec!["file".into()])
+    );
     sandbox.get("/files?path=never").error(404);
 
     sandbox.sh("chmod 6751 made/file");
     sandbox.write("made/file", "new");
-    assert_eq!(sandbox.sh("stat -c '%u %a' made/file; echo more >> made/file"), "1000 751");
+    assert_eq!(
+        sandbox.sh("stat -c '%u %a' made/file; echo more >> made/file"),
+        "1000 751"
+    );
 }
 
 #[test]
@@ -83,10 +122,20 @@ fn no_other_user_of_the_host_reaches_a_workspace() {
     sandbox.sh("chmod 777 .");
     let can_list = |path: &str| {
         use std::os::unix::process::CommandExt;
-        std::process::Command::new("ls").arg(path).uid(65534).gid(65534).output().unwrap().status.success()
+        std::process::Command::new("ls")
+            .arg(path)
+            .uid(65534)
+            .gid(65534)
+            .output()
+            .unwrap()
+            .status
+            .success()
     };
     assert!(can_list(daemon.home.path.to_str().unwrap()));
-    assert_eq!(fs::metadata(sandbox.field("workspacePath")).unwrap().mode() & 0o777, 0o777);
+    assert_eq!(
+        fs::metadata(sandbox.field("workspacePath")).unwrap().mode() & 0o777,
+        0o777
+    );
     assert!(!can_list(sandbox.field("workspacePath")));
 }
 
@@ -101,7 +150,11 @@ fn reads_have_size_limits() {
     sandbox.get("/files/content?path=over").error(413);
     assert_eq!(sandbox.get("/files/raw?path=raw").bytes.len(), 100_000_000);
     sandbox.get("/files/raw?path=huge").error(413);
-    assert!(daemon.memory_mib("VmHWM") < before + 16.0, "{before}, then {}", daemon.memory_mib("VmHWM"));
+    assert!(
+        daemon.memory_mib("VmHWM") < before + 16.0,
+        "{before}, then {}",
+        daemon.memory_mib("VmHWM")
+    );
 }
 
 #[test]
@@ -141,7 +194,11 @@ fn planted_links_and_special_files_lead_nowhere() {
          node -e 'net.createServer().listen(\"socket\", () => process.kill(process.pid, 9))' || true"
     ));
     for link in ["absolute/secret", "relative/secret", "to-file"] {
-        assert_eq!(fs::read(format!("{}/{link}", sandbox.field("workspacePath"))).unwrap(), b"secret", "the control");
+        assert_eq!(
+            fs::read(format!("{}/{link}", sandbox.field("workspacePath"))).unwrap(),
+            b"secret",
+            "the control"
+        );
     }
 
     let escapes = [
@@ -153,17 +210,32 @@ fn planted_links_and_special_files_lead_nowhere() {
         "node_modules/out/secret",
         "magic/etc/hostname",
     ];
-    for path in escapes.into_iter().chain(["to-file", "dangling", "loop", "fifo", "socket", "src", "a\0b"]) {
+    for path in escapes
+        .into_iter()
+        .chain(["to-file", "dangling", "loop", "fifo", "socket", "src", "a\0b"])
+    {
         for route in ["/files/content", "/files/raw"] {
-            assert_eq!(sandbox.file("GET", route, path, ()).error(400), "invalid path", "{route} {path}");
+            assert_eq!(
+                sandbox.file("GET", route, path, ()).error(400),
+                "invalid path",
+                "{route} {path}"
+            );
         }
         assert_eq!(sandbox.try_write(path, "spoiled").error(400), "invalid path", "{path}");
     }
     for path in escapes {
-        assert_eq!(sandbox.file("DELETE", "/files", path, ()).error(400), "invalid path", "{path}");
+        assert_eq!(
+            sandbox.file("DELETE", "/files", path, ()).error(400),
+            "invalid path",
+            "{path}"
+        );
     }
     for path in ["..", "absolute", "relative", "fifo", "package.json"] {
-        assert_eq!(sandbox.file("GET", "/files", path, ()).error(400), "invalid path", "{path}");
+        assert_eq!(
+            sandbox.file("GET", "/files", path, ()).error(400),
+            "invalid path",
+            "{path}"
+        );
     }
     sandbox.try_write("absolute/new/file", "spoiled").error(400);
 
@@ -174,7 +246,10 @@ fn planted_links_and_special_files_lead_nowhere() {
     );
     assert_eq!(sandbox.names("inside"), ["index.ts"]);
     sandbox.write("chain", "through links");
-    assert_eq!([sandbox.text("src/index.ts"), sandbox.text("chain")], ["through links"; 2]);
+    assert_eq!(
+        [sandbox.text("src/index.ts"), sandbox.text("chain")],
+        ["through links"; 2]
+    );
     for link in ["absolute", "to-file", "inside"] {
         sandbox.remove(link);
         assert!(!sandbox.names("").contains(&link.into()));
@@ -198,7 +273,12 @@ fn a_path_swapped_mid_request_never_leads_outside() {
         }}"#
     );
     scope(|scope| {
-        scope.spawn(|| sandbox.post("/exec", json!({"command": "node", "args": ["-e", swap], "timeoutSeconds": 100})));
+        scope.spawn(|| {
+            sandbox.post(
+                "/exec",
+                json!({"command": "node", "args": ["-e", swap], "timeoutSeconds": 100}),
+            )
+        });
         let (mut escapes_by_path, mut refused, mut written) = (0, 0, 0);
         eventually("both sides of the race to be seen", || {
             for _ in 0..50 {

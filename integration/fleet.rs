@@ -13,7 +13,11 @@ impl Member {
     fn start(nats: &Nats, engine: &'static str, settings: &[(&str, &str)]) -> Self {
         let (machine, store) = (Machine::new(), nats.home.path.join("store"));
         let settings = [&[("SANDBOX_STORE", store.to_str().unwrap())], settings].concat();
-        Self { host: nats.host(&machine, &Home::new(), engine, &settings), machine, engine }
+        Self {
+            host: nats.host(&machine, &Home::new(), engine, &settings),
+            machine,
+            engine,
+        }
     }
 
     fn has(&self, sandbox: &Sandbox) -> bool {
@@ -37,7 +41,10 @@ fn hosts(gateway: &Api) -> Vec<Value> {
 }
 
 fn via(gateway: &Api, sandbox: &Sandbox) -> Sandbox {
-    Sandbox { api: gateway.clone(), ..sandbox.clone() }
+    Sandbox {
+        api: gateway.clone(),
+        ..sandbox.clone()
+    }
 }
 
 fn keyed() -> Value {
@@ -50,36 +57,68 @@ fn once_racing_gateways_give_one_sandbox_and_a_full_fleet_queues() {
     let nats = Nats::start(true);
     let gateways = [nats.gateway(&[]), nats.gateway(&[("SANDBOX_CLAIM_TIMEOUT", "8s")])];
     let members = both(&nats, &[("MAX_SANDBOXES", "2")]);
-    eventually("both hosts", || gateways.iter().all(|gateway| hosts(gateway).len() == 2));
-    assert!(members.iter().all(|member| member.machine.listening_sockets().is_empty()));
+    eventually("both hosts", || {
+        gateways.iter().all(|gateway| hosts(gateway).len() == 2)
+    });
+    assert!(
+        members
+            .iter()
+            .all(|member| member.machine.listening_sockets().is_empty())
+    );
     assert!(output_of(&mut gateways[0].client(&["hosts"])).contains("podman  0/2"));
 
     let race = |id: Option<&str>, fields: Value| {
-        let create =
-            |at: usize| gateways[at % 2].try_create(&id.map_or_else(new_id, Into::into), fields.clone()).status;
-        let mut statuses =
-            scope(|scope| [0, 1, 2, 3].map(|at| scope.spawn(move || create(at))).map(|race| race.join().unwrap()));
+        let create = |at: usize| {
+            gateways[at % 2]
+                .try_create(&id.map_or_else(new_id, Into::into), fields.clone())
+                .status
+        };
+        let mut statuses = scope(|scope| {
+            [0, 1, 2, 3]
+                .map(|at| scope.spawn(move || create(at)))
+                .map(|race| race.join().unwrap())
+        });
         statuses.sort();
         statuses
     };
-    assert_eq!(race(Some(&new_id()), json!({"env": {"KEY": "open sesame"}})), [200, 200, 200, 201]);
+    assert_eq!(
+        race(Some(&new_id()), json!({"env": {"KEY": "open sesame"}})),
+        [200, 200, 200, 201]
+    );
     assert_eq!(race(None, keyed()), [201, 409, 409, 409]);
     let [first, _] = [(); 2].map(|()| gateways[0].create());
-    assert_eq!((gateways[1].sandboxes().len(), members.each_ref().map(Member::containers)), (4, [2, 2]));
+    assert_eq!(
+        (
+            gateways[1].sandboxes().len(),
+            members.each_ref().map(Member::containers)
+        ),
+        (4, [2, 2])
+    );
     assert_eq!(gateways[1].sandboxes()[0].sh("echo $KEY"), "open sesame");
     let on_disk = |text: &str| {
-        Command::new("grep").args(["-rqF", text]).arg(nats.home.path.join("data")).status().unwrap().success()
+        Command::new("grep")
+            .args(["-rqF", text])
+            .arg(nats.home.path.join("data"))
+            .status()
+            .unwrap()
+            .success()
     };
     assert!(on_disk(&first.execution_id) && !on_disk("sesame") && !on_disk(TOKEN));
 
     let (abandoned, refused) = (new_id(), gateways[1].try_create(&new_id(), json!({})));
     assert!(refused.json(503)["code"] == "NO_HOST" && refused.header("retry-after") == "2");
     let body = json!({"workflowExecutionId": abandoned}).to_string();
-    let hung_up =
-        gateways[0].begin("POST", "/api/v1/sandboxes", &format!("Content-Length: {}\r\n\r\n{body}", body.len() + 2));
+    let hung_up = gateways[0].begin(
+        "POST",
+        "/api/v1/sandboxes",
+        &format!("Content-Length: {}\r\n\r\n{body}", body.len() + 2),
+    );
     let waiting = |count| {
         eventually("the queue", || {
-            gateways[0].send("GET", "/metrics", ()).bytes.ends_with(format!("waiting {count}\n").as_bytes())
+            gateways[0]
+                .send("GET", "/metrics", ())
+                .bytes
+                .ends_with(format!("waiting {count}\n").as_bytes())
         })
     };
     waiting(1);
@@ -92,12 +131,19 @@ fn once_racing_gateways_give_one_sandbox_and_a_full_fleet_queues() {
     });
     assert!(members.iter().all(|member| !member.host.log().contains(&abandoned)));
     let metrics = gateways[0].send("GET", &format!("/metrics?host={}", members[0].host.home.host_id()), ());
-    assert!(String::from_utf8(metrics.bytes).unwrap().contains(r#"sandbox_sandboxes{state="live"} 2"#));
+    assert!(
+        String::from_utf8(metrics.bytes)
+            .unwrap()
+            .contains(r#"sandbox_sandboxes{state="live"} 2"#)
+    );
 
     // Its login is the default pool's, so NATS keeps it out of another.
     let home = Home::new();
     let stranger = home
-        .launch(&mut nats.host_command(&home, &[("SANDBOX_FLEET_POOL", "other")]), "Permissions Violation")
+        .launch(
+            &mut nats.host_command(&home, &[("SANDBOX_FLEET_POOL", "other")]),
+            "Permissions Violation",
+        )
         .unwrap();
     assert_eq!(hosts(&gateways[0]).len(), 2);
     drop(stranger);
@@ -110,7 +156,9 @@ fn once_a_lost_hosts_runs_move_and_it_overwrites_nothing_when_it_returns() {
     let nats = Nats::start(false);
     let gateway = nats.gateway(&[]);
     let members = both(&nats, &[]);
-    gateway.create_with(with(keyed(), json!({"setup": script("echo first > file")}))).complete();
+    gateway
+        .create_with(with(keyed(), json!({"setup": script("echo first > file")})))
+        .complete();
     let sandbox = gateway.create_with(keyed());
     sandbox.write("file", "stale");
     let [mut cut, mut other] = members;
@@ -134,7 +182,10 @@ fn once_a_lost_hosts_runs_move_and_it_overwrites_nothing_when_it_returns() {
     eventually("both hosts", || hosts(&gateway).len() == 2 && cut.containers() == 0);
     assert!(!cut.host.log().contains("/exec\""), "the held-up command ran");
     let listed = gateway.send("GET", "/api/v1/workspaces", ()).json(200);
-    assert!(listed[1]["key"].as_str().unwrap().starts_with("work.displaced-"), "{listed}");
+    assert!(
+        listed[1]["key"].as_str().unwrap().starts_with("work.displaced-"),
+        "{listed}"
+    );
     let recovered = gateway.create_with(json!({"workspaceKey": listed[1]["key"]}));
     assert_eq!(recovered.text("file"), "stale");
     recovered.complete();
@@ -146,7 +197,12 @@ fn once_a_lost_hosts_runs_move_and_it_overwrites_nothing_when_it_returns() {
     killed.host.stop(Signal::KILL);
     eventually("the loss", || sandbox.get("").json(503)["code"] == "HOST_LOST");
     let (home, store) = (Arc::clone(&killed.host.home), nats.home.path.join("store"));
-    killed.host = nats.host(&killed.machine, &home, killed.engine, &[("SANDBOX_STORE", store.to_str().unwrap())]);
+    killed.host = nats.host(
+        &killed.machine,
+        &home,
+        killed.engine,
+        &[("SANDBOX_STORE", store.to_str().unwrap())],
+    );
     assert_eq!(killed.containers(), 0);
     gateway.try_create(&sandbox.execution_id, keyed()).json(201);
     assert_eq!(sandbox.text("file"), "last");
@@ -166,8 +222,11 @@ fn once_runs_outlive_a_gateway_and_nats_and_a_stopping_host_lets_them_end() {
     let detached = sandbox.detach(script("echo >> runs; until [ -e go ]; do sleep 0.1; done"));
     let (sleep, mark) = marked_sleep();
     let body = script(&format!("echo >> runs; {sleep}")).to_string();
-    let mut attached =
-        doomed.begin("POST", &sandbox.url("/exec"), &format!("Content-Length: {}\r\n\r\n{body}", body.len() + 2));
+    let mut attached = doomed.begin(
+        "POST",
+        &sandbox.url("/exec"),
+        &format!("Content-Length: {}\r\n\r\n{body}", body.len() + 2),
+    );
     eventually("the command", || processes_with(&mark) > 1);
     doomed.stop(Signal::KILL);
     assert_eq!(attached.read(&mut [0]).unwrap_or(0), 0);
@@ -192,7 +251,10 @@ fn once_runs_outlive_a_gateway_and_nats_and_a_stopping_host_lets_them_end() {
     let spare = Member::start(&nats, "docker", &[]);
     assert!(spare.has(&gateway.create()));
     sandbox.write("go", "");
-    assert_eq!((&sandbox.result(&detached)["exitCode"], &*sandbox.sh("wc -l < runs")), (&json!(0), "2"));
+    assert_eq!(
+        (&sandbox.result(&detached)["exitCode"], &*sandbox.sh("wc -l < runs")),
+        (&json!(0), "2")
+    );
     sandbox.complete();
     assert!(member.host.stop(Signal::TERM).success() && member.containers() == 0);
     eventually("it to leave the list", || hosts(&gateway).len() == 1);
@@ -206,14 +268,25 @@ fn once_a_token_file_is_read_again_at_each_connection() {
     let serve = |token: &str| {
         std::fs::write(home.path.join("token"), format!("{token}\n")).unwrap();
         let mut command = Command::new("/usr/sbin/nats-server");
-        command.args(["-js", "-sd", "data", "--auth", token, "-p", &port.to_string()]).current_dir(&home.path);
+        command
+            .args(["-js", "-sd", "data", "--auth", token, "-p", &port.to_string()])
+            .current_dir(&home.path);
         Server::start(command.stderr(std::process::Stdio::null()), port)
     };
     let server = serve("first");
     let mut command = home.command(&[("SANDBOX_NATS_URL", &format!("127.0.0.1:{port}"))]);
-    assert!(home.launch(command.arg("gateway"), "listening").err().unwrap().contains("authorization"));
-    let gateway = home.launch(command.env("SANDBOX_NATS_TOKEN_FILE", "token"), "listening").unwrap();
+    assert!(
+        home.launch(command.arg("gateway"), "listening")
+            .err()
+            .unwrap()
+            .contains("authorization")
+    );
+    let gateway = home
+        .launch(command.env("SANDBOX_NATS_TOKEN_FILE", "token"), "listening")
+        .unwrap();
     drop(server);
     let _server = serve("second");
-    eventually("a new connection", || gateway.log().matches("connected to NATS").count() == 2);
+    eventually("a new connection", || {
+        gateway.log().matches("connected to NATS").count() == 2
+    });
 }

@@ -75,7 +75,12 @@ fn every_family_is_drawn_in_each_of_its_weights_with_or_without_load_font() {
     let names = FAMILIES.iter().map(|family| family.0).chain(["No Such Family"]);
     let row_of = |name: &str| {
         let weights = (1..=9).map(|step| (format!("{step}00 32px '{name}'"), "Hamburg"));
-        weights.chain([(format!("italic 32px '{name}'"), "Hamburg"), (format!("32px '{name}'"), "Łźőřğ")]).collect()
+        weights
+            .chain([
+                (format!("italic 32px '{name}'"), "Hamburg"),
+                (format!("32px '{name}'"), "Łźőřğ"),
+            ])
+            .collect()
     };
     let rows: Vec<Vec<_>> = names.map(row_of).collect();
     let picture = draw(&sandbox, "", &rows);
@@ -84,16 +89,30 @@ fn every_family_is_drawn_in_each_of_its_weights_with_or_without_load_font() {
     for (row, (name, lightest, heaviest, has_italics)) in FAMILIES.into_iter().enumerate() {
         for other in row + 1..rows.len() {
             // Ink does not depend on the line's height, which follows the family even if its letters don't.
-            assert_ne!(cell(3, row).ink(), cell(3, other).ink(), "{name} looks like row {other}");
-            assert_ne!(cell(ACCENTED, row).ink(), cell(ACCENTED, other).ink(), "{name} lacks accented letters");
+            assert_ne!(
+                cell(3, row).ink(),
+                cell(3, other).ink(),
+                "{name} looks like row {other}"
+            );
+            assert_ne!(
+                cell(ACCENTED, row).ink(),
+                cell(ACCENTED, other).ink(),
+                "{name} lacks accented letters"
+            );
         }
         // Space Mono has a regular and a bold alone.
         let weights = (lightest..=heaviest).step_by(if name == "Space Mono" { 300 } else { 100 });
         let inks: Vec<u64> = weights.map(|weight| cell(weight / 100 - 1, row).ink()).collect();
-        assert!(inks[0] > 0 && inks.is_sorted_by(|lighter, heavier| lighter < heavier), "{name}: {inks:?}");
+        assert!(
+            inks[0] > 0 && inks.is_sorted_by(|lighter, heavier| lighter < heavier),
+            "{name}: {inks:?}"
+        );
         assert_eq!(cell(ITALIC, row) != cell(3, row), has_italics, "{name}");
     }
-    assert_eq!(sandbox.sh("ls /usr/local/share/fonts/*/LICENSE | wc -l"), FAMILIES.len().to_string());
+    assert_eq!(
+        sandbox.sh("ls /usr/local/share/fonts/*/LICENSE | wc -l"),
+        FAMILIES.len().to_string()
+    );
 
     let load = |family: &str| {
         let module = family.replace(' ', "");
@@ -102,12 +121,16 @@ fn every_family_is_drawn_in_each_of_its_weights_with_or_without_load_font() {
     let all: String = FAMILIES.iter().map(|family| load(family.0)).collect();
     // The package has another name for one family.
     let renamed = |row: &Vec<(String, &'static str)>| {
-        row.iter().map(|(font, text)| (font.replace("Sans 3", "Sans Three"), *text)).collect()
+        row.iter()
+            .map(|(font, text)| (font.replace("Sans 3", "Sans Three"), *text))
+            .collect()
     };
     assert!(draw(&sandbox, &all, &rows.iter().map(renamed).collect::<Vec<_>>()) == picture);
 
     sandbox.write_scene(100, 100, &format!("{} const Main = () => null;", load("Zilla Slab")));
-    let failed = sandbox.exec(&["npx", "remotion", "still", "Main", "out/a.png"]).output(500);
+    let failed = sandbox
+        .exec(&["npx", "remotion", "still", "Main", "out/a.png"])
+        .output(500);
     let cause = r#"The font "Zilla Slab" is not in the sandbox's image"#;
     assert!(
         failed.contains(cause) && failed.contains("SANDBOX_EGRESS_ALLOW") && !failed.contains("delayRender"),
@@ -137,7 +160,9 @@ fn generic_families_fit_their_names_and_other_scripts_have_letters() {
         ("unassigned", "\u{378}\u{379}", "\u{380}\u{381}"),
     ];
     let font = |family: &str| format!("32px {family}");
-    let mut rows: Vec<_> = generic.map(|(name, real)| vec![(font(name), "Hamburg"), (font(real), "Hamburg")]).into();
+    let mut rows: Vec<_> = generic
+        .map(|(name, real)| vec![(font(name), "Hamburg"), (font(real), "Hamburg")])
+        .into();
     rows.extend(scripts.map(|(_, first, second)| vec![(font("Inter"), first), (font("Inter"), second)]));
     let picture = draw(&daemon.create(), "", &rows);
     let is_same = |row| picture.cell(0, row, WIDTH, HEIGHT) == picture.cell(1, row, WIDTH, HEIGHT);

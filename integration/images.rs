@@ -19,7 +19,11 @@ fn start_registry(home: &Home) -> Server {
         exec docker-registry serve registry.yml"#
     );
     Server::start(
-        Command::new("sh").args(["-ec", &setup]).current_dir(&home.path).stdout(Stdio::null()).stderr(Stdio::null()),
+        Command::new("sh")
+            .args(["-ec", &setup])
+            .current_dir(&home.path)
+            .stdout(Stdio::null())
+            .stderr(Stdio::null()),
         5000,
     )
 }
@@ -29,7 +33,11 @@ fn push(home: &Home, name: &str, content: &str) {
     let script = r#"mkdir -p tree/opt/remotion-template tree/etc; echo "$2" > tree/opt/remotion-template/version
         echo 'root:x:0:0::/:/' > tree/etc/passwd; tar -C tree -czf image.tgz .
         skopeo --insecure-policy copy --quiet --dest-tls-verify=false --dest-creds user:sesame tarball:image.tgz "docker://$1""#;
-    output_of(Command::new("sh").args(["-ec", script, "-", name, content]).current_dir(&home.path));
+    output_of(
+        Command::new("sh")
+            .args(["-ec", script, "-", name, content])
+            .current_dir(&home.path),
+    );
 }
 
 #[test]
@@ -48,44 +56,80 @@ fn a_tag_that_is_pushed_again_takes_effect_with_a_warm_pool() {
         ("REGISTRY_AUTH_FILE", logins.to_str().unwrap()),
     ];
     assert!(home.refusal(&settings).contains("can't be pulled"), "with no login");
-    fs::write(&logins, json!({"auths": {REGISTRY: {"auth": BASE64_STANDARD.encode("user:sesame")}}}).to_string())
-        .unwrap();
+    fs::write(
+        &logins,
+        json!({"auths": {REGISTRY: {"auth": BASE64_STANDARD.encode("user:sesame")}}}).to_string(),
+    )
+    .unwrap();
     let daemon = home.start(&settings);
-    let wait_for_pool = |count| eventually("the pool", || daemon.log().matches("pooled container=").count() >= count);
+    let wait_for_pool = |count| {
+        eventually("the pool", || {
+            daemon.log().matches("pooled container=").count() >= count
+        })
+    };
 
     wait_for_pool(1);
     let first = daemon.create();
-    assert!(daemon.log().contains(&format!("pooled container=\"{}", first.field("containerName"))));
+    assert!(
+        daemon
+            .log()
+            .contains(&format!("pooled container=\"{}", first.field("containerName")))
+    );
     wait_for_pool(2);
     push(&home, &default, &format!("two {default}"));
     let second = daemon.create();
     assert_eq!(
-        [&first.text("version")[..3], &second.text("version")[..3], second.field("image")],
+        [
+            &first.text("version")[..3],
+            &second.text("version")[..3],
+            second.field("image")
+        ],
         ["one", "two", &default]
     );
     assert!(
         first.field("imageDigest") != second.field("imageDigest") && second.field("imageDigest").starts_with("sha256:")
     );
 
-    let pulls = || daemon.log().matches(&format!("pull ended image=\"{REGISTRY}/team")).count();
+    let pulls = || {
+        daemon
+            .log()
+            .matches(&format!("pull ended image=\"{REGISTRY}/team"))
+            .count()
+    };
     let together = scope(|scope| {
-        [(); 4].map(|()| scope.spawn(|| daemon.create_with(json!({"image": other})))).map(|run| run.join().unwrap())
+        [(); 4]
+            .map(|()| scope.spawn(|| daemon.create_with(json!({"image": other}))))
+            .map(|run| run.join().unwrap())
     });
     let pinned = format!("{REGISTRY}/team/other@{}", together[0].field("imageDigest"));
     let before = pulls();
     assert!(daemon.create_with(json!({"image": pinned})).text("version") == other && pulls() == before && before < 4);
-    assert!(daemon.try_create(&new_id(), json!({"image": SMALL_IMAGE})).error(403).contains("SANDBOX_IMAGE_ALLOW"));
+    assert!(
+        daemon
+            .try_create(&new_id(), json!({"image": SMALL_IMAGE}))
+            .error(403)
+            .contains("SANDBOX_IMAGE_ALLOW")
+    );
     assert_eq!(
-        daemon.try_create(&new_id(), json!({"image": format!("{REGISTRY}/team/absent")})).json(500)["code"],
+        daemon
+            .try_create(&new_id(), json!({"image": format!("{REGISTRY}/team/absent")}))
+            .json(500)["code"],
         "PULL_FAILED"
     );
 
-    let (lock, named) =
-        (json!({"version": "1.2.3", "digest": first.field("imageDigest")}), format!("pinned-{}:local", new_id()));
+    let (lock, named) = (
+        json!({"version": "1.2.3", "digest": first.field("imageDigest")}),
+        format!("pinned-{}:local", new_id()),
+    );
     fs::write(home.path.join("lock"), lock.to_string()).unwrap();
     let mut pull = home.command(&[settings[4], ("SANDBOX_IMAGE", &named)]);
     output_of(pull.args(["image", "pull", &format!("{REGISTRY}/default"), "--lock", "lock"]));
-    assert!(Daemon::start(&[("SANDBOX_IMAGE", &named)]).create().text("version").starts_with("one"));
+    assert!(
+        Daemon::start(&[("SANDBOX_IMAGE", &named)])
+            .create()
+            .text("version")
+            .starts_with("one")
+    );
 
     drop(registry);
     let offline = daemon.create();
@@ -98,7 +142,16 @@ fn a_tag_that_is_pushed_again_takes_effect_with_a_warm_pool() {
 #[test]
 fn an_image_needs_no_template_or_user_and_its_volumes_take_no_disk() {
     let (image, container) = (format!("plain:{}", new_id()), format!("derive-{}", new_id()));
-    engine::cli(&["run", "--name", &container, "--network", "none", GIT_IMAGE, "userdel", "node"]);
+    engine::cli(&[
+        "run",
+        "--name",
+        &container,
+        "--network",
+        "none",
+        GIT_IMAGE,
+        "userdel",
+        "node",
+    ]);
     engine::cli(&["commit", "--change", "VOLUME /data", &container, &image]);
     engine::cli(&["rm", &container]);
     let daemon = Daemon::start(&[("SANDBOX_IMAGE_ALLOW", "plain")]);

@@ -20,11 +20,20 @@ fn a_sandbox_is_described_as_the_client_expects() {
     assert!(uuid::Uuid::parse_str(id).is_ok() && id != sandbox.execution_id);
     assert_eq!(sandbox.field("workflowExecutionId"), sandbox.execution_id);
     assert_eq!(sandbox.field("containerName"), format!("rf-sbx-{id}"));
-    assert_eq!(sandbox.field("workspacePath"), daemon.home.root().join(id).to_str().unwrap());
+    assert_eq!(
+        sandbox.field("workspacePath"),
+        daemon.home.root().join(id).to_str().unwrap()
+    );
     assert!(time(&sandbox.info["createdAt"]) <= time(&sandbox.info["lastActivity"]));
-    assert_eq!(engine::containers(&daemon.home.host_id()), [sandbox.field("containerName")]);
+    assert_eq!(
+        engine::containers(&daemon.home.host_id()),
+        [sandbox.field("containerName")]
+    );
     assert_eq!(sandbox.get("").json(200), sandbox.info);
-    assert_eq!(daemon.send("GET", "/api/v1/sandboxes", ()).json(200), json!([sandbox.info]));
+    assert_eq!(
+        daemon.send("GET", "/api/v1/sandboxes", ()).json(200),
+        json!([sandbox.info])
+    );
 
     let mut status = json!({"exists": true, "ready": true, "hasPackageJson": true, "hasNodeModules": true});
     for name in ["containerName", "workspacePath", "createdAt", "lastActivity"] {
@@ -33,34 +42,55 @@ fn a_sandbox_is_described_as_the_client_expects() {
     assert_eq!(sandbox.get("/status").json(200), status);
     sandbox.remove("package.json");
     let status = sandbox.get("/status").json(200);
-    assert_eq!([&status["ready"], &status["hasPackageJson"], &status["hasNodeModules"]], [false, false, true]);
+    assert_eq!(
+        [&status["ready"], &status["hasPackageJson"], &status["hasNodeModules"]],
+        [false, false, true]
+    );
 
     assert_eq!(daemon.try_create(&sandbox.execution_id, json!({})).json(200)["id"], id);
     let log = daemon.log();
-    assert!(log.lines().any(|line| line.contains("sandbox created") && line.contains(&sandbox.execution_id)), "{log}");
+    assert!(
+        log.lines()
+            .any(|line| line.contains("sandbox created") && line.contains(&sandbox.execution_id)),
+        "{log}"
+    );
 }
 
 #[test]
 fn racing_creates_give_one_sandbox_and_one_201() {
     let (daemon, id) = (Daemon::start(&[]), new_id());
     let replies: Vec<Reply> = scope(|scope| {
-        let racers: Vec<_> = (0..12).map(|_| scope.spawn(|| daemon.try_create(&id, json!({})))).collect();
+        let racers: Vec<_> = (0..12)
+            .map(|_| scope.spawn(|| daemon.try_create(&id, json!({}))))
+            .collect();
         racers.into_iter().map(|racer| racer.join().unwrap()).collect()
     });
     assert_eq!(replies.iter().filter(|reply| reply.status == 201).count(), 1);
-    let [container] = &engine::containers(&daemon.home.host_id())[..] else { panic!("not one container") };
-    assert!(replies.iter().all(|reply| reply.json(reply.status)["containerName"] == **container));
+    let [container] = &engine::containers(&daemon.home.host_id())[..] else {
+        panic!("not one container")
+    };
+    assert!(
+        replies
+            .iter()
+            .all(|reply| reply.json(reply.status)["containerName"] == **container)
+    );
 }
 
 #[test]
 fn the_limit_refuses_only_new_sandboxes() {
     let daemon = Daemon::start(&[("MAX_SANDBOXES", "1")]);
     let sandbox = daemon.create();
-    assert_eq!(daemon.try_create(&new_id(), json!({})).error(429), "sandbox limit reached");
+    assert_eq!(
+        daemon.try_create(&new_id(), json!({})).error(429),
+        "sandbox limit reached"
+    );
     daemon.try_create(&sandbox.execution_id, json!({})).json(200);
     sandbox.write("left-over", "");
     sandbox.complete();
-    assert_ne!(daemon.try_create(&sandbox.execution_id, json!({})).json(201)["id"], sandbox.info["id"]);
+    assert_ne!(
+        daemon.try_create(&sandbox.execution_id, json!({})).json(201)["id"],
+        sandbox.info["id"]
+    );
     assert!(!sandbox.has("left-over"));
 }
 
@@ -74,7 +104,9 @@ fn only_work_that_is_carried_out_is_activity() {
     daemon.send("GET", "/api/v1/sandboxes", ()).json(200);
     sandbox.exec(&["false"]).error(400);
     sandbox.get("/files/content?path=../a").error(400);
-    sandbox.send("PUT", "/files/content?path=a", r#"{"contentBase64":"!"}"#).error(400);
+    sandbox
+        .send("PUT", "/files/content?path=a", r#"{"contentBase64":"!"}"#)
+        .error(400);
     sandbox.post("/packages", json!({"packages": ["a"]})).error(409);
     assert_eq!(last(), before);
 

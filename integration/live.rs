@@ -11,7 +11,10 @@ fn output_arrives_while_the_command_runs_as_text_or_exact_bytes() {
         r"printf 'a\n\nevent: exit\n\342\202'; until [ -e go ]; do sleep 0.05; done; printf '\254\342'; echo Rendered 3/9 >&2; exit 3",
     ));
     let start = events.next().unwrap();
-    assert_eq!((start.name.as_str(), events.next().unwrap().data), ("start", json!({"text": "a\n\nevent: exit\n"})));
+    assert_eq!(
+        (start.name.as_str(), events.next().unwrap().data),
+        ("start", json!({"text": "a\n\nevent: exit\n"}))
+    );
     let state = format!("/execs/{}", start.data["id"].as_str().unwrap());
     assert_eq!(sandbox.get(&state).json(200)["state"], "running");
     sandbox.get(&format!("{state}/events")).error(409);
@@ -19,10 +22,19 @@ fn output_arrives_while_the_command_runs_as_text_or_exact_bytes() {
 
     sandbox.write("go", "");
     let rest: Vec<Event> = events.collect();
-    assert_eq!((output_in(&rest, "stdout"), output_in(&rest, "stderr")), ("€\u{fffd}".into(), "Rendered 3/9\n".into()));
-    assert!(rest.iter().any(|event| event.data == json!({"stage": "rendering", "done": 3, "total": 9})));
+    assert_eq!(
+        (output_in(&rest, "stdout"), output_in(&rest, "stderr")),
+        ("€\u{fffd}".into(), "Rendered 3/9\n".into())
+    );
+    assert!(
+        rest.iter()
+            .any(|event| event.data == json!({"stage": "rendering", "done": 3, "total": 9}))
+    );
     let Event { name, data, .. } = rest.last().unwrap();
-    assert_eq!((name.as_str(), &data["exitCode"], &data["code"]), ("exit", &json!(3), &json!("EXIT_STATUS")));
+    assert_eq!(
+        (name.as_str(), &data["exitCode"], &data["code"]),
+        ("exit", &json!(3), &json!("EXIT_STATUS"))
+    );
     assert_eq!(data["error"], "execution failed: exit status 3");
 
     let bytes = random_bytes(5 << 20);
@@ -41,7 +53,9 @@ fn a_request_may_set_variables_a_folder_and_input() {
     sandbox.sh("ln -s /etc outside");
     for cwd in ["..", "absent", "package.json", "outside"] {
         assert!(run(json!({"cwd": cwd})).error(400).starts_with("invalid cwd"), "{cwd}");
-        sandbox.post("/execs", json!({"command": "true", "cwd": cwd})).error(400);
+        sandbox
+            .post("/execs", json!({"command": "true", "cwd": cwd}))
+            .error(400);
     }
     assert!(!run(json!({"env": {"A=secret": ""}})).error(400).contains("secret"));
     assert!(run(json!({"stdinBase64": "!"})).error(400).contains("stdinBase64"));
@@ -55,11 +69,18 @@ fn a_stalled_reader_slows_the_command_but_not_its_deadline_and_one_who_leaves_ca
     let sandbox = daemon.create();
     let flood = with(script("seq 1 100000000; touch finished"), json!({"timeoutSeconds": 4}));
     let mut events = sandbox.stream(flood);
-    assert_eq!(sandbox.result(events.next().unwrap().data["id"].as_str().unwrap())["code"], "TIMEOUT");
+    assert_eq!(
+        sandbox.result(events.next().unwrap().data["id"].as_str().unwrap())["code"],
+        "TIMEOUT"
+    );
     let output = String::from_utf8(output_in(&events.collect::<Vec<_>>(), "stdout")).unwrap();
     let whole_lines = output.rsplit_once('\n').unwrap().0.lines();
     assert!(whole_lines.zip(1..).all(|(line, number)| line.parse() == Ok(number)));
-    assert!((1 << 16..64 << 20).contains(&output.len()) && !sandbox.has("finished"), "{}", output.len());
+    assert!(
+        (1 << 16..64 << 20).contains(&output.len()) && !sandbox.has("finished"),
+        "{}",
+        output.len()
+    );
 
     let (sleep, mark) = marked_sleep();
     let events = sandbox.stream(script(&format!("setsid {sleep} & wait")));
@@ -72,22 +93,40 @@ fn a_stalled_reader_slows_the_command_but_not_its_deadline_and_one_who_leaves_ca
 fn a_detached_command_is_resumed_with_nothing_lost_or_repeated() {
     let daemon = Daemon::start(&[]);
     let sandbox = daemon.create();
-    let request =
-        with(script("echo >> runs; for i in $(seq 40); do seq $i 5000; sleep 0.03; done"), json!({"id": "job-1"}));
-    assert_eq!([sandbox.detach(request.clone()), sandbox.detach(request.clone())], ["job-1", "job-1"]);
-    assert_eq!(sandbox.post("/execs", json!({"command": "true", "id": "job-1"})).json(409)["code"], "EXEC_ID_TAKEN");
-    sandbox.post("/execs", json!({"command": "true", "id": "a/b"})).error(400);
+    let request = with(
+        script("echo >> runs; for i in $(seq 40); do seq $i 5000; sleep 0.03; done"),
+        json!({"id": "job-1"}),
+    );
+    assert_eq!(
+        [sandbox.detach(request.clone()), sandbox.detach(request.clone())],
+        ["job-1", "job-1"]
+    );
+    assert_eq!(
+        sandbox
+            .post("/execs", json!({"command": "true", "id": "job-1"}))
+            .json(409)["code"],
+        "EXEC_ID_TAKEN"
+    );
+    sandbox
+        .post("/execs", json!({"command": "true", "id": "a/b"}))
+        .error(400);
 
     let mut seen: Vec<Event> = Vec::new();
     while seen.last().is_none_or(|event| event.name != "exit") {
         seen.extend(sandbox.follow("job-1", seen.last().and_then(|event| event.id)).take(3));
     }
-    let expected: String = (1..=40).flat_map(|from| from..=5000).map(|number| format!("{number}\n")).collect();
+    let expected: String = (1..=40)
+        .flat_map(|from| from..=5000)
+        .map(|number| format!("{number}\n"))
+        .collect();
     assert!(output_in(&seen, "stdout") == expected.as_bytes() && seen.len() > 9);
     assert!(seen.iter().zip(0..).all(|(event, number)| event.id == Some(number)));
 
     sandbox.detach(request);
-    assert_eq!((sandbox.result("job-1")["exitCode"].clone(), sandbox.sh("wc -l < runs")), (json!(0), "1".into()));
+    assert_eq!(
+        (sandbox.result("job-1")["exitCode"].clone(), sandbox.sh("wc -l < runs")),
+        (json!(0), "1".into())
+    );
     sandbox.get("/execs/other").error(404);
 }
 
@@ -95,10 +134,20 @@ fn a_detached_command_is_resumed_with_nothing_lost_or_repeated() {
 fn cancelling_ends_one_command_alone() {
     let daemon = Daemon::start(&[]);
     let (sandbox, sleeps) = (daemon.create(), [marked_sleep(), marked_sleep()]);
-    let ids = sleeps.each_ref().map(|(sleep, _)| sandbox.detach(script(&format!("setsid {sleep} & wait"))));
-    eventually("both to run", || sleeps.iter().all(|(_, mark)| processes_with(mark) > 1));
-    assert_eq!(sandbox.send("DELETE", &format!("/execs/{}", ids[0]), ()).json(200)["code"], "CANCELLED");
-    assert_eq!(sleeps.each_ref().map(|(_, mark)| processes_with(mark) > 0), [false, true]);
+    let ids = sleeps
+        .each_ref()
+        .map(|(sleep, _)| sandbox.detach(script(&format!("setsid {sleep} & wait"))));
+    eventually("both to run", || {
+        sleeps.iter().all(|(_, mark)| processes_with(mark) > 1)
+    });
+    assert_eq!(
+        sandbox.send("DELETE", &format!("/execs/{}", ids[0]), ()).json(200)["code"],
+        "CANCELLED"
+    );
+    assert_eq!(
+        sleeps.each_ref().map(|(_, mark)| processes_with(mark) > 0),
+        [false, true]
+    );
     let listed = sandbox.get("/execs").json(200);
     assert_eq!([&listed[0]["state"], &listed[1]["state"]], ["exited", "running"]);
 
@@ -121,7 +170,10 @@ fn what_is_kept_of_commands_is_bounded() {
     let (quiet, first) = (run("echo quiet"), run(flood));
     let gap = sandbox.follow(&first, None).nth(1).unwrap();
     assert!(gap.name == "gap" && (16 << 20..17 << 20).contains(&kept(&first)));
-    assert_eq!((&gap.data["from"], &gap.data["droppedBytes"]), (&json!(1), &json!((40 << 20) - kept(&first))));
+    assert_eq!(
+        (&gap.data["from"], &gap.data["droppedBytes"]),
+        (&json!(1), &json!((40 << 20) - kept(&first)))
+    );
 
     let second = run(flood);
     assert!(kept(&first) + kept(&second) < 24 << 20 && kept(&quiet) == 6);
@@ -138,7 +190,14 @@ fn an_ended_command_with_nothing_left_to_send_gives_204() {
     let id = sandbox.detach(script("echo one"));
     sandbox.result(&id);
     let after = |seen| {
-        daemon.open("GET", &sandbox.url(&format!("/execs/{id}/events")), &[("Last-Event-ID", seen)], ()).status()
+        daemon
+            .open(
+                "GET",
+                &sandbox.url(&format!("/execs/{id}/events")),
+                &[("Last-Event-ID", seen)],
+                (),
+            )
+            .status()
     };
     // Event 1 is the output, and 2 the exit.
     assert_eq!([after("1"), after("2")], [200, 204]);

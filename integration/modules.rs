@@ -27,7 +27,10 @@ fn what_one_sandbox_changes_no_other_sees() {
         changed.complete();
         let later = daemon.create();
         assert_eq!(later.sh(tree), original);
-        assert_eq!([later.text("node_modules/.cache/entry"), later.text("src/index.ts")], ["baked", "export {};"]);
+        assert_eq!(
+            [later.text("node_modules/.cache/entry"), later.text("src/index.ts")],
+            ["baked", "export {};"]
+        );
     }
 }
 
@@ -47,7 +50,10 @@ fn the_file_routes_and_commands_see_one_tree() {
             "ln -s ../src node_modules/project; ln -s node_modules/sample library; echo by command > library/index.js",
         );
         assert_eq!(
-            [sandbox.text("library/index.js"), sandbox.text("node_modules/project/index.ts")],
+            [
+                sandbox.text("library/index.js"),
+                sandbox.text("node_modules/project/index.ts")
+            ],
             ["by command", "export {};"]
         );
         sandbox.write("node_modules/project/across", "mounts");
@@ -70,13 +76,27 @@ fn npm_works_on_the_overlay_as_on_a_copy() {
     let daemon = Daemon::start(&[]);
     let sandbox = daemon.create();
     assert_eq!(sandbox.sh("stat -f -c %T node_modules"), "overlayfs");
-    assert_eq!(fs::read_dir(format!("{}/node_modules", sandbox.field("workspacePath"))).unwrap().count(), 0);
+    assert_eq!(
+        fs::read_dir(format!("{}/node_modules", sandbox.field("workspacePath")))
+            .unwrap()
+            .count(),
+        0
+    );
     registry::while_serving(&sandbox, || {
         let versions = "node -p '[require(\"sample\"), require(\"extra\")].join()'";
-        assert_eq!(sandbox.sh(&format!("npm install -s extra; {versions}")), "original,extra 2.0.0");
-        assert_eq!(sandbox.sh(&format!("npm install -s sample@2.0.0; {versions}")), "sample 2.0.0,extra 2.0.0");
+        assert_eq!(
+            sandbox.sh(&format!("npm install -s extra; {versions}")),
+            "original,extra 2.0.0"
+        );
+        assert_eq!(
+            sandbox.sh(&format!("npm install -s sample@2.0.0; {versions}")),
+            "sample 2.0.0,extra 2.0.0"
+        );
         assert_eq!(sandbox.names("node_modules/sample"), ["index.js", "package.json"]);
-        assert_eq!(sandbox.sh(&format!("touch node_modules/stray; npm ci -s; {versions}")), "sample 2.0.0,extra 2.0.0");
+        assert_eq!(
+            sandbox.sh(&format!("touch node_modules/stray; npm ci -s; {versions}")),
+            "sample 2.0.0,extra 2.0.0"
+        );
         assert!(!sandbox.has("node_modules/stray"));
     });
 }

@@ -33,13 +33,23 @@ fn metrics_and_stats_tell_what_happened() {
         "{stats}"
     );
     if engine::enforces_limits() {
-        assert!(["cpuSeconds", "memoryBytes", "pids"].iter().all(|name| stats[name].as_f64() > Some(0.0)), "{stats}");
+        assert!(
+            ["cpuSeconds", "memoryBytes", "pids"]
+                .iter()
+                .all(|name| stats[name].as_f64() > Some(0.0)),
+            "{stats}"
+        );
         sandbox.exec(&["node", "-e", "Buffer.alloc(300e6, 1)"]).json(500);
         expected.push("sandbox_oom_kills_total 1");
     }
     daemon.with_token(None).send("GET", "/metrics", ()).error(401);
     let metrics = String::from_utf8(daemon.send("GET", "/metrics", ()).bytes).unwrap();
-    assert!(expected.iter().all(|wanted| metrics.lines().any(|line| line == *wanted)), "{metrics}");
+    assert!(
+        expected
+            .iter()
+            .all(|wanted| metrics.lines().any(|line| line == *wanted)),
+        "{metrics}"
+    );
     fs::write(daemon.home.path.join("metrics"), metrics).unwrap();
     output_of(
         Command::new("promtool")
@@ -55,9 +65,15 @@ fn json_logs_carry_the_request_and_its_trace_and_systemd_is_told_when_it_is_read
     let socket = home.path.join("notify");
     let systemd = UnixDatagram::bind(&socket).unwrap();
     std::os::unix::fs::chown(&socket, Some(home.user.0), None).unwrap();
-    let daemon = home.start(&[("SANDBOX_LOG_FORMAT", "json"), ("NOTIFY_SOCKET", socket.to_str().unwrap())]);
+    let daemon = home.start(&[
+        ("SANDBOX_LOG_FORMAT", "json"),
+        ("NOTIFY_SOCKET", socket.to_str().unwrap()),
+    ]);
     let mut message = [0; 7];
-    systemd.set_read_timeout(Some(Duration::from_secs(60))).and_then(|()| systemd.recv(&mut message)).unwrap();
+    systemd
+        .set_read_timeout(Some(Duration::from_secs(60)))
+        .and_then(|()| systemd.recv(&mut message))
+        .unwrap();
     assert_eq!(&message, b"READY=1");
 
     let id = new_id();
@@ -67,16 +83,25 @@ fn json_logs_carry_the_request_and_its_trace_and_systemd_is_told_when_it_is_read
         &[("traceparent", TRACE)],
         json!({"workflowExecutionId": id}).to_string(),
     ));
-    let lines: Vec<Value> = daemon.log().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let lines: Vec<Value> = daemon
+        .log()
+        .lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect();
     let created = lines.iter().find(|line| line["message"] == "sandbox created").unwrap();
     let spans = json!([{"name": "request", "id": reply.header("x-request-id"), "traceparent": TRACE}, {"name": "run", "execution": id}]);
     assert_eq!(created["spans"], spans);
 
-    let unit = include_str!("../deploy/sandbox-executor.service")
-        .replace("/usr/local/bin/sandbox-executor", env!("CARGO_BIN_EXE_sandbox-executor"));
+    let unit = include_str!("../deploy/sandbox-executor.service").replace(
+        "/usr/local/bin/sandbox-executor",
+        env!("CARGO_BIN_EXE_sandbox-executor"),
+    );
     fs::write(home.path.join("sandbox-executor.service"), unit).unwrap();
-    let verified =
-        Command::new("systemd-analyze").arg("verify").arg(home.path.join("sandbox-executor.service")).output().unwrap();
+    let verified = Command::new("systemd-analyze")
+        .arg("verify")
+        .arg(home.path.join("sandbox-executor.service"))
+        .output()
+        .unwrap();
     assert!(
         verified.status.success() && !String::from_utf8_lossy(&verified.stderr).contains("sandbox-executor"),
         "{verified:?}"
@@ -92,8 +117,10 @@ fn once_schemathesis_finds_no_mismatch() {
     daemon.create_with(json!({"workspaceKey": "work"})).complete();
     let sandbox = daemon.create();
     sandbox.detach(json!({"command": "npm", "args": ["run", "lint"], "id": "lint"}));
-    let values =
-        format!("[parameters]\n'path.id' = '{}'\n'path.execId' = 'lint'\n'path.key' = 'work'\n", sandbox.execution_id);
+    let values = format!(
+        "[parameters]\n'path.id' = '{}'\n'path.execId' = 'lint'\n'path.key' = 'work'\n",
+        sandbox.execution_id
+    );
     fs::write(daemon.home.path.join("schemathesis.toml"), values).unwrap();
 
     // The API forgives much on purpose, so the checks that expect refusals are off. Endings come last.
@@ -118,7 +145,12 @@ fn once_schemathesis_finds_no_mismatch() {
             part,
             "destroy|complete",
         ]);
-        let output = command.env_clear().env("LANG", "C.UTF-8").current_dir(&daemon.home.path).output().unwrap();
+        let output = command
+            .env_clear()
+            .env("LANG", "C.UTF-8")
+            .current_dir(&daemon.home.path)
+            .output()
+            .unwrap();
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stdout));
     }
     assert!(daemon.log().contains("/execs\" execution") && sandbox.get("").status == 404);
@@ -136,13 +168,26 @@ fn once_the_api_page_has_a_working_example_for_each_route() {
         ("RUST_LOG", "debug"),
         ("SANDBOX_EXEC_ALLOW", ""),
     ]);
-    let blocks = include_str!("../docs/api.md").split("```sh\n").skip(1).map(|rest| rest.split("```").next().unwrap());
+    let blocks = include_str!("../docs/api.md")
+        .split("```sh\n")
+        .skip(1)
+        .map(|rest| rest.split("```").next().unwrap());
     let mut shell = Command::new("bash");
-    shell.args(["-ec", &blocks.collect::<String>()]).current_dir(&daemon.home.path).env("no_proxy", "*");
-    output_of(shell.env("SANDBOX_API_TOKEN", TOKEN).env("SANDBOX_URL", format!("http://{}", daemon.address)));
+    shell
+        .args(["-ec", &blocks.collect::<String>()])
+        .current_dir(&daemon.home.path)
+        .env("no_proxy", "*");
+    output_of(
+        shell
+            .env("SANDBOX_API_TOKEN", TOKEN)
+            .env("SANDBOX_URL", format!("http://{}", daemon.address)),
+    );
 
     let log = daemon.log();
-    for (path, item) in daemon.send("GET", "/api/v1/openapi.json", ()).json(200)["paths"].as_object().unwrap() {
+    for (path, item) in daemon.send("GET", "/api/v1/openapi.json", ()).json(200)["paths"]
+        .as_object()
+        .unwrap()
+    {
         for method in item.as_object().unwrap().keys().filter(|key| *key != "parameters") {
             assert!(
                 log.contains(&format!("method={} route=\"{path}\"", method.to_uppercase())),

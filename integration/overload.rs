@@ -9,11 +9,20 @@ use std::{
 
 pub fn allow_many_connections() {
     let most = getrlimit(Resource::Nofile).maximum;
-    setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }).unwrap();
+    setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: most,
+            maximum: most,
+        },
+    )
+    .unwrap();
 }
 
 fn count(daemon: &Daemon, what: &str) -> usize {
-    std::fs::read_dir(format!("/proc/{}/{what}", daemon.pid())).unwrap().count()
+    std::fs::read_dir(format!("/proc/{}/{what}", daemon.pid()))
+        .unwrap()
+        .count()
 }
 
 fn status(stream: &mut TcpStream) -> String {
@@ -29,10 +38,14 @@ fn idle_and_slow_connections_make_way_for_real_ones() {
     let sandbox = daemon.create();
     let busy = sandbox.stream(script("until [ -e go ]; do sleep 0.1; done"));
     let connect = |_| {
-        TcpStream::connect(&daemon.address).and_then(|mut slow| slow.write_all(b"GET /hea").map(|()| slow)).unwrap()
+        TcpStream::connect(&daemon.address)
+            .and_then(|mut slow| slow.write_all(b"GET /hea").map(|()| slow))
+            .unwrap()
     };
     let _slow: Vec<TcpStream> = (0..3400).map(connect).collect();
-    Api::new(&daemon.address).send("PUT", &sandbox.url("/files/raw?path=go"), "").json(200);
+    Api::new(&daemon.address)
+        .send("PUT", &sandbox.url("/files/raw?path=go"), "")
+        .json(200);
     assert_eq!(busy.last().unwrap().data["exitCode"], 0);
     assert!((3000..3150).contains(&count(&daemon, "fd")) && daemon.memory_mib("VmHWM") < 200.0);
 }
@@ -45,25 +58,45 @@ fn one_sandboxs_stalled_readers_and_large_bodies_starve_no_other() {
     crowded.sh("truncate -s 1G large");
     other.sh("truncate -s 2M large");
     let begin_body = |_| {
-        let mut stream = daemon.begin("PUT", &other.url("/files/content?path=a"), "Content-Length: 90000000\r\n");
+        let mut stream = daemon.begin(
+            "PUT",
+            &other.url("/files/content?path=a"),
+            "Content-Length: 90000000\r\n",
+        );
         stream.write_all(&[b' '; 100_000]).map(|()| stream).unwrap()
     };
     let bodies: Vec<TcpStream> = (0..8).map(begin_body).collect();
-    let mut stalled: Vec<TcpStream> =
-        (0..530).map(|_| daemon.begin("GET", &crowded.url("/files/raw?path=large"), "")).collect();
-    let refused =
-        wait_for("the sandbox to be full", || Some(crowded.get("/files")).filter(|reply| reply.status == 429));
+    let mut stalled: Vec<TcpStream> = (0..530)
+        .map(|_| daemon.begin("GET", &crowded.url("/files/raw?path=large"), ""))
+        .collect();
+    let refused = wait_for("the sandbox to be full", || {
+        Some(crowded.get("/files")).filter(|reply| reply.status == 429)
+    });
     assert_eq!(refused.header("retry-after"), "2");
 
     other.write("small", "fine");
-    assert_eq!((other.sh("cat small"), other.read("large").len()), ("fine".into(), 2 << 20));
+    assert_eq!(
+        (other.sh("cat small"), other.read("large").len()),
+        ("fine".into(), 2 << 20)
+    );
     daemon.send("GET", "/health", ()).json(200);
     let statuses: Vec<String> = stalled.iter_mut().map(status).collect();
-    assert_eq!(["200", "429"].map(|wanted| statuses.iter().filter(|status| *status == wanted).count()), [32, 498]);
+    assert_eq!(
+        ["200", "429"].map(|wanted| statuses.iter().filter(|status| *status == wanted).count()),
+        [32, 498]
+    );
     eventually("bodies past the budget to be refused", || {
-        bodies.iter().filter(|body| body.set_nonblocking(true).and_then(|()| body.peek(&mut [0])).is_ok()).count() == 6
+        bodies
+            .iter()
+            .filter(|body| body.set_nonblocking(true).and_then(|()| body.peek(&mut [0])).is_ok())
+            .count()
+            == 6
     });
-    assert!(count(&daemon, "task") < 60 && daemon.memory_mib("VmHWM") < 128.0, "{}", daemon.memory_mib("VmHWM"));
+    assert!(
+        count(&daemon, "task") < 60 && daemon.memory_mib("VmHWM") < 128.0,
+        "{}",
+        daemon.memory_mib("VmHWM")
+    );
 }
 
 #[test]

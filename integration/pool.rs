@@ -23,8 +23,19 @@ fn each_pooled_container_is_handed_out_once_and_a_dead_one_never() {
     let warm = pooled(&daemon, 2);
     assert_eq!(daemon.send("GET", "/api/v1/sandboxes", ()).bytes, b"[]");
     let sandboxes: Vec<Sandbox> = (0..5).map(|_| daemon.create()).collect();
-    assert!(sandboxes[..2].iter().all(|sandbox| warm.contains(&sandbox.field("containerName").into())));
-    assert_eq!(sandboxes.iter().map(|sandbox| sandbox.field("containerName")).collect::<HashSet<_>>().len(), 5);
+    assert!(
+        sandboxes[..2]
+            .iter()
+            .all(|sandbox| warm.contains(&sandbox.field("containerName").into()))
+    );
+    assert_eq!(
+        sandboxes
+            .iter()
+            .map(|sandbox| sandbox.field("containerName"))
+            .collect::<HashSet<_>>()
+            .len(),
+        5
+    );
     for sandbox in &sandboxes {
         assert_eq!(sandbox.sh("ls /tmp; ls used 2>/dev/null || touch used /tmp/used"), "");
         sandbox.complete();
@@ -46,14 +57,22 @@ fn a_rebuilt_image_takes_effect_at_once_and_its_old_template_goes_when_unused() 
     let image = format!("changing:{}", new_id());
     let build = |version: &str| engine::derive_image(&image, &format!("echo {version} > node_modules/version"));
     build("one");
-    let daemon = Daemon::start(&[("SANDBOX_IMAGE", &image), ("SANDBOX_POOL_SIZE", "1"), ("RUST_LOG", "debug")]);
+    let daemon = Daemon::start(&[
+        ("SANDBOX_IMAGE", &image),
+        ("SANDBOX_POOL_SIZE", "1"),
+        ("RUST_LOG", "debug"),
+    ]);
     let old = daemon.create();
     pooled(&daemon, 1);
     build("two");
     let new = daemon.create();
     assert_eq!(new.sh("cat node_modules/version"), "two");
 
-    let templates = || fs::read_dir(daemon.home.root().join(".executor/templates")).unwrap().count();
+    let templates = || {
+        fs::read_dir(daemon.home.root().join(".executor/templates"))
+            .unwrap()
+            .count()
+    };
     std::thread::sleep(Duration::from_secs(3));
     assert_eq!((templates(), old.sh("cat node_modules/version")), (2, "one".into()));
     old.complete();

@@ -19,7 +19,9 @@ fn no_process_outlives_its_command_however_it_detached() {
         let (sleep, mark) = marked_sleep();
         scope(|scope| {
             let command = scope.spawn(|| sandbox.try_sh(&format!("{} {ending}", detaching(&sleep)), 5));
-            eventually("the control: all of them running", || processes_with(&format!("sleep\0{mark}")) == 4);
+            eventually("the control: all of them running", || {
+                processes_with(&format!("sleep\0{mark}")) == 4
+            });
             sandbox.write("go", "");
             command.join().unwrap().json(status);
         });
@@ -35,7 +37,11 @@ fn a_caller_who_hangs_up_cancels_the_command() {
     let sandbox = daemon.create();
     let (sleep, mark) = marked_sleep();
     let body = json!({"command": "sh", "args": ["-c", format!("{} {sleep}", detaching(&sleep))]}).to_string();
-    let mut stream = daemon.begin("POST", &sandbox.url("/exec"), &format!("Content-Length: {}\r\n", body.len()));
+    let mut stream = daemon.begin(
+        "POST",
+        &sandbox.url("/exec"),
+        &format!("Content-Length: {}\r\n", body.len()),
+    );
     stream.write_all(body.as_bytes()).unwrap();
     eventually("the command to start", || processes_with(&mark) >= 5);
     drop(stream);
@@ -51,7 +57,9 @@ fn a_timeout_holds_with_a_full_process_table_and_against_a_process_that_keeps_mo
     let fill = "for (1..100) { my $pid = fork; if (!defined $pid) { print qq(full\\n); last } if (!$pid) { POSIX::setsid(); sleep 60; exit } } sleep 60";
     let hop =
         "my $end = time + 20; while (time < $end) { exit if fork; POSIX::setsid(); select undef, undef, undef, 0.002 }";
-    let output = sandbox.try_sh(&format!("exec perl -MPOSIX -e '$| = 1; {fill}' {mark}"), 2).json(500);
+    let output = sandbox
+        .try_sh(&format!("exec perl -MPOSIX -e '$| = 1; {fill}' {mark}"), 2)
+        .json(500);
     assert_eq!(output["code"], "TIMEOUT");
     assert_eq!(output["output"] == "full\n", engine::enforces_limits());
     assert_eq!(processes_with(&mark), 0);
@@ -92,13 +100,23 @@ fn a_command_that_kills_or_stops_its_runner_is_ended_all_the_same() {
     let daemon = Daemon::start(&[]);
     let sandbox = daemon.create();
     sandbox.sh("echo mine > node_modules/sample/index.js");
-    for (attack, code) in
-        [("kill -KILL $PPID", "INTERRUPTED"), ("kill -STOP $PPID", "TIMEOUT"), ("kill -STOP -1", "TIMEOUT")]
-    {
+    for (attack, code) in [
+        ("kill -KILL $PPID", "INTERRUPTED"),
+        ("kill -STOP $PPID", "TIMEOUT"),
+        ("kill -STOP -1", "TIMEOUT"),
+    ] {
         let (sleep, mark) = marked_sleep();
-        let reply = sandbox.try_sh(&format!("echo ran >> count; {} {attack}; {sleep}", detaching(&sleep)), 1).json(500);
+        let reply = sandbox
+            .try_sh(
+                &format!("echo ran >> count; {} {attack}; {sleep}", detaching(&sleep)),
+                1,
+            )
+            .json(500);
         assert_eq!((&reply["code"], processes_with(&mark)), (&json!(code), 0), "{attack}");
-        assert_eq!(sandbox.sh("cat count node_modules/sample/index.js; rm count"), "ran\nmine");
+        assert_eq!(
+            sandbox.sh("cat count node_modules/sample/index.js; rm count"),
+            "ran\nmine"
+        );
         assert_eq!(sandbox.text("node_modules/sample/index.js"), "mine");
     }
 }
@@ -108,7 +126,10 @@ fn the_helper_can_not_be_read_or_signalled_into_obedience() {
     let daemon = Daemon::start(&[]);
     let sandbox = daemon.create();
     let can_reach = |pid: &str| {
-        sandbox.try_sh(&format!("sleep 5 & ls /proc/{pid}/fd/1 && cat /proc/{pid}/environ"), 0).status == 200
+        sandbox
+            .try_sh(&format!("sleep 5 & ls /proc/{pid}/fd/1 && cat /proc/{pid}/environ"), 0)
+            .status
+            == 200
     };
     assert!(can_reach("$!"), "the control");
     assert!(!can_reach("$PPID") && !can_reach("1"));
@@ -128,11 +149,16 @@ fn a_container_that_died_is_restarted_with_its_workspace() {
     sandbox.sh("echo before > node_modules/before");
     for loss in [&["kill"][..], &["rm", "--force"], &["restart", "--time", "0"]] {
         // Podman gets no further than stopping it, since a folder that it mounts is gone.
-        let lost = engine::command(&[loss, &[sandbox.field("containerName")]].concat()).output().unwrap();
+        let lost = engine::command(&[loss, &[sandbox.field("containerName")]].concat())
+            .output()
+            .unwrap();
         assert!(lost.status.success() || loss[0] == "restart");
         assert_eq!(sandbox.text("node_modules/before"), "before");
         sandbox.write("node_modules/meanwhile", loss[0]);
-        assert_eq!(sandbox.sh("cat node_modules/before node_modules/meanwhile"), format!("before\n{}", loss[0]));
+        assert_eq!(
+            sandbox.sh("cat node_modules/before node_modules/meanwhile"),
+            format!("before\n{}", loss[0])
+        );
     }
 }
 
@@ -147,7 +173,13 @@ fn a_container_that_can_not_be_restarted_is_reported() {
     engine::cli(&["rmi", &image]);
     for _ in 0..2 {
         let reply = sandbox.exec(&["true"]).json(500);
-        assert!(reply["error"].as_str().unwrap().starts_with("sandbox container is not running"), "{reply}");
+        assert!(
+            reply["error"]
+                .as_str()
+                .unwrap()
+                .starts_with("sandbox container is not running"),
+            "{reply}"
+        );
         assert_eq!([&reply["code"], &reply["output"]], ["SANDBOX_NOT_RUNNING", ""]);
     }
     assert_eq!(sandbox.text("work"), "kept");

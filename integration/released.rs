@@ -14,17 +14,34 @@ fn a_root_of_the_first_release_is_adopted_and_its_store_is_restored() {
         sed -i -E "s/(imageId\":\")[^\"]*/\1$2/" root/.executor/cells/*/*/run.json"#;
     let archive = concat!(env!("CARGO_MANIFEST_DIR"), "/integration/released/root.tar.gz");
     let image = engine::cli(&["image", "inspect", "--format", "{{.Id}}", SMALL_IMAGE]);
-    let owner = if engine::is_rootless() { format!("{}:{}", home.user.0, home.user.1) } else { "1000:1000".into() };
-    output_of(Command::new("sh").args(["-ec", unpack, "unpack", archive, &image, &owner]).current_dir(&home.path));
+    let owner = if engine::is_rootless() {
+        format!("{}:{}", home.user.0, home.user.1)
+    } else {
+        "1000:1000".into()
+    };
+    output_of(
+        Command::new("sh")
+            .args(["-ec", unpack, "unpack", archive, &image, &owner])
+            .current_dir(&home.path),
+    );
     let daemon = home.start(&[("SANDBOX_ON_RESTART", "adopt"), ("SANDBOX_RETAIN", "1h")]);
 
     let live = daemon.sandbox(LIVE);
-    assert_eq!(live.sh("cat file node_modules/sample/index.js tmp/a"), "live work\nchanged\nscratch");
+    assert_eq!(
+        live.sh("cat file node_modules/sample/index.js tmp/a"),
+        "live work\nchanged\nscratch"
+    );
     live.complete();
-    assert_eq!(daemon.create_with(json!({"workspaceKey": "live"})).text("file"), "live work");
+    assert_eq!(
+        daemon.create_with(json!({"workspaceKey": "live"})).text("file"),
+        "live work"
+    );
 
     daemon.try_create(RETAINED, json!({})).json(201);
-    for restored in [daemon.sandbox(RETAINED), daemon.create_with(json!({"workspaceKey": "saved"}))] {
+    for restored in [
+        daemon.sandbox(RETAINED),
+        daemon.create_with(json!({"workspaceKey": "saved"})),
+    ] {
         assert_eq!(
             restored.sh("cat link; stat -c '%a %s' file sparse; ls -d empty"),
             "saved work\n751 11\n644 1048576\nempty"

@@ -33,8 +33,16 @@ fn images_videos_sound_and_fonts_load_through_the_proxy_with_the_extra_ca() {
         make a.test "-CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE -addext subjectAltName=DNS:a.test"
         { echo '# Company CAs'; cat other-ca.pem; echo '# The second'; sed 's/$/\r/' ca.pem; } > company.pem"#]));
     let mut server = Command::new("python3");
-    server.args(["-c", include_str!("harness/file_server.py"), &plain_port.to_string(), &tls_port.to_string()]);
-    let _server = Server::start(server.current_dir(&home.path).stderr(std::process::Stdio::null()), tls_port);
+    server.args([
+        "-c",
+        include_str!("harness/file_server.py"),
+        &plain_port.to_string(),
+        &tls_port.to_string(),
+    ]);
+    let _server = Server::start(
+        server.current_dir(&home.path).stderr(std::process::Stdio::null()),
+        tls_port,
+    );
 
     let allow = format!("a.test:{plain_port},a.test:{tls_port}");
     let settings = [NAMES[0], NAMES[1], ("SANDBOX_EGRESS_ALLOW", &allow)];
@@ -53,12 +61,20 @@ fn images_videos_sound_and_fonts_load_through_the_proxy_with_the_extra_ca() {
         assert_eq!(sandbox.exec(&["node", "-e", &fetch]).output(200), "200\n");
 
         sandbox.write_scene(5 * SIDE, SIDE, &scene(origin));
-        sandbox.exec(&["npx", "remotion", "render", "Main", "out/a.mp4", "--crf=1"]).output(200);
+        sandbox
+            .exec(&["npx", "remotion", "render", "Main", "out/a.mp4", "--crf=1"])
+            .output(200);
         let picture = sandbox.picture("out/a.mp4", 2);
         let [image, video, remote, same_font, fallback] =
             [0, 1, 2, 3, 4].map(|column| picture.cell(column, 0, SIDE, SIDE));
-        assert!(image.share_of([255, 0, 0]) > 0.9 && video.share_of([0, 0, 255]) > 0.9, "{origin}");
-        assert!(remote.ink().abs_diff(same_font.ink()) * 5 < remote.ink().abs_diff(fallback.ink()), "{origin}");
+        assert!(
+            image.share_of([255, 0, 0]) > 0.9 && video.share_of([0, 0, 255]) > 0.9,
+            "{origin}"
+        );
+        assert!(
+            remote.ink().abs_diff(same_font.ink()) * 5 < remote.ink().abs_diff(fallback.ink()),
+            "{origin}"
+        );
         assert!(sandbox.has_sound("out/a.mp4", ""), "{origin}");
     }
 
@@ -68,6 +84,8 @@ fn images_videos_sound_and_fonts_load_through_the_proxy_with_the_extra_ca() {
     let image =
         format!("import {{Img}} from 'remotion'; const Main = () => <Img maxRetries={{0}} src='{secure}/red.png' />;");
     sandbox.write_scene(SIDE, SIDE, &image);
-    let refused = sandbox.exec(&["npx", "remotion", "still", "Main", "out/a.png"]).output(500);
+    let refused = sandbox
+        .exec(&["npx", "remotion", "still", "Main", "out/a.png"])
+        .output(500);
     assert!(refused.contains("ERR_CERT_AUTHORITY_INVALID"), "{refused}");
 }

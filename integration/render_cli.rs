@@ -9,7 +9,9 @@ use std::{fs, process::Stdio};
 fn write_files(daemon: &Daemon, files: &[(&str, &str)]) {
     for (path, content) in files {
         let path = daemon.home.path.join(path);
-        fs::create_dir_all(path.parent().unwrap()).and_then(|()| fs::write(path, content)).unwrap();
+        fs::create_dir_all(path.parent().unwrap())
+            .and_then(|()| fs::write(path, content))
+            .unwrap();
     }
 }
 
@@ -22,7 +24,11 @@ struct Ran {
 fn render(daemon: &Daemon, arguments: &[&str]) -> Ran {
     let output = daemon.client(&["render", "project"]).args(arguments).output().unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();
-    Ran { succeeded: output.status.success(), stdout: text(output.stdout), stderr: text(output.stderr) }
+    Ran {
+        succeeded: output.status.success(),
+        stdout: text(output.stdout),
+        stderr: text(output.stderr),
+    }
 }
 
 /// A daemon whose Remotion runs the project's `fake.sh`, and whose image has `sample` 1.0.0 and `remotion` 1.0.0.
@@ -35,31 +41,62 @@ fn with_a_fake_remotion(settings: &[(&str, &str)], test: impl FnOnce(&Daemon)) {
         printf '#!/bin/sh\n. ./fake.sh' > node_modules/remotion/run; chmod +x node_modules/remotion/run
         ln -sf ../remotion/run node_modules/.bin/remotion; chown -R 1000:1000 node_modules"#,
     );
-    test(&Daemon::start(&[&[("SANDBOX_IMAGE", image.as_str())], settings].concat()));
+    test(&Daemon::start(
+        &[&[("SANDBOX_IMAGE", image.as_str())], settings].concat(),
+    ));
     engine::cli(&["rmi", &image]);
 }
 
 #[test]
 fn the_sandbox_goes_after_ctrl_c_and_after_a_failure_unless_it_is_to_be_kept() {
     with_a_fake_remotion(&[], |daemon| {
-        write_files(daemon, &[("project/package.json", "{}"), ("project/fake.sh", "sleep 600")]);
-        let mut child = daemon.client(&["render", "project", "--keep"]).stderr(Stdio::null()).spawn().unwrap();
+        write_files(
+            daemon,
+            &[("project/package.json", "{}"), ("project/fake.sh", "sleep 600")],
+        );
+        let mut child = daemon
+            .client(&["render", "project", "--keep"])
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap();
         eventually("the render", || {
-            daemon.sandboxes().first().is_some_and(|sandbox| !sandbox.get("/execs").json(200)[0].is_null())
+            daemon
+                .sandboxes()
+                .first()
+                .is_some_and(|sandbox| !sandbox.get("/execs").json(200)[0].is_null())
         });
         assert_eq!((interrupt(&mut child), daemon.home.leftovers()), (Some(130), vec![]));
 
-        write_files(daemon, &[("project/fake.sh", "echo the cause; exit 1"), ("project/dist/a.js", "12345")]);
+        write_files(
+            daemon,
+            &[
+                ("project/fake.sh", "echo the cause; exit 1"),
+                ("project/dist/a.js", "12345"),
+            ],
+        );
         let failed = render(daemon, &[]);
-        assert!(failed.stderr.ends_with("the cause\nerror: execution failed: exit status 1\n"), "{}", failed.stderr);
+        assert!(
+            failed
+                .stderr
+                .ends_with("the cause\nerror: execution failed: exit status 1\n"),
+            "{}",
+            failed.stderr
+        );
         assert!(
             !failed.succeeded && daemon.home.leftovers().is_empty() && !daemon.home.path.join("video.mp4").exists()
         );
 
         let failed = render(daemon, &["--keep"]);
         let id = &daemon.sandboxes()[0].execution_id;
-        assert!(!failed.succeeded && failed.stderr.contains(&format!("the sandbox {id} is kept")), "{}", failed.stderr);
-        assert_eq!(output_of(&mut daemon.client(&["ls", &format!("{id}:dist")])), "SIZE  PATH\n5     dist/a.js");
+        assert!(
+            !failed.succeeded && failed.stderr.contains(&format!("the sandbox {id} is kept")),
+            "{}",
+            failed.stderr
+        );
+        assert_eq!(
+            output_of(&mut daemon.client(&["ls", &format!("{id}:dist")])),
+            "SIZE  PATH\n5     dist/a.js"
+        );
         let listed = output_of(&mut daemon.client(&["ls", id]));
         assert!(listed.contains("fake.sh") && !listed.contains("src/"), "{listed}");
     });
@@ -73,17 +110,30 @@ fn ranges_are_honoured_and_what_could_not_be_installed_is_named() {
         node_modules/@remotion/x/index.js > out/video.mp4; true"#;
     let render_with = |daemon: &Daemon, mut dependencies: Value| {
         dependencies["remotion"] = ">=1".into();
-        let manifest =
-            format!("\u{feff}{}", json!({"dependencies": dependencies, "devDependencies": {"prettier": "^1.0.0"}}));
-        write_files(daemon, &[("project/package.json", &manifest), ("project/fake.sh", versions)]);
+        let manifest = format!(
+            "\u{feff}{}",
+            json!({"dependencies": dependencies, "devDependencies": {"prettier": "^1.0.0"}})
+        );
+        write_files(
+            daemon,
+            &[("project/package.json", &manifest), ("project/fake.sh", versions)],
+        );
         let ran = render(daemon, &["-c", "Main"]);
         assert!(ran.succeeded, "{}", ran.stderr);
-        (fs::read_to_string(daemon.home.path.join("video.mp4")).unwrap(), ran.stderr)
+        (
+            fs::read_to_string(daemon.home.path.join("video.mp4")).unwrap(),
+            ran.stderr,
+        )
     };
     with_a_fake_remotion(&[NAMES[0], NAMES[1], ("SANDBOX_NPM_REGISTRY", &registry)], |daemon| {
-        let (used, _) = render_with(daemon, json!({"sample": ">=1.0.0", "extra": "<2", "@remotion/x": ">=1"}));
+        let (used, _) = render_with(
+            daemon,
+            json!({"sample": ">=1.0.0", "extra": "<2", "@remotion/x": ">=1"}),
+        );
         assert!(
-            ["original", "extra 1.0.0", "@remotion/x 1.0.0"].iter().all(|version| used.contains(version)),
+            ["original", "extra 1.0.0", "@remotion/x 1.0.0"]
+                .iter()
+                .all(|version| used.contains(version)),
             "{used}"
         );
         let (used, _) = render_with(daemon, json!({"sample": "^2.0.0", "extra": ">=1.0.0"}));
@@ -92,7 +142,11 @@ fn ranges_are_honoured_and_what_could_not_be_installed_is_named() {
             json!({"lockfileVersion": 3, "packages": {"node_modules/extra": {"version": "1.0.0"}, "node_modules/remotion": {"version": "1.0.0", "bin": {"remotion": "run"}}}}).to_string();
         write_files(daemon, &[("project/package-lock.json", &lockfile)]);
         assert!(render(daemon, &["-c", "Main", "--include", "package-lock.json"]).succeeded);
-        assert!(fs::read_to_string(daemon.home.path.join("video.mp4")).unwrap().contains("extra 1.0.0"));
+        assert!(
+            fs::read_to_string(daemon.home.path.join("video.mp4"))
+                .unwrap()
+                .contains("extra 1.0.0")
+        );
         let (_, said) = render_with(daemon, json!({"sample": "^3.0.0"}));
         assert!(said.contains("No matching version found for sample@^3.0.0"), "{said}");
     });
@@ -102,7 +156,10 @@ fn ranges_are_honoured_and_what_could_not_be_installed_is_named() {
         let (_, said) = render_with(daemon, json!({"sample": "^2.0.0", "extra": "~1.0"}));
         let differences = "  extra: the project asks for ~1.0, and the image has none\n  \
                            sample: the project asks for ^2.0.0, and the image has 1.0.0\nThe sandbox can't reach a registry.";
-        assert!(said.contains(differences) && said.contains("SANDBOX_NPM_REGISTRY"), "{said}");
+        assert!(
+            said.contains(differences) && said.contains("SANDBOX_NPM_REGISTRY"),
+            "{said}"
+        );
     });
 }
 
@@ -111,15 +168,28 @@ fn bad_arguments_are_refused_before_a_sandbox_is_made() {
     let daemon = Daemon::start(&[]);
     write_files(&daemon, &[("project/package.json", "{}"), ("broken.json", "{a: 1}")]);
     for (arguments, cause) in [
-        (&["--props", "broken.json"][..], "--props is not valid JSON: key must be a string at line 1 column 2"),
+        (
+            &["--props", "broken.json"][..],
+            "--props is not valid JSON: key must be a string at line 1 column 2",
+        ),
         (&["--", "--props=absent.json"], "can't read absent.json"),
         (&["--entry", "broken.json"], "broken.json is not inside the project"),
-        (&["--entry", "../broken.json"], "../broken.json is not inside the project"),
+        (
+            &["--entry", "../broken.json"],
+            "../broken.json is not inside the project",
+        ),
         (&["--frame", "3", "-o", "a.mp4"], "--frame makes a still"),
-        (&["--sequence", "-o", "broken.json"], "with --sequence, --output must name a folder"),
+        (
+            &["--sequence", "-o", "broken.json"],
+            "with --sequence, --output must name a folder",
+        ),
     ] {
         let ran = render(&daemon, arguments);
-        assert!(!ran.succeeded && ran.stderr.starts_with(&format!("error: {cause}")), "{}", ran.stderr);
+        assert!(
+            !ran.succeeded && ran.stderr.starts_with(&format!("error: {cause}")),
+            "{}",
+            ran.stderr
+        );
     }
 }
 
@@ -144,7 +214,10 @@ fn a_tailwind_project_gives_a_listing_a_still_a_sequence_and_a_video() {
     write_files(
         &daemon,
         &[
-            ("project/package.json", &json!({"dependencies": dependencies}).to_string()),
+            (
+                "project/package.json",
+                &json!({"dependencies": dependencies}).to_string(),
+            ),
             ("project/tsconfig.json", r#"{"compilerOptions": {"jsx": "react-jsx"}}"#),
             ("project/remotion.config.ts", configuration),
             ("project/film/main.tsx", entry),
@@ -156,17 +229,30 @@ fn a_tailwind_project_gives_a_listing_a_still_a_sequence_and_a_video() {
         ],
     );
     let run = |arguments: &[&str]| {
-        let ran = render(&daemon, &[&["--entry", "film/main.tsx", "--props", "my props.json"], arguments].concat());
-        assert!(ran.succeeded && ran.stderr.contains("skipping drafts/ (ignored by git)"), "{}", ran.stderr);
+        let ran = render(
+            &daemon,
+            &[&["--entry", "film/main.tsx", "--props", "my props.json"], arguments].concat(),
+        );
+        assert!(
+            ran.succeeded && ran.stderr.contains("skipping drafts/ (ignored by git)"),
+            "{}",
+            ran.stderr
+        );
         assert!(!ran.stderr.contains("warning"), "{}", ran.stderr);
         ran
     };
     let listed = run(&["--list"]).stdout;
-    assert!(listed.split_whitespace().take(4).eq(["Halves", "30", "40x20", "3"]), "{listed}");
+    assert!(
+        listed.split_whitespace().take(4).eq(["Halves", "30", "40x20", "3"]),
+        "{listed}"
+    );
     assert_eq!(run(&["-c", "Halves", "--frame", "1"]).stdout, "still.png\n");
     assert!(!run(&["-c", "Halves", "--sequence"]).stderr.contains("Rendered 3/3"));
     assert!(run(&["--verbose"]).stderr.contains("Rendered 3/3"));
-    let frames: Vec<_> = fs::read_dir(daemon.home.path.join("frames")).unwrap().flatten().collect();
+    let frames: Vec<_> = fs::read_dir(daemon.home.path.join("frames"))
+        .unwrap()
+        .flatten()
+        .collect();
     assert_eq!(frames.len(), 3);
     let frame = format!("frames/{}", frames[0].file_name().display());
 
@@ -174,7 +260,10 @@ fn a_tailwind_project_gives_a_listing_a_still_a_sequence_and_a_video() {
     for file in ["still.png", &frame, "video.mp4"] {
         viewer.write(file, fs::read(daemon.home.path.join(file)).unwrap());
         let picture = viewer.picture(file, 0);
-        assert!(picture.share_of([0, 255, 0]) > 0.4 && picture.share_of([0, 0, 255]) > 0.4, "{file}");
+        assert!(
+            picture.share_of([0, 255, 0]) > 0.4 && picture.share_of([0, 0, 255]) > 0.4,
+            "{file}"
+        );
     }
 }
 
@@ -184,10 +273,16 @@ fn a_project_can_not_choose_where_its_frames_are_written() {
         let plant = r#"mkdir -p "$4/.git"; touch "$4/0.png" "$4/.profile" "$4/.git/a.png""#;
         write_files(daemon, &[("project/package.json", "{}"), ("project/fake.sh", plant)]);
         assert!(render(daemon, &["-c", "Main", "--sequence", "-o", "mine"]).succeeded);
-        let names: Vec<_> =
-            fs::read_dir(daemon.home.path.join("mine")).unwrap().map(|file| file.unwrap().file_name()).collect();
+        let names: Vec<_> = fs::read_dir(daemon.home.path.join("mine"))
+            .unwrap()
+            .map(|file| file.unwrap().file_name())
+            .collect();
         assert_eq!(names, ["0.png"]);
         std::os::unix::fs::symlink("project", daemon.home.path.join("frames")).unwrap();
-        assert!(render(daemon, &["-c", "Main", "--sequence"]).stderr.starts_with("error: frames is a link"));
+        assert!(
+            render(daemon, &["-c", "Main", "--sequence"])
+                .stderr
+                .starts_with("error: frames is a link")
+        );
     });
 }

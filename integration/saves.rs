@@ -20,10 +20,20 @@ fn start_s3(home: &Home) -> Server {
     let mut weed = Command::new(engine::state().join("tools/bin/weed"));
     weed.args("server -s3 -ip=127.0.0.1 -dir=. -master.volumeSizeLimitMB=64 -volume.max=20 -volume.port=18081 -volume.preStopSeconds=0 -master.raftHashicorp -master.electionTimeout=1s -master.telemetry=false".split(' '));
     weed.envs([("AWS_ACCESS_KEY_ID", "test"), ("AWS_SECRET_ACCESS_KEY", "sesame")]);
-    let server =
-        Server::start(weed.current_dir(&home.path).stdout(Stdio::null()).stderr(Stdio::null()), 8333).killed_on_drop();
+    let server = Server::start(
+        weed.current_dir(&home.path).stdout(Stdio::null()).stderr(Stdio::null()),
+        8333,
+    )
+    .killed_on_drop();
     let make = "-fs --noproxy * -X PUT --aws-sigv4 aws:amz:us-east-1:s3 --user test:sesame -H x-amz-content-sha256:UNSIGNED-PAYLOAD http://127.0.0.1:8333/bucket";
-    eventually("a bucket", || Command::new("curl").args(make.split(' ')).output().unwrap().status.success());
+    eventually("a bucket", || {
+        Command::new("curl")
+            .args(make.split(' '))
+            .output()
+            .unwrap()
+            .status
+            .success()
+    });
     server
 }
 
@@ -52,7 +62,12 @@ fn a_commit_travels_through_s3_and_survives_an_outage_and_a_kill() {
     assert_eq!(sandbox.send("POST", "/complete", "").json(200)["saved"], false);
     assert_eq!(engine::containers(&first.home.host_id()), [""; 0]);
     assert_eq!(first.try_create(&new_id(), keyed()).json(409)["code"], "SAVE_PENDING");
-    assert!(second.try_create(&new_id(), keyed()).error(503).starts_with("restore failed"));
+    assert!(
+        second
+            .try_create(&new_id(), keyed())
+            .error(503)
+            .starts_with("restore failed")
+    );
     wire.set(Link::Up);
     eventually("the retry", || first.home.leftovers().is_empty());
 
@@ -60,7 +75,9 @@ fn a_commit_travels_through_s3_and_survives_an_outage_and_a_kill() {
     sandbox.write("later", "work");
     wire.set(Link::Frozen);
     let _waiting = first.begin("POST", &sandbox.url("/complete"), "");
-    eventually("the save to begin", || engine::containers(&first.home.host_id()).is_empty());
+    eventually("the save to begin", || {
+        engine::containers(&first.home.host_id()).is_empty()
+    });
     first.stop(Signal::KILL);
     wire.set(Link::Down);
     wire.set(Link::Up);
@@ -72,7 +89,12 @@ fn a_commit_travels_through_s3_and_survives_an_outage_and_a_kill() {
         format!("{commit}\n{checksum}\nwork")
     );
     assert_eq!(sandbox.field("commit"), commit);
-    assert_eq!(std::fs::read_dir(second.home.root().join(".executor/mirrors")).unwrap().count(), 0);
+    assert_eq!(
+        std::fs::read_dir(second.home.root().join(".executor/mirrors"))
+            .unwrap()
+            .count(),
+        0
+    );
     assert!(!first.home.mentions("sesame"));
 }
 
@@ -88,7 +110,10 @@ fn every_ending_saves_the_work_with_its_modes_and_links() {
     ));
     let describe = "find . -mindepth 1 \\( -path ./node_modules -o -path ./.sandbox-tmp \\) -prune -o -type l -printf '%p %l %U\\n' -o -printf '%p %m %U %Ts\\n' | sort";
     let before = sandbox.sh(describe).replace("4711", "711");
-    assert_eq!(daemon.try_create(&new_id(), keyed()).json(409)["code"], "WORKSPACE_IN_USE");
+    assert_eq!(
+        daemon.try_create(&new_id(), keyed()).json(409)["code"],
+        "WORKSPACE_IN_USE"
+    );
     daemon.send("DELETE", &format!("{LIST}/work"), ()).error(409);
     sandbox.complete();
 
@@ -106,19 +131,35 @@ fn every_ending_saves_the_work_with_its_modes_and_links() {
     daemon.create_with(keyed()).write("stopped", "");
     daemon.stop(Signal::TERM);
     daemon = daemon.home.start(&[]);
-    daemon.create_with(with(keyed(), json!({"timeLimitSeconds": 2}))).write("expired", "");
-    eventually("the save", || daemon.send("GET", LIST, ()).json(200)[0]["state"] == "saved");
-    daemon.try_create(&new_id(), with(keyed(), json!({"setup": script("rm killed; false")}))).error(500);
+    daemon
+        .create_with(with(keyed(), json!({"timeLimitSeconds": 2})))
+        .write("expired", "");
+    eventually("the save", || {
+        daemon.send("GET", LIST, ()).json(200)[0]["state"] == "saved"
+    });
+    daemon
+        .try_create(&new_id(), with(keyed(), json!({"setup": script("rm killed; false")})))
+        .error(500);
 
     let (reader, stored) = (daemon.create(), daemon.send("GET", &format!("{LIST}/work"), ()));
     reader.write("a.tgz", &stored.bytes);
-    assert_eq!(reader.sh("tar tzf a.tgz killed stopped expired | xargs"), "expired killed stopped");
+    assert_eq!(
+        reader.sh("tar tzf a.tgz killed stopped expired | xargs"),
+        "expired killed stopped"
+    );
     assert_eq!(daemon.send("GET", LIST, ()).json(200)[0]["size"], stored.bytes.len());
-    assert_eq!(std::fs::read_dir(daemon.home.root().join(".executor/store/keys/work")).unwrap().count(), 1);
+    assert_eq!(
+        std::fs::read_dir(daemon.home.root().join(".executor/store/keys/work"))
+            .unwrap()
+            .count(),
+        1
+    );
     daemon.send("DELETE", &format!("{LIST}/work"), ()).json(200);
     daemon.send("GET", &format!("{LIST}/work"), ()).error(404);
     let racing = scope(|scope| {
-        [(); 3].map(|()| scope.spawn(|| daemon.try_create(&new_id(), keyed()).status)).map(|race| race.join().unwrap())
+        [(); 3]
+            .map(|()| scope.spawn(|| daemon.try_create(&new_id(), keyed()).status))
+            .map(|race| race.join().unwrap())
     });
     assert_eq!(racing.iter().sum::<u16>(), 201 + 409 + 409);
 }
@@ -138,7 +179,10 @@ fn a_workspace_that_is_too_large_is_set_aside_until_it_fits_or_is_deleted() {
         sandbox
     });
     let listed = daemon.send("GET", LIST, ()).json(200);
-    assert_eq!([&listed[0]["state"], &listed[0]["path"]], ["setAside", kept.field("workspacePath")]);
+    assert_eq!(
+        [&listed[0]["state"], &listed[0]["path"]],
+        ["setAside", kept.field("workspacePath")]
+    );
     daemon.send("DELETE", &format!("{LIST}/other"), ()).json(200);
     eventually("its removal", || daemon.home.traces_of(deleted.field("id")).is_empty());
 
@@ -163,8 +207,17 @@ fn a_retained_workspace_is_exported_and_restored_until_it_expires() {
     let home = daemon.home.clone();
     drop(daemon);
     let daemon = home.start(&[("SANDBOX_RETAIN", "1s")]);
-    eventually("expiry", || !home.root().join(".executor/store/runs").join(&sandbox.execution_id).exists());
-    assert_eq!(daemon.send("GET", &sandbox.url("/workspace/archive"), ()).error(404), "sandbox not found");
+    eventually("expiry", || {
+        !home
+            .root()
+            .join(".executor/store/runs")
+            .join(&sandbox.execution_id)
+            .exists()
+    });
+    assert_eq!(
+        daemon.send("GET", &sandbox.url("/workspace/archive"), ()).error(404),
+        "sandbox not found"
+    );
 }
 
 #[test]
@@ -176,9 +229,19 @@ fn a_checkouts_own_tmp_is_saved_and_temporary_files_stay_out_of_git() {
     let request = with(keyed(), checkout(&git, json!({"dir": "."})));
     let sandbox = daemon.create_with(request.clone());
     let commit = "git add tmp/b; git -c user.name=test -c user.email=test commit -qm mine";
-    assert_eq!(sandbox.sh(&format!("echo work > tmp/b; {commit}; test -f $(mktemp); git status --porcelain")), "");
+    assert_eq!(
+        sandbox.sh(&format!(
+            "echo work > tmp/b; {commit}; test -f $(mktemp); git status --porcelain"
+        )),
+        ""
+    );
     sandbox.complete();
-    assert_eq!(daemon.create_with(request).sh("git status --porcelain; cat tmp/b; ls $TMPDIR"), "work");
+    assert_eq!(
+        daemon
+            .create_with(request)
+            .sh("git status --porcelain; cat tmp/b; ls $TMPDIR"),
+        "work"
+    );
 }
 
 #[test]
@@ -186,9 +249,10 @@ fn a_restore_keeps_holes_and_is_held_to_the_disk_limit() {
     let home = Home::new();
     let daemon = home.start(&[("SANDBOX_DISK_LIMIT", "60m")]);
     let sandbox = daemon.create_with(keyed());
-    let sums = sandbox
-        .sh("for i in 1 2 3; do echo start > $i; truncate -s 25000001 $i; echo middle >> $i; truncate -s 50M $i; done
-         head -c 20M /dev/urandom > solid; cksum 1 2 3 solid");
+    let sums = sandbox.sh(
+        "for i in 1 2 3; do echo start > $i; truncate -s 25000001 $i; echo middle >> $i; truncate -s 50M $i; done
+         head -c 20M /dev/urandom > solid; cksum 1 2 3 solid",
+    );
     sandbox.complete();
     let sandbox = daemon.create_with(keyed());
     assert_eq!(sandbox.sh("cksum 1 2 3 solid"), sums);
@@ -218,20 +282,36 @@ fn the_ca_bundle_of_aws_is_trusted_and_a_profile_is_refused_by_name() {
     let port = free_port();
     let [cert, key] = outside::certificate(&home, "IP:127.0.0.1");
     let mut server = Command::new("openssl");
-    server.args(["s_server", "-quiet", "-WWW", "-accept", &port.to_string(), "-cert"]).arg(&cert).arg("-key").arg(key);
+    server
+        .args(["s_server", "-quiet", "-WWW", "-accept", &port.to_string(), "-cert"])
+        .arg(&cert)
+        .arg("-key")
+        .arg(key);
     let _server = Server::start(server.current_dir(&home.path).stderr(Stdio::null()), port);
     let endpoint = format!("https://127.0.0.1:{port}");
-    let bucket = [("SANDBOX_STORE", "s3://bucket"), ("AWS_ENDPOINT_URL", &endpoint), ("AWS_SKIP_SIGNATURE", "true")];
+    let bucket = [
+        ("SANDBOX_STORE", "s3://bucket"),
+        ("AWS_ENDPOINT_URL", &endpoint),
+        ("AWS_SKIP_SIGNATURE", "true"),
+    ];
     let with = |name, value| [&bucket[..], &[(name, value)]].concat();
 
     // The server is no S3, so a listing fails either way: in the handshake, or on what the server says.
     let is_reached = |bundle| {
         let listed = home.start(&with("AWS_CA_BUNDLE", bundle)).send("GET", LIST, ());
-        !String::from_utf8(listed.bytes).unwrap().contains("error sending request")
+        !String::from_utf8(listed.bytes)
+            .unwrap()
+            .contains("error sending request")
     };
     assert_eq!([is_reached("cert.pem"), is_reached("")], [true, false]);
-    assert!(home.refusal(&with("AWS_CA_BUNDLE", "key.pem")).contains("AWS_CA_BUNDLE key.pem: it holds no certificate"));
-    assert!(home.refusal(&with("AWS_PROFILE", "work")).contains("AWS_PROFILE is not supported"));
+    assert!(
+        home.refusal(&with("AWS_CA_BUNDLE", "key.pem"))
+            .contains("AWS_CA_BUNDLE key.pem: it holds no certificate")
+    );
+    assert!(
+        home.refusal(&with("AWS_PROFILE", "work"))
+            .contains("AWS_PROFILE is not supported")
+    );
 }
 
 #[test]

@@ -20,7 +20,10 @@ fn a_refusal_to_start_says_what_to_do() {
     match home.try_start(&[("SANDBOX_ALLOW_UNENFORCED_LIMITS", "")]) {
         Ok(_) => assert!(engine::enforces_limits()),
         Err(log) => {
-            assert!(!engine::enforces_limits() && log.contains("SANDBOX_ALLOW_UNENFORCED_LIMITS=true"), "{log}")
+            assert!(
+                !engine::enforces_limits() && log.contains("SANDBOX_ALLOW_UNENFORCED_LIMITS=true"),
+                "{log}"
+            )
         }
     }
     assert_eq!(engine::everything(&home.host_id()), [""; 0]);
@@ -50,7 +53,10 @@ fn the_start_is_logged_and_health_reports_it() {
     ]);
     let sandbox = daemon.create();
     assert_eq!(engine::containers(&host_id), [sandbox.field("containerName")]);
-    let (log, version) = (daemon.log(), engine::cli(&["version", "--format", "{{.Client.Version}}"]));
+    let (log, version) = (
+        daemon.log(),
+        engine::cli(&["version", "--format", "{{.Client.Version}}"]),
+    );
     let kind = if engine::is_docker() { "Docker" } else { "Podman" };
     assert!(
         log.contains(env!("CARGO_PKG_VERSION")) && log.contains(&format!("engine={kind} version=\"{version}\"")),
@@ -58,8 +64,14 @@ fn the_start_is_logged_and_health_reports_it() {
     );
 
     let port = daemon.address.split_once(':').unwrap().1.to_owned();
-    let is_healthy =
-        || home.command(&[("PORT", &port), ("SANDBOX_BIND", "")]).arg("health").output().unwrap().status.success();
+    let is_healthy = || {
+        home.command(&[("PORT", &port), ("SANDBOX_BIND", "")])
+            .arg("health")
+            .output()
+            .unwrap()
+            .status
+            .success()
+    };
     assert!(is_healthy());
     daemon.stop(rustix::process::Signal::INT);
     assert!(!is_healthy());
@@ -73,7 +85,11 @@ fn a_start_outlasts_the_creates_of_a_daemon_that_was_just_killed() {
         let mut daemon = home.start(&[]);
         let begin_create = |()| {
             let body = json!({"workflowExecutionId": new_id()}).to_string();
-            daemon.begin("POST", "/api/v1/sandboxes", &format!("Content-Length: {}\r\n\r\n{body}", body.len() + 2))
+            daemon.begin(
+                "POST",
+                "/api/v1/sandboxes",
+                &format!("Content-Length: {}\r\n\r\n{body}", body.len() + 2),
+            )
         };
         let _creates = [(); 4].map(begin_create);
         std::thread::sleep(Duration::from_millis(random.u64(..250)));

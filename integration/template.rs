@@ -79,7 +79,10 @@ fn the_root_may_have_either_name_and_neither_gives_a_message_with_both() {
             let said = checked.output(500);
             assert!(said.contains("{ Root: FC; } | { RemotionRoot: FC; }"), "{said}");
             let said = sandbox.exec(&["npx", "remotion", "compositions"]).output(500);
-            assert!(said.contains("src/root.tsx must export a component named Root or RemotionRoot"), "{said}");
+            assert!(
+                said.contains("src/root.tsx must export a component named Root or RemotionRoot"),
+                "{said}"
+            );
         } else {
             checked.output(200);
             assert_eq!(sandbox.still().share_of(GREEN), 1.0, "{name}");
@@ -112,7 +115,11 @@ fn the_browser_is_found_however_remotion_is_started() {
 #[test]
 fn a_bare_remotion_package_is_installed_in_the_projects_version() {
     let (_registry, port) = outside::npm_registry();
-    let daemon = Daemon::start(&[NAMES[0], NAMES[1], ("SANDBOX_NPM_REGISTRY", &format!("http://a.test:{port}"))]);
+    let daemon = Daemon::start(&[
+        NAMES[0],
+        NAMES[1],
+        ("SANDBOX_NPM_REGISTRY", &format!("http://a.test:{port}")),
+    ]);
     let sandbox = daemon.create();
     let install = |name: &str| sandbox.post("/packages", json!({"packages": [name]})).output(200);
     install("remotion@1.0.0");
@@ -135,7 +142,9 @@ fn a_project_that_was_saved_with_the_first_releases_template_still_renders() {
     assert!(sandbox.text("src/bundler-cache.jsx").contains("React.createFactory"));
 
     sandbox.exec(&["npm", "run", "typecheck"]).output(200);
-    sandbox.exec(&["npm", "run", "render", "--", "--frames=60-61"]).output(200);
+    sandbox
+        .exec(&["npm", "run", "render", "--", "--frames=60-61"])
+        .output(200);
     // The saved project has the word in green, which the template does not.
     assert!(sandbox.picture("out/video.mp4", 0).share_of(GREEN) > 0.005);
 }

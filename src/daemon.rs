@@ -19,7 +19,15 @@ pub async fn serve(stop: impl Future<Output = ()>) -> Result<()> {
     let http::Settings { address, token } = config::http(&vars)?;
     let sandboxes = Sandboxes::start(settings).await?;
     match listen(address).await {
-        Ok(listener) => serve_until(listener, http::router(sandboxes.clone(), token), stop, sandboxes.shutdown()).await,
+        Ok(listener) => {
+            serve_until(
+                listener,
+                http::router(sandboxes.clone(), token),
+                stop,
+                sandboxes.shutdown(),
+            )
+            .await
+        }
         Err(error) => sandboxes.shutdown().await.and(Err(error)),
     }
 }
@@ -86,6 +94,8 @@ pub async fn check_health() -> Result<()> {
             IpAddr::V6(Ipv6Addr::LOCALHOST)
         });
     }
-    let Err(problem) = Client::new(&address.to_string(), "")?.check_health().await else { return Ok(()) };
+    let Err(problem) = Client::new(&address.to_string(), "")?.check_health().await else {
+        return Ok(());
+    };
     Err(ErrorKind::Unavailable.error(format!("no healthy daemon at {address}: {problem}")))
 }

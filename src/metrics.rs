@@ -6,7 +6,9 @@ use prometheus::{
 };
 use std::time::Duration;
 
-const SECONDS: [f64; 14] = [0.002, 0.005, 0.01, 0.025, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 30.0, 120.0, 600.0, 3600.0];
+const SECONDS: [f64; 14] = [
+    0.002, 0.005, 0.01, 0.025, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 30.0, 120.0, 600.0, 3600.0,
+];
 
 pub struct Metrics {
     registry: Registry,
@@ -26,7 +28,8 @@ pub struct Metrics {
 
 /// The names are constants, so neither step can fail.
 fn add<C: Collector + Clone + 'static>(registry: &Registry, made: prometheus::Result<C>) -> C {
-    made.and_then(|metric| registry.register(Box::new(metric.clone())).map(|()| metric)).expect("a valid metric")
+    made.and_then(|metric| registry.register(Box::new(metric.clone())).map(|()| metric))
+        .expect("a valid metric")
 }
 
 /// Gauges by name, help and value, in Prometheus's text format.
@@ -35,7 +38,9 @@ pub fn gauges(values: &[(&str, &str, usize)]) -> String {
     for &(name, help, value) in values {
         add(&registry, prometheus::IntGauge::new(name, help)).set(value as i64);
     }
-    TextEncoder::new().encode_to_string(&registry.gather()).unwrap_or_default()
+    TextEncoder::new()
+        .encode_to_string(&registry.gather())
+        .unwrap_or_default()
 }
 
 impl Metrics {
@@ -51,7 +56,10 @@ impl Metrics {
             counters
         };
         let seconds = |name: &str, help: &str, label| {
-            add(&registry, HistogramVec::new(HistogramOpts::new(name, help).buckets(SECONDS.into()), &[label]))
+            add(
+                &registry,
+                HistogramVec::new(HistogramOpts::new(name, help).buckets(SECONDS.into()), &[label]),
+            )
         };
         let bytes = counters(
             "sandbox_moved_bytes_total",
@@ -79,8 +87,14 @@ impl Metrics {
                 &["requested", "idle", "time_limit", "shutdown"],
             ),
             oom_kills: counter("sandbox_oom_kills_total", "Commands that failed at the memory limit."),
-            egress_refusals: counter("sandbox_egress_refusals_total", "Connections that an egress proxy refused."),
-            save_failures: counter("sandbox_save_failures_total", "Attempts to save a workspace that failed."),
+            egress_refusals: counter(
+                "sandbox_egress_refusals_total",
+                "Connections that an egress proxy refused.",
+            ),
+            save_failures: counter(
+                "sandbox_save_failures_total",
+                "Attempts to save a workspace that failed.",
+            ),
             uploaded_bytes: bytes.with_label_values(&["upload"]),
             downloaded_bytes: bytes.with_label_values(&["download"]),
             output_bytes: bytes.with_label_values(&["output"]),
@@ -90,12 +104,18 @@ impl Metrics {
 
     pub fn count_create(&self, succeeded: bool, duration: Duration) {
         let result = if succeeded { "created" } else { "failed" };
-        self.creates.with_label_values(&[result]).observe(duration.as_secs_f64());
+        self.creates
+            .with_label_values(&[result])
+            .observe(duration.as_secs_f64());
     }
 
     pub fn count_exit(&self, exit: &Exit) {
-        let outcome = exit.failure().map_or("success".into(), |failure| failure.code.as_str().to_lowercase());
-        self.execs.with_label_values(&[outcome]).observe(exit.duration.as_secs_f64());
+        let outcome = exit
+            .failure()
+            .map_or("success".into(), |failure| failure.code.as_str().to_lowercase());
+        self.execs
+            .with_label_values(&[outcome])
+            .observe(exit.duration.as_secs_f64());
         if matches!(exit.outcome, Outcome::OutOfMemory(_)) {
             self.oom_kills.inc();
         }
@@ -103,9 +123,17 @@ impl Metrics {
 
     /// Returns all of them in Prometheus's text format.
     pub fn text(&self) -> String {
-        let heap =
-            heap_bytes().map(|bytes| ("sandbox_heap_bytes", "Memory that is allocated and not yet freed.", bytes));
-        TextEncoder::new().encode_to_string(&self.registry.gather()).unwrap_or_default() + &gauges(heap.as_slice())
+        let heap = heap_bytes().map(|bytes| {
+            (
+                "sandbox_heap_bytes",
+                "Memory that is allocated and not yet freed.",
+                bytes,
+            )
+        });
+        TextEncoder::new()
+            .encode_to_string(&self.registry.gather())
+            .unwrap_or_default()
+            + &gauges(heap.as_slice())
     }
 }
 

@@ -35,7 +35,15 @@ pub enum Kind {
     Exit,
 }
 
-const KINDS: [Kind; 7] = [Kind::Ping, Kind::Run, Kind::Cancel, Kind::Pong, Kind::Stdout, Kind::Stderr, Kind::Exit];
+const KINDS: [Kind; 7] = [
+    Kind::Ping,
+    Kind::Run,
+    Kind::Cancel,
+    Kind::Pong,
+    Kind::Stdout,
+    Kind::Stderr,
+    Kind::Exit,
+];
 
 pub fn header(kind: Kind, length: usize) -> [u8; HEADER_LEN] {
     let [a, b, c, d] = (length as u32).to_be_bytes();
@@ -156,7 +164,12 @@ impl Status {
     pub const LEN: usize = 7;
 
     pub fn new(cause: Cause, code: u8) -> Self {
-        Self { cause, code, oom_kills: 0, peak_mib: 0 }
+        Self {
+            cause,
+            code,
+            oom_kills: 0,
+            peak_mib: 0,
+        }
     }
 
     pub fn encode(self) -> Vec<u8> {
@@ -165,7 +178,9 @@ impl Status {
     }
 
     pub fn decode(payload: &[u8]) -> Option<Self> {
-        let &[cause, code, oom_kills, a, b, c, d] = payload else { return None };
+        let &[cause, code, oom_kills, a, b, c, d] = payload else {
+            return None;
+        };
         let causes = [Cause::Exited, Cause::TimedOut, Cause::Cancelled, Cause::ProcessLimit];
         Some(Self {
             cause: *causes.get(usize::from(cause))?,

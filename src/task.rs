@@ -43,7 +43,9 @@ impl Tasks {
         &self,
         work: impl Future<Output = Result<T>> + Send + 'static,
     ) -> Result<T> {
-        self.spawn(work.in_current_span()).await.doing("finish a background task")?
+        self.spawn(work.in_current_span())
+            .await
+            .doing("finish a background task")?
     }
 
     pub async fn wait_for_all(&self) {
@@ -55,7 +57,9 @@ impl Tasks {
 /// Runs file-system work off the runtime's threads. It runs to its end even if the caller is dropped.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
     let span = tracing::Span::current();
-    tokio::task::spawn_blocking(move || span.in_scope(work)).await.doing("finish a background task")?
+    tokio::task::spawn_blocking(move || span.in_scope(work))
+        .await
+        .doing("finish a background task")?
 }
 
 /// Locks, even after a panic elsewhere: one failed request must not take all later ones with it.
@@ -64,7 +68,10 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 /// Chooses the TLS library's cryptography, unless an embedding program has.
-#[allow(deprecated, reason = "ring has no post-quantum key exchange, but NATS needs it and it builds in seconds")]
+#[allow(
+    deprecated,
+    reason = "ring has no post-quantum key exchange, but NATS needs it and it builds in seconds"
+)]
 pub fn install_tls() {
     let _ = rustls::crypto::ring::default_provider().install_default();
 }

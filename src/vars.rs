@@ -18,7 +18,11 @@ impl Vars {
     }
 
     pub fn new<K: Into<OsString>, V: Into<OsString>>(vars: impl IntoIterator<Item = (K, V)>) -> Self {
-        Self(vars.into_iter().map(|(name, value)| (name.into(), value.into())).collect())
+        Self(
+            vars.into_iter()
+                .map(|(name, value)| (name.into(), value.into()))
+                .collect(),
+        )
     }
 
     /// A copy in which the absent ones among these names have the given values.
@@ -33,11 +37,16 @@ impl Vars {
     }
 
     pub fn text(&self, name: &str) -> Result<Option<&str>> {
-        let Some(value) = self.0.get(std::ffi::OsStr::new(name)) else { return Ok(None) };
+        let Some(value) = self.0.get(std::ffi::OsStr::new(name)) else {
+            return Ok(None);
+        };
         let value = value.to_str().ok_or_else(|| refuse(format!("{name} is not UTF-8")))?;
         let value = value.trim();
         // The value is not shown, since it may be a secret.
-        if ['"', '\''].into_iter().any(|quote| value.len() > 1 && value.starts_with(quote) && value.ends_with(quote)) {
+        if ['"', '\'']
+            .into_iter()
+            .any(|quote| value.len() > 1 && value.starts_with(quote) && value.ends_with(quote))
+        {
             return Err(refuse(format!(
                 "{name} has quotes around its value, as an --env-file leaves them: remove them"
             )));
@@ -57,54 +66,87 @@ impl Vars {
 
     pub fn count<T: FromStr + PartialOrd + Display>(&self, name: &str, least: T, default: T) -> Result<T> {
         let expected = format!("a number, {least} or more");
-        Ok(self.get(name, &expected, |value| value.parse().ok().filter(|count| *count >= least))?.unwrap_or(default))
+        Ok(self
+            .get(name, &expected, |value| {
+                value.parse().ok().filter(|count| *count >= least)
+            })?
+            .unwrap_or(default))
     }
 
     pub fn size(&self, name: &str, default: u64) -> Result<Size> {
         // Only a setting that says "bytes" in its name is likely to mean so few of them.
-        let bare = self.text(name)?.filter(|value| value.parse::<f64>().is_ok_and(|bytes| bytes < f64::from(1 << 20)));
+        let bare = self
+            .text(name)?
+            .filter(|value| value.parse::<f64>().is_ok_and(|bytes| bytes < f64::from(1 << 20)));
         if let Some(number) = bare.filter(|number| *number != "0" && !name.ends_with("_BYTES")) {
             return Err(refuse(format!(
                 "{name}={number} would be {number} bytes: add a unit, as in {number}m or {number}g"
             )));
         }
-        Ok(self.get(name, "a size such as 512m or 2g", |value| value.parse().ok())?.unwrap_or(Size(default)))
+        Ok(self
+            .get(name, "a size such as 512m or 2g", |value| value.parse().ok())?
+            .unwrap_or(Size(default)))
     }
 
     pub fn duration(&self, name: &str, default_seconds: u64) -> Result<Duration> {
         let sensible = Duration::from_millis(1)..Duration::from_secs(100 * 365 * 86_400);
-        let parse = |value: &str| humantime::parse_duration(value).ok().filter(|time| sensible.contains(time));
+        let parse = |value: &str| {
+            humantime::parse_duration(value)
+                .ok()
+                .filter(|time| sensible.contains(time))
+        };
         Ok(self
             .get(name, "a duration above zero, such as 30s or 1h30m", parse)?
             .unwrap_or(Duration::from_secs(default_seconds)))
     }
 
     pub fn name(&self, name: &str) -> Result<Option<String>> {
-        self.get(name, "up to 63 letters, digits, dots, dashes and underscores", |value| {
-            is_name(value).then(|| value.into())
-        })
+        self.get(
+            name,
+            "up to 63 letters, digits, dots, dashes and underscores",
+            |value| is_name(value).then(|| value.into()),
+        )
     }
 
     pub fn list(&self, name: &str) -> Result<impl Iterator<Item = &str>> {
-        Ok(self.text(name)?.unwrap_or_default().split(',').map(str::trim).filter(|item| !item.is_empty()))
+        Ok(self
+            .text(name)?
+            .unwrap_or_default()
+            .split(',')
+            .map(str::trim)
+            .filter(|item| !item.is_empty()))
     }
 
     /// A list whose items are parsed, with a message of their own.
     pub fn parsed_list<T, E: Display>(&self, name: &str, parse: impl Fn(&str) -> Result<T, E>) -> Result<Vec<T>> {
-        self.list(name)?.map(|item| parse(item).map_err(|error| refuse(format!("{name}: {error}")))).collect()
+        self.list(name)?
+            .map(|item| parse(item).map_err(|error| refuse(format!("{name}: {error}"))))
+            .collect()
     }
 
     /// One of a few words, the first of which is the default.
     pub fn choice<T: Copy>(&self, name: &str, choices: &[(&str, T)]) -> Result<T> {
-        let expected = format!("one of {}", choices.iter().map(|(word, _)| *word).collect::<Vec<_>>().join(", "));
-        let find =
-            |value: &str| choices.iter().find(|(word, _)| word.eq_ignore_ascii_case(value)).map(|choice| choice.1);
+        let expected = format!(
+            "one of {}",
+            choices.iter().map(|(word, _)| *word).collect::<Vec<_>>().join(", ")
+        );
+        let find = |value: &str| {
+            choices
+                .iter()
+                .find(|(word, _)| word.eq_ignore_ascii_case(value))
+                .map(|choice| choice.1)
+        };
         Ok(self.get(name, &expected, find)?.unwrap_or(choices[0].1))
     }
 
     pub fn secrets_with_prefix(&self, prefix: &str) -> Result<Vec<(String, SecretString)>> {
         let mut found = Vec::new();
-        for name in self.0.keys().filter_map(|name| name.to_str()).filter(|name| name.starts_with(prefix)) {
+        for name in self
+            .0
+            .keys()
+            .filter_map(|name| name.to_str())
+            .filter(|name| name.starts_with(prefix))
+        {
             found.extend(self.text(name)?.map(|value| (name.to_owned(), value.into())));
         }
         Ok(found)
@@ -118,7 +160,9 @@ impl Vars {
             (None, Some(file)) => {
                 let text =
                     std::fs::read_to_string(file).map_err(|error| refuse(format!("{name}_FILE: {file}: {error}")))?;
-                Ok(Some(text.trim_start_matches('\u{feff}').trim()).filter(|value| !value.is_empty()).map(Into::into))
+                Ok(Some(text.trim_start_matches('\u{feff}').trim())
+                    .filter(|value| !value.is_empty())
+                    .map(Into::into))
             }
         }
     }

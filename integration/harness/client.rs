@@ -49,7 +49,11 @@ impl Reply {
 
     #[track_caller]
     pub fn header(&self, name: &str) -> &str {
-        self.headers.get(name).unwrap_or_else(|| panic!("no {name} header")).to_str().unwrap()
+        self.headers
+            .get(name)
+            .unwrap_or_else(|| panic!("no {name} header"))
+            .to_str()
+            .unwrap()
     }
 }
 
@@ -59,21 +63,32 @@ impl Api {
             .http_status_as_error(false)
             .proxy(None)
             .timeout_global(Some(Duration::from_secs(600)));
-        Self { address: address.into(), token: Some(TOKEN.into()), agent: config.build().into() }
+        Self {
+            address: address.into(),
+            token: Some(TOKEN.into()),
+            agent: config.build().into(),
+        }
     }
 
     pub fn with_token(&self, token: Option<&str>) -> Self {
-        Self { token: token.map(str::to_owned), ..self.clone() }
+        Self {
+            token: token.map(str::to_owned),
+            ..self.clone()
+        }
     }
 
     /// A response whose body is still to be read.
     #[track_caller]
     pub fn open(&self, method: &str, path: &str, headers: &[(&str, &str)], body: impl AsSendBody) -> Response<Body> {
-        let mut request = Request::builder().method(method).uri(format!("http://{}{path}", self.address));
+        let mut request = Request::builder()
+            .method(method)
+            .uri(format!("http://{}{path}", self.address));
         if let Some(token) = &self.token {
             request = request.header("authorization", format!("Bearer {token}"));
         }
-        let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
+        let request = headers
+            .iter()
+            .fold(request, |request, (name, value)| request.header(*name, *value));
         self.agent.run(request.body(body).unwrap()).unwrap()
     }
 
@@ -101,7 +116,11 @@ impl Api {
     #[track_caller]
     pub fn create_with(&self, fields: Value) -> Sandbox {
         let execution_id = new_id();
-        Sandbox { info: self.try_create(&execution_id, fields).json(201), api: self.clone(), execution_id }
+        Sandbox {
+            info: self.try_create(&execution_id, fields).json(201),
+            api: self.clone(),
+            execution_id,
+        }
     }
 
     #[track_caller]
@@ -111,7 +130,11 @@ impl Api {
 
     /// A handle for that id, whether or not it has a sandbox.
     pub fn sandbox(&self, id: &str) -> Sandbox {
-        Sandbox { api: self.clone(), execution_id: id.into(), info: Value::Null }
+        Sandbox {
+            api: self.clone(),
+            execution_id: id.into(),
+            info: Value::Null,
+        }
     }
 
     pub fn sandboxes(&self) -> Vec<Sandbox> {
@@ -168,7 +191,10 @@ impl Sandbox {
 
     #[track_caller]
     pub fn try_sh(&self, script: &str, timeout_seconds: i64) -> Reply {
-        self.post("/exec", json!({"command": "sh", "args": ["-c", script], "timeoutSeconds": timeout_seconds}))
+        self.post(
+            "/exec",
+            json!({"command": "sh", "args": ["-c", script], "timeoutSeconds": timeout_seconds}),
+        )
     }
 
     /// The trimmed output of a script that must succeed.
@@ -201,7 +227,11 @@ impl Sandbox {
     #[track_caller]
     pub fn read(&self, path: &str) -> Vec<u8> {
         BASE64_STANDARD
-            .decode(self.file("GET", "/files/content", path, ()).json(200)["contentBase64"].as_str().unwrap())
+            .decode(
+                self.file("GET", "/files/content", path, ()).json(200)["contentBase64"]
+                    .as_str()
+                    .unwrap(),
+            )
             .unwrap()
     }
 
@@ -217,7 +247,12 @@ impl Sandbox {
     #[track_caller]
     pub fn names(&self, path: &str) -> Vec<String> {
         let listing = self.file("GET", "/files", path, ()).json(200);
-        listing.as_array().unwrap().iter().map(|entry| entry["name"].as_str().unwrap().to_owned()).collect()
+        listing
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|entry| entry["name"].as_str().unwrap().to_owned())
+            .collect()
     }
 
     #[track_caller]

@@ -12,7 +12,11 @@ use std::{
 /// A copy that the rootless user can reach.
 static BINARY: LazyLock<PathBuf> = LazyLock::new(|| {
     let copy = engine::state().join(format!("bin/{}/sandbox-executor", engine::name()));
-    output_of(Command::new("install").args(["-D", env!("CARGO_BIN_EXE_sandbox-executor")]).arg(&copy));
+    output_of(
+        Command::new("install")
+            .args(["-D", env!("CARGO_BIN_EXE_sandbox-executor")])
+            .arg(&copy),
+    );
     copy
 });
 
@@ -33,10 +37,17 @@ impl Home {
         let path = engine::state().join(folder).join(new_id());
         fs::create_dir_all(&path).unwrap();
         if engine::is_rootless() {
-            output_of(Command::new("chown").arg(format!("{}:", engine::ROOTLESS_USER)).arg(&path));
+            output_of(
+                Command::new("chown")
+                    .arg(format!("{}:", engine::ROOTLESS_USER))
+                    .arg(&path),
+            );
         }
         let metadata = path.metadata().unwrap();
-        Arc::new(Self { path, user: (metadata.uid(), metadata.gid()) })
+        Arc::new(Self {
+            path,
+            user: (metadata.uid(), metadata.gid()),
+        })
     }
 
     pub fn root(&self) -> PathBuf {
@@ -46,16 +57,26 @@ impl Home {
     /// The binary with the suite's settings, and then `settings`. An empty value means the default.
     pub fn command(&self, settings: &[(&str, &str)]) -> Command {
         let mut command = Command::new(&*BINARY);
-        command.env_clear().current_dir(&self.path).uid(self.user.0).gid(self.user.1);
-        command.env("SANDBOX_ROOT", self.root()).env("DOCKER_HOST", engine::socket()).envs([
-            ("SANDBOX_API_TOKEN", TOKEN),
-            ("SANDBOX_BIND", "127.0.0.1"),
-            ("PORT", "0"),
-            ("SANDBOX_IMAGE", SMALL_IMAGE),
-            ("SANDBOX_EXEC_ALLOW", "*"),
-            ("SANDBOX_POOL_SIZE", "0"),
-            ("SANDBOX_ALLOW_UNENFORCED_LIMITS", if engine::enforces_limits() { "" } else { "true" }),
-        ]);
+        command
+            .env_clear()
+            .current_dir(&self.path)
+            .uid(self.user.0)
+            .gid(self.user.1);
+        command
+            .env("SANDBOX_ROOT", self.root())
+            .env("DOCKER_HOST", engine::socket())
+            .envs([
+                ("SANDBOX_API_TOKEN", TOKEN),
+                ("SANDBOX_BIND", "127.0.0.1"),
+                ("PORT", "0"),
+                ("SANDBOX_IMAGE", SMALL_IMAGE),
+                ("SANDBOX_EXEC_ALLOW", "*"),
+                ("SANDBOX_POOL_SIZE", "0"),
+                (
+                    "SANDBOX_ALLOW_UNENFORCED_LIMITS",
+                    if engine::enforces_limits() { "" } else { "true" },
+                ),
+            ]);
         command.envs(settings.iter().copied());
         command
     }
@@ -79,31 +100,59 @@ impl Home {
                 return Some(Err(text));
             }
             let line = text.split_once(ready)?.1.split_once('\n')?.0;
-            Some(Ok(line.trim_matches(|letter: char| !letter.is_ascii_digit()).to_owned()))
+            Some(Ok(line
+                .trim_matches(|letter: char| !letter.is_ascii_digit())
+                .to_owned()))
         })?;
-        Ok(Daemon { api: Api::new(&address), home: self.clone(), child, log, fleet: None })
+        Ok(Daemon {
+            api: Api::new(&address),
+            home: self.clone(),
+            child,
+            log,
+            fleet: None,
+        })
     }
 
     #[track_caller]
     pub fn start(self: &Arc<Self>, settings: &[(&str, &str)]) -> Daemon {
-        self.try_start(settings).unwrap_or_else(|log| panic!("the daemon did not start:\n{log}"))
+        self.try_start(settings)
+            .unwrap_or_else(|log| panic!("the daemon did not start:\n{log}"))
     }
 
     /// The last words of a daemon that must not start.
     #[track_caller]
     pub fn refusal(self: &Arc<Self>, settings: &[(&str, &str)]) -> String {
-        self.try_start(settings).err().expect("the daemon started").lines().last().unwrap().to_owned()
+        self.try_start(settings)
+            .err()
+            .expect("the daemon started")
+            .lines()
+            .last()
+            .unwrap()
+            .to_owned()
     }
 
     pub fn host_id(&self) -> String {
-        fs::read_to_string(self.root().join(".executor/host-id")).unwrap().trim().to_owned()
+        fs::read_to_string(self.root().join(".executor/host-id"))
+            .unwrap()
+            .trim()
+            .to_owned()
     }
 
     /// Every container, volume, network, mount, folder and process that mentions this sandbox id.
     pub fn traces_of(&self, id: &str) -> Vec<String> {
         let mut traces = engine::everything(&self.host_id());
-        traces.extend(fs::read_to_string("/proc/1/mountinfo").unwrap().lines().map(str::to_owned));
-        let found = Command::new("find").arg(self.root()).args(["-maxdepth", "4"]).output().unwrap().stdout;
+        traces.extend(
+            fs::read_to_string("/proc/1/mountinfo")
+                .unwrap()
+                .lines()
+                .map(str::to_owned),
+        );
+        let found = Command::new("find")
+            .arg(self.root())
+            .args(["-maxdepth", "4"])
+            .output()
+            .unwrap()
+            .stdout;
         traces.extend(String::from_utf8_lossy(&found).lines().map(str::to_owned));
         traces.retain(|trace| trace.contains(id));
         traces
@@ -116,7 +165,10 @@ impl Home {
             .iter()
             .flat_map(|folder| fs::read_dir(folder).unwrap())
             .map(|entry| entry.unwrap().file_name().into_string().unwrap());
-        names.filter(|name| name != ".executor").chain(engine::everything(&self.host_id())).collect()
+        names
+            .filter(|name| name != ".executor")
+            .chain(engine::everything(&self.host_id()))
+            .collect()
     }
 
     /// Whether the text is in any file below it: the root, the store and the logs.
@@ -131,7 +183,10 @@ impl Home {
 
 impl Drop for Home {
     fn drop(&mut self) {
-        let _ = Command::new("rm").args(["-rf", "--one-file-system"]).arg(&self.path).status();
+        let _ = Command::new("rm")
+            .args(["-rf", "--one-file-system"])
+            .arg(&self.path)
+            .status();
     }
 }
 
@@ -167,7 +222,15 @@ impl Daemon {
     /// A line of `/proc/<pid>/status`, such as `VmHWM` for the peak of memory, in MiB.
     pub fn memory_mib(&self, line: &str) -> f64 {
         let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
-        status.split_once(&format!("{line}:")).unwrap().1.split_whitespace().next().unwrap().parse::<f64>().unwrap()
+        status
+            .split_once(&format!("{line}:"))
+            .unwrap()
+            .1
+            .split_whitespace()
+            .next()
+            .unwrap()
+            .parse::<f64>()
+            .unwrap()
             / 1024.0
     }
 

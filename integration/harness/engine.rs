@@ -69,7 +69,10 @@ pub fn inspect(container: &str) -> serde_json::Value {
 
 fn labelled(list: &[&str], field: &str, host_id: &str) -> Vec<String> {
     let filter = format!("label=sandbox-executor.host={host_id}");
-    cli(&[list, &["--filter", &filter, "--format", field]].concat()).lines().map(str::to_owned).collect()
+    cli(&[list, &["--filter", &filter, "--format", field]].concat())
+        .lines()
+        .map(str::to_owned)
+        .collect()
 }
 
 pub fn containers(host_id: &str) -> Vec<String> {
@@ -89,7 +92,18 @@ pub fn everything(host_id: &str) -> Vec<String> {
 /// Makes an image from the small one by running a script as root.
 pub fn derive_image(tag: &str, script: &str) {
     let container = format!("derive-{}", super::new_id());
-    cli(&["run", "--name", &container, "--network", "none", "--entrypoint", "sh", super::SMALL_IMAGE, "-ec", script]);
+    cli(&[
+        "run",
+        "--name",
+        &container,
+        "--network",
+        "none",
+        "--entrypoint",
+        "sh",
+        super::SMALL_IMAGE,
+        "-ec",
+        script,
+    ]);
     cli(&["commit", &container, tag]);
     cli(&["rm", &container]);
 }

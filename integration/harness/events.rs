@@ -14,13 +14,19 @@ pub struct Event {
 impl Event {
     /// The output in it, in either encoding.
     pub fn bytes(&self) -> Vec<u8> {
-        let base64 = self.data["base64"].as_str().map(|text| BASE64_STANDARD.decode(text).unwrap());
+        let base64 = self.data["base64"]
+            .as_str()
+            .map(|text| BASE64_STANDARD.decode(text).unwrap());
         base64.unwrap_or_else(|| self.data["text"].as_str().unwrap_or_default().into())
     }
 }
 
 pub fn output_in(events: &[Event], name: &str) -> Vec<u8> {
-    events.iter().filter(|event| event.name == name).flat_map(Event::bytes).collect()
+    events
+        .iter()
+        .filter(|event| event.name == name)
+        .flat_map(Event::bytes)
+        .collect()
 }
 
 /// Server-sent events as they come. Dropping it hangs up.
@@ -39,7 +45,11 @@ impl Iterator for Events {
     type Item = Event;
 
     fn next(&mut self) -> Option<Event> {
-        let mut event = Event { id: None, name: "comment".into(), data: Value::Null };
+        let mut event = Event {
+            id: None,
+            name: "comment".into(),
+            data: Value::Null,
+        };
         loop {
             match self.0.next()?.unwrap().split_once(": ") {
                 Some(("id", id)) => event.id = Some(id.parse().unwrap()),
@@ -65,20 +75,31 @@ pub fn with(mut base: Value, more: Value) -> Value {
 impl Sandbox {
     #[track_caller]
     pub fn stream(&self, request: Value) -> Events {
-        Events::from(self.api.open("POST", &self.url("/exec"), &[("accept", "text/event-stream")], request.to_string()))
+        Events::from(self.api.open(
+            "POST",
+            &self.url("/exec"),
+            &[("accept", "text/event-stream")],
+            request.to_string(),
+        ))
     }
 
     /// The command's id.
     #[track_caller]
     pub fn detach(&self, request: Value) -> String {
-        self.post("/execs", request).json(202)["id"].as_str().unwrap().to_owned()
+        self.post("/execs", request).json(202)["id"]
+            .as_str()
+            .unwrap()
+            .to_owned()
     }
 
     #[track_caller]
     pub fn follow(&self, id: &str, after: Option<u64>) -> Events {
         let after = after.map(|number| number.to_string());
         let headers: Vec<_> = after.iter().map(|number| ("last-event-id", number.as_str())).collect();
-        Events::from(self.api.open("GET", &self.url(&format!("/execs/{id}/events")), &headers, ()))
+        Events::from(
+            self.api
+                .open("GET", &self.url(&format!("/execs/{id}/events")), &headers, ()),
+        )
     }
 
     /// The state of a command, once it has exited.

@@ -22,15 +22,23 @@ pub struct Nats {
 
 impl Nats {
     pub fn start(tls: bool) -> Self {
-        let (home, mut configuration, mut ca) =
-            (Home::new(), include_str!("../../deploy/nats.conf").to_owned(), String::new());
+        let (home, mut configuration, mut ca) = (
+            Home::new(),
+            include_str!("../../deploy/nats.conf").to_owned(),
+            String::new(),
+        );
         if tls {
             let [cert, key] = outside::certificate(&home, &format!("IP:{}", outside::OUTSIDE));
             configuration += &format!("tls {{cert_file: {cert:?}, key_file: {key:?}}}\n");
             ca = cert.display().to_string();
         }
         fs::write(home.path.join("nats.conf"), configuration).unwrap();
-        let mut nats = Self { home, port: free_port(), server: None, ca };
+        let mut nats = Self {
+            home,
+            port: free_port(),
+            server: None,
+            ca,
+        };
         nats.up();
         nats
     }
@@ -47,7 +55,14 @@ impl Nats {
         let routes = [(); 3].map(|()| format!("nats://127.0.0.1:{}", free_port()));
         let start = |index: usize| {
             let mut command = nats_server();
-            command.args(["--name", &index.to_string(), "--cluster_name", "test", "--cluster", &routes[index]]);
+            command.args([
+                "--name",
+                &index.to_string(),
+                "--cluster_name",
+                "test",
+                "--cluster",
+                &routes[index],
+            ]);
             command.args([
                 "--routes",
                 &routes.join(","),
@@ -57,7 +72,15 @@ impl Nats {
             serve(&home, command, &format!("data-{index}"), ports[index])
         };
         let servers = (0..3).map(start).collect();
-        (Self { home, port: ports[0], server: None, ca: String::new() }, servers)
+        (
+            Self {
+                home,
+                port: ports[0],
+                server: None,
+                ca: String::new(),
+            },
+            servers,
+        )
     }
 
     /// Logs in, sends these lines of NATS's protocol and a ping, and gives what comes until `end` has.
@@ -81,13 +104,19 @@ impl Nats {
 
     pub fn try_gateway(&self, settings: &[(&str, &str)]) -> Result<Daemon, String> {
         let mut command = self.command(&self.home, "gateway", "gateway:gatewaysesame", settings);
-        self.home.launch(command.env("DOCKER_HOST", "unix:///nowhere"), "listening")
+        self.home
+            .launch(command.env("DOCKER_HOST", "unix:///nowhere"), "listening")
     }
 
     fn command(&self, home: &Home, role: &str, login: &str, settings: &[(&str, &str)]) -> Command {
         let url = format!("nats://{login}@{}:{}", outside::OUTSIDE, self.port);
-        let mut command =
-            home.command(&[&[("SANDBOX_NATS_URL", &*url), ("SANDBOX_NATS_CA_FILE", &self.ca)], settings].concat());
+        let mut command = home.command(
+            &[
+                &[("SANDBOX_NATS_URL", &*url), ("SANDBOX_NATS_CA_FILE", &self.ca)],
+                settings,
+            ]
+            .concat(),
+        );
         command.arg(role);
         command
     }
@@ -97,8 +126,12 @@ impl Nats {
     }
 
     pub fn host_command(&self, home: &Home, settings: &[(&str, &str)]) -> Command {
-        let mut command =
-            self.command(home, "host", "default:hostsesame", &[&[("SANDBOX_DRAIN_TIMEOUT", "1ms")], settings].concat());
+        let mut command = self.command(
+            home,
+            "host",
+            "default:hostsesame",
+            &[&[("SANDBOX_DRAIN_TIMEOUT", "1ms")], settings].concat(),
+        );
         command.env_remove("SANDBOX_API_TOKEN");
         command
     }
@@ -106,9 +139,15 @@ impl Nats {
     /// A host of that engine on that machine. Its own API answers nowhere.
     pub fn host(&self, machine: &Machine, home: &Arc<Home>, engine: &str, settings: &[(&str, &str)]) -> Daemon {
         let (inner, mut command) = (self.host_command(home, settings), Command::new("/usr/bin/nsenter"));
-        command.env_clear().envs(inner.get_envs().filter_map(|(name, value)| Some((name, value?))));
-        command.arg(format!("--net=/run/netns/{}", machine.name)).arg(inner.get_program()).arg("host");
-        home.launch(command.env("DOCKER_HOST", engine::socket_of(engine)), "taking runs").unwrap()
+        command
+            .env_clear()
+            .envs(inner.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        command
+            .arg(format!("--net=/run/netns/{}", machine.name))
+            .arg(inner.get_program())
+            .arg("host");
+        home.launch(command.env("DOCKER_HOST", engine::socket_of(engine)), "taking runs")
+            .unwrap()
     }
 }
 
@@ -118,8 +157,18 @@ fn nats_server() -> Command {
 }
 
 fn serve(home: &Home, mut command: Command, data: &str, port: u16) -> Server {
-    command.args(["--config", "nats.conf", "--store_dir", data, "--port", &port.to_string()]);
-    command.envs([("NATS_GATEWAY_PASSWORD", "gatewaysesame"), ("NATS_HOST_PASSWORD", "hostsesame")]);
+    command.args([
+        "--config",
+        "nats.conf",
+        "--store_dir",
+        data,
+        "--port",
+        &port.to_string(),
+    ]);
+    command.envs([
+        ("NATS_GATEWAY_PASSWORD", "gatewaysesame"),
+        ("NATS_HOST_PASSWORD", "hostsesame"),
+    ]);
     Server::start(command.current_dir(&home.path).stderr(Stdio::null()), port).killed_on_drop()
 }
 
@@ -131,9 +180,13 @@ pub struct Machine {
 impl Machine {
     pub fn new() -> Self {
         static COUNT: AtomicU8 = AtomicU8::new(0);
-        let network =
-            format!("198.19.{}", (std::process::id() % 16 * 16) as u8 + COUNT.fetch_add(1, Ordering::Relaxed) % 16);
-        let machine = Self { name: format!("host-{:.8}", new_id()) };
+        let network = format!(
+            "198.19.{}",
+            (std::process::id() % 16 * 16) as u8 + COUNT.fetch_add(1, Ordering::Relaxed) % 16
+        );
+        let machine = Self {
+            name: format!("host-{:.8}", new_id()),
+        };
         let name = &machine.name;
         machine.sh(&format!(
             r#"ip netns add {name}; ip link add {name} type veth peer eth0 netns {name}
@@ -145,7 +198,11 @@ impl Machine {
     }
 
     pub fn set_connected(&self, connected: bool) {
-        self.sh(&format!("ip link set {} {}", self.name, if connected { "up" } else { "down" }));
+        self.sh(&format!(
+            "ip link set {} {}",
+            self.name,
+            if connected { "up" } else { "down" }
+        ));
     }
 
     pub fn listening_sockets(&self) -> String {
@@ -153,7 +210,11 @@ impl Machine {
     }
 
     fn sh(&self, script: &str) -> String {
-        output_of(Command::new("sh").args(["-ec", script]).env("PATH", "/usr/sbin:/usr/bin"))
+        output_of(
+            Command::new("sh")
+                .args(["-ec", script])
+                .env("PATH", "/usr/sbin:/usr/bin"),
+        )
     }
 }
 

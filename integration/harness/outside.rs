@@ -14,7 +14,10 @@ pub const OUTSIDE: &str = "198.18.0.1";
 
 /// Names for the outside, and the range that makes all of them but `unlisted.test` reachable.
 pub const NAMES: [(&str, &str); 2] = [
-    ("SANDBOX_EGRESS_HOSTS", "a.test=198.18.0.1,b.test=198.18.0.1,x.c.test=198.18.0.1,unlisted.test=198.18.1.1"),
+    (
+        "SANDBOX_EGRESS_HOSTS",
+        "a.test=198.18.0.1,b.test=198.18.0.1,x.c.test=198.18.0.1,unlisted.test=198.18.1.1",
+    ),
     ("SANDBOX_EGRESS_ALLOW_CIDRS", "198.18.0.0/24"),
 ];
 
@@ -30,8 +33,14 @@ impl Web {
     }
 
     pub fn on(port: u16) -> Self {
-        let (listener, heads) = (TcpListener::bind(("0.0.0.0", port)).unwrap(), Arc::<Mutex<Vec<String>>>::default());
-        let web = Self { port: listener.local_addr().unwrap().port(), heads: heads.clone() };
+        let (listener, heads) = (
+            TcpListener::bind(("0.0.0.0", port)).unwrap(),
+            Arc::<Mutex<Vec<String>>>::default(),
+        );
+        let web = Self {
+            port: listener.local_addr().unwrap().port(),
+            heads: heads.clone(),
+        };
         thread::spawn(move || {
             for stream in listener.incoming().take(2000).flatten() {
                 let heads = heads.clone();
@@ -43,22 +52,29 @@ impl Web {
 }
 
 fn answer(mut stream: TcpStream, heads: &Mutex<Vec<String>>) -> io::Result<()> {
-    let lines = BufReader::new(&stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty());
+    let lines = BufReader::new(&stream)
+        .lines()
+        .map_while(Result::ok)
+        .take_while(|line| !line.is_empty());
     let head = lines.collect::<Vec<_>>().join("\n").to_lowercase();
     heads.lock().unwrap().push(head.clone());
     if head.starts_with("connect ") {
         return stream.write_all(b"HTTP/1.1 200 OK\r\n\r\nthrough the upstream");
     }
-    let count = head.strip_prefix("get /bytes/").map(|rest| rest.split(' ').next().unwrap().parse::<u64>().unwrap());
+    let count = head
+        .strip_prefix("get /bytes/")
+        .map(|rest| rest.split(' ').next().unwrap().parse::<u64>().unwrap());
     write!(
         stream,
         "HTTP/1.1 200 OK\r\nconnection: close\r\ncontent-length: {}\r\n\r\n",
         count.unwrap_or(head.len() as u64)
     )?;
     match count {
-        Some(count) => {
-            io::copy(&mut BufReader::with_capacity(1 << 20, io::repeat(0).take(count)), &mut stream).map(drop)
-        }
+        Some(count) => io::copy(
+            &mut BufReader::with_capacity(1 << 20, io::repeat(0).take(count)),
+            &mut stream,
+        )
+        .map(drop),
         None => stream.write_all(head.as_bytes()),
     }
 }
@@ -79,8 +95,25 @@ pub fn certificate(home: &Home, names: &str) -> [PathBuf; 2] {
 /// See `registry.js`.
 pub fn npm_registry() -> (Server, u16) {
     let port = free_port();
-    let run = ["run", "--rm", "--network", "host", "--workdir", "/tmp", "--entrypoint", "node", SMALL_IMAGE, "-e"];
-    (Server::start(engine::command(&run).args([include_str!("registry.js"), &port.to_string()]), port), port)
+    let run = [
+        "run",
+        "--rm",
+        "--network",
+        "host",
+        "--workdir",
+        "/tmp",
+        "--entrypoint",
+        "node",
+        SMALL_IMAGE,
+        "-e",
+    ];
+    (
+        Server::start(
+            engine::command(&run).args([include_str!("registry.js"), &port.to_string()]),
+            port,
+        ),
+        port,
+    )
 }
 
 /// Serves the bare repositories in `home/git` to the login `user:sesame`.
@@ -99,13 +132,22 @@ impl GitServer {
             .args(["-c", include_str!("git_server.py"), &port.to_string()])
             .current_dir(&folder)
             .stderr(Stdio::null());
-        Self { _server: Server::start(&mut command, port), url: format!("http://{OUTSIDE}:{port}"), folder }
+        Self {
+            _server: Server::start(&mut command, port),
+            url: format!("http://{OUTSIDE}:{port}"),
+            folder,
+        }
     }
 
     /// Runs a script among the repositories.
     #[track_caller]
     pub fn sh(&self, script: &str) -> String {
-        let identity = ["GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_COMMITTER_NAME", "GIT_COMMITTER_EMAIL"];
+        let identity = [
+            "GIT_AUTHOR_NAME",
+            "GIT_AUTHOR_EMAIL",
+            "GIT_COMMITTER_NAME",
+            "GIT_COMMITTER_EMAIL",
+        ];
         output_of(
             Command::new("sh")
                 .args(["-ec", script])

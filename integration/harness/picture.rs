@@ -12,12 +12,22 @@ impl Picture {
     /// The square or strip of that size that has this place in a grid.
     pub fn cell(&self, column: usize, row: usize, width: usize, height: usize) -> Self {
         let lines = self.pixels.chunks(self.width).skip(row * height).take(height);
-        Self { width, pixels: lines.flat_map(|line| &line[column * width..][..width]).copied().collect() }
+        Self {
+            width,
+            pixels: lines
+                .flat_map(|line| &line[column * width..][..width])
+                .copied()
+                .collect(),
+        }
     }
 
     /// How much darker than white it is, in all.
     pub fn ink(&self) -> u64 {
-        self.pixels.iter().flatten().map(|&channel| u64::from(255 - channel)).sum()
+        self.pixels
+            .iter()
+            .flatten()
+            .map(|&channel| u64::from(255 - channel))
+            .sum()
     }
 
     /// The part of the pixels, from 0 to 1, that have about this colour.
@@ -36,7 +46,10 @@ impl Sandbox {
              ffprobe -v error -select_streams v -show_entries stream=width -of default=nw=1:nk=1 {file}"
         ));
         let bytes = self.get("/files/raw?path=tmp/pixels").bytes;
-        Picture { width: width.parse().unwrap(), pixels: bytes.as_chunks().0.to_vec() }
+        Picture {
+            width: width.parse().unwrap(),
+            pixels: bytes.as_chunks().0.to_vec(),
+        }
     }
 
     /// Whether the part of a video that ffmpeg's options choose, such as `-t 3`, is louder than -40 dB.
@@ -61,7 +74,8 @@ impl Sandbox {
     /// The first frame of `Main`.
     #[track_caller]
     pub fn still(&self) -> Picture {
-        self.exec(&["npx", "remotion", "still", "Main", "out/still.png"]).output(200);
+        self.exec(&["npx", "remotion", "still", "Main", "out/still.png"])
+            .output(200);
         self.picture("out/still.png", 0)
     }
 }

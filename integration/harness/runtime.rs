@@ -15,8 +15,14 @@ const IMAGE: (&str, &str) = ("SANDBOX_IMAGE", "");
 static TEMPLATES: LazyLock<PathBuf> = LazyLock::new(|| {
     let home = Home::new();
     let root = engine::state().join("templates").join(engine::name());
-    fs::create_dir_all(&root).and_then(|()| lchown(&root, Some(home.user.0), Some(home.user.1))).unwrap();
-    home.launch(&mut home.command(&[IMAGE, ("SANDBOX_ROOT", root.to_str().unwrap())]), "listening").unwrap();
+    fs::create_dir_all(&root)
+        .and_then(|()| lchown(&root, Some(home.user.0), Some(home.user.1)))
+        .unwrap();
+    home.launch(
+        &mut home.command(&[IMAGE, ("SANDBOX_ROOT", root.to_str().unwrap())]),
+        "listening",
+    )
+    .unwrap();
     root.join(".executor/templates")
 });
 
@@ -28,7 +34,12 @@ impl Home {
         for template in fs::read_dir(&*TEMPLATES).unwrap().flatten() {
             symlink(template.path(), own.join(template.file_name())).unwrap();
         }
-        output_of(Command::new("chown").args(["-Rh", "--reference"]).arg(&self.path).arg(&self.path));
+        output_of(
+            Command::new("chown")
+                .args(["-Rh", "--reference"])
+                .arg(&self.path)
+                .arg(&self.path),
+        );
         self.start(&[&[IMAGE], settings].concat())
     }
 }

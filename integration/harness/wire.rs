@@ -35,7 +35,12 @@ impl Wire {
     pub fn to_port(port: u16) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let address = listener.local_addr().unwrap().to_string();
-        Self::start(address, move || Ok([listener.accept()?.0.into(), TcpStream::connect(("127.0.0.1", port))?.into()]))
+        Self::start(address, move || {
+            Ok([
+                listener.accept()?.0.into(),
+                TcpStream::connect(("127.0.0.1", port))?.into(),
+            ])
+        })
     }
 
     pub fn to_engine(home: &Home) -> Self {
@@ -43,7 +48,10 @@ impl Wire {
         let listener = UnixListener::bind(&path).unwrap();
         std::os::unix::fs::chown(&path, Some(home.user.0), None).unwrap();
         let connect = move || {
-            Ok([listener.accept()?.0.into(), UnixStream::connect(&engine::socket()["unix://".len()..])?.into()])
+            Ok([
+                listener.accept()?.0.into(),
+                UnixStream::connect(&engine::socket()["unix://".len()..])?.into(),
+            ])
         };
         Self::start(format!("unix://{}", path.display()), connect)
     }
@@ -58,11 +66,15 @@ impl Wire {
     }
 
     fn start(address: String, connect: impl Fn() -> io::Result<[OwnedFd; 2]> + Send + 'static) -> Self {
-        let wire = Self { address, ..Self::default() };
+        let wire = Self {
+            address,
+            ..Self::default()
+        };
         let shared = wire.clone();
         thread::spawn(move || {
-            for [near, far] in
-                (0..100_000).filter_map(|_| connect().ok()).map(|ends| ends.map(|end| Arc::new(File::from(end))))
+            for [near, far] in (0..100_000)
+                .filter_map(|_| connect().ok())
+                .map(|ends| ends.map(|end| Arc::new(File::from(end))))
             {
                 let mut state = shared.state.lock().unwrap();
                 if state.0 != Link::Down {

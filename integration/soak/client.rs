@@ -29,7 +29,9 @@ impl Client<'_> {
             body.len()
         );
         let request = format!("{method} /api/v1/sandboxes{path} HTTP/1.1\r\n{head}\r\n\r\n{body}");
-        let Ok(mut stream) = TcpStream::connect(("127.0.0.1", self.port)) else { return Some(Answer::Broken) };
+        let Ok(mut stream) = TcpStream::connect(("127.0.0.1", self.port)) else {
+            return Some(Answer::Broken);
+        };
         stream.set_read_timeout(Some(Duration::from_secs(300))).unwrap();
         let sent = stream.write_all(request.as_bytes());
         if hang_up {
@@ -38,11 +40,15 @@ impl Client<'_> {
         }
         let mut reply = String::new();
         let read = sent.and_then(|()| stream.read_to_string(&mut reply));
-        assert!(!read.as_ref().is_err_and(|error| error.kind() == ErrorKind::WouldBlock), "{method} {path} hangs");
+        assert!(
+            !read.as_ref().is_err_and(|error| error.kind() == ErrorKind::WouldBlock),
+            "{method} {path} hangs"
+        );
         Some(match read.ok().and(reply.split_once("\r\n\r\n")) {
-            Some((head, body)) if is_complete(head, body) => {
-                Answer::Reply { status: head[9..12].parse().unwrap(), body: body.into() }
-            }
+            Some((head, body)) if is_complete(head, body) => Answer::Reply {
+                status: head[9..12].parse().unwrap(),
+                body: body.into(),
+            },
             _ => Answer::Broken,
         })
     }
@@ -71,11 +77,21 @@ impl Client<'_> {
         let key = fastrand::bool().then_some(&self.key);
         let file = format!("/{id}/files/raw?path=file");
         self.container = None;
-        let created =
-            self.insist("POST", "", &json!({"workflowExecutionId": id, "workspaceKey": key}).to_string(), &[200, 201]);
-        self.container = serde_json::from_str::<Value>(&created.1).unwrap()["containerName"].as_str().map(Into::into);
+        let created = self.insist(
+            "POST",
+            "",
+            &json!({"workflowExecutionId": id, "workspaceKey": key}).to_string(),
+            &[200, 201],
+        );
+        self.container = serde_json::from_str::<Value>(&created.1).unwrap()["containerName"]
+            .as_str()
+            .map(Into::into);
         if let Some(saved) = key.and(self.saved.as_ref()) {
-            assert_eq!(&self.insist("GET", &file, "", &[200]).1, saved, "a saved write was lost");
+            assert_eq!(
+                &self.insist("GET", &file, "", &[200]).1,
+                saved,
+                "a saved write was lost"
+            );
         }
         self.insist("PUT", &file, &id, &[200]);
         if fastrand::u8(..4) == 0 {
@@ -95,7 +111,11 @@ impl Client<'_> {
                 &[200],
             );
         }
-        assert_eq!(self.insist("GET", &file, "", &[200]).1, id, "an acknowledged write was lost");
+        assert_eq!(
+            self.insist("GET", &file, "", &[200]).1,
+            id,
+            "an acknowledged write was lost"
+        );
         // It is gone already if an earlier attempt got through.
         self.insist("POST", &format!("/{id}/complete"), "", &[200, 404]);
         if key.is_some() {
@@ -104,7 +124,9 @@ impl Client<'_> {
     }
 
     fn run_attached(&self, id: &str) {
-        let ran = self.attempt("POST", &format!("/{id}/exec"), &counted_command().to_string(), &[200]).is_some();
+        let ran = self
+            .attempt("POST", &format!("/{id}/exec"), &counted_command().to_string(), &[200])
+            .is_some();
         self.check_runs(id, ran);
     }
 
@@ -113,16 +135,27 @@ impl Client<'_> {
         self.attempt("POST", &format!("/{id}/execs"), &request.to_string(), &[202]);
         // The daemon has no record of it if it never started, or if the daemon has been replaced.
         let (_, events) = self.insist("GET", &format!("/{id}/execs/detached/events"), "", &[200, 404]);
-        assert!(!events.contains("DISK_LIMIT"), "a run was stopped for another: {events}");
+        assert!(
+            !events.contains("DISK_LIMIT"),
+            "a run was stopped for another: {events}"
+        );
         self.check_runs(id, events.contains(r#""exitCode":0"#));
     }
 
     /// The command must have run once if it succeeded, and never twice.
     fn check_runs(&self, id: &str, has_succeeded: bool) {
         self.insist("POST", &format!("/{id}/exec"), r#"{"command":"true"}"#, &[200]);
-        let (status, lines) = self.insist("GET", &format!("/{id}/files/raw?path=node_modules/runs"), "", &[200, 404]);
+        let (status, lines) = self.insist(
+            "GET",
+            &format!("/{id}/files/raw?path=node_modules/runs"),
+            "",
+            &[200, 404],
+        );
         let count = if status == 200 { lines.len() } else { 0 };
-        assert!(count == 1 || count == 0 && !has_succeeded, "{has_succeeded} {status} {lines:?}");
+        assert!(
+            count == 1 || count == 0 && !has_succeeded,
+            "{has_succeeded} {status} {lines:?}"
+        );
     }
 }
 

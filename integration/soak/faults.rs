@@ -28,8 +28,12 @@ impl Fault {
 
     /// `container` is that of the request's sandbox, which a create does not know yet.
     fn explains(&self, answer: &Answer, method: &str, container: Option<&str>) -> bool {
-        let Answer::Reply { status, body } = answer else { return matches!(self, Self::Daemon | Self::Nats) };
-        let code = serde_json::from_str::<Value>(body).unwrap_or_default()["code"].as_str().map(str::to_owned);
+        let Answer::Reply { status, body } = answer else {
+            return matches!(self, Self::Daemon | Self::Nats);
+        };
+        let code = serde_json::from_str::<Value>(body).unwrap_or_default()["code"]
+            .as_str()
+            .map(str::to_owned);
         let outcome = (*status, code.as_deref().unwrap_or_default());
         let lost_its_container = match container {
             Some(_) => matches!(outcome, (500, "INTERRUPTED" | "SANDBOX_NOT_RUNNING")),
@@ -75,22 +79,40 @@ impl History {
 
     /// Whether a fault that was under way since `sent` may give this answer.
     pub fn explains(&self, answer: &Answer, sent: Instant, method: &str, container: Option<&str>) -> bool {
-        let is_recent = |episode: &&Episode| episode.ended.is_none_or(|ended| ended + episode.fault.aftermath() > sent);
-        self.0.lock().unwrap().iter().filter(is_recent).any(|episode| episode.fault.explains(answer, method, container))
+        let is_recent = |episode: &&Episode| {
+            episode
+                .ended
+                .is_none_or(|ended| ended + episode.fault.aftermath() > sent)
+        };
+        self.0
+            .lock()
+            .unwrap()
+            .iter()
+            .filter(is_recent)
+            .any(|episode| episode.fault.explains(answer, method, container))
     }
 
     pub fn summary(&self) -> String {
         let episodes = self.0.lock().unwrap();
-        let count =
-            |name: &str| episodes.iter().filter(|episode| format!("{:?}", episode.fault).starts_with(name)).count();
-        ["Container", "Engine", "Daemon", "Disk", "Nats"].map(|name| format!("{name} {}", count(name))).join(", ")
+        let count = |name: &str| {
+            episodes
+                .iter()
+                .filter(|episode| format!("{:?}", episode.fault).starts_with(name))
+                .count()
+        };
+        ["Container", "Engine", "Daemon", "Disk", "Nats"]
+            .map(|name| format!("{name} {}", count(name)))
+            .join(", ")
     }
 }
 
 #[test]
 fn an_answer_is_excused_only_by_a_fault_that_gives_it() {
     let history = History::default();
-    let reply = |status, code: &str| Answer::Reply { status, body: json!({"code": code}).to_string() };
+    let reply = |status, code: &str| Answer::Reply {
+        status,
+        body: json!({"code": code}).to_string(),
+    };
     let excused = |answer: Answer, container| history.explains(&answer, Instant::now(), "POST", Some(container));
     assert!(!excused(reply(500, "INTERRUPTED"), "a"));
     history.during(Fault::Container("a".into()), || {

@@ -22,8 +22,14 @@ fn lifecycles() -> usize {
 }
 
 fn clients(port: u16, history: &History, outside_port: Option<u16>) -> Vec<Client<'_>> {
-    let client =
-        |index| Client { port, history, key: format!("client-{index}"), outside_port, saved: None, container: None };
+    let client = |index| Client {
+        port,
+        history,
+        key: format!("client-{index}"),
+        outside_port,
+        saved: None,
+        container: None,
+    };
     (0..CLIENTS).map(client).collect()
 }
 
@@ -53,7 +59,9 @@ fn run(clients: &mut [Client<'_>], count: usize, mut cause_a_fault: impl FnMut()
 
 fn kill_a_container(history: &History, home: &Home) {
     if let Some(name) = fastrand::choice(engine::containers(&home.host_id())) {
-        history.during(Fault::Container(name.clone()), || drop(engine::command(&["kill", &name]).output()));
+        history.during(Fault::Container(name.clone()), || {
+            drop(engine::command(&["kill", &name]).output())
+        });
     }
 }
 
@@ -81,7 +89,9 @@ fn at_rest(daemon: &Daemon, api: &Api, metrics: &str, leftovers: usize) -> Footp
     let heap_bytes = |_| {
         sleep(Duration::from_millis(100));
         let text = String::from_utf8(api.send("GET", metrics, ()).bytes).unwrap();
-        text.lines().find_map(|line| line.strip_prefix("sandbox_heap_bytes ")?.parse().ok()).unwrap()
+        text.lines()
+            .find_map(|line| line.strip_prefix("sandbox_heap_bytes ")?.parse().ok())
+            .unwrap()
     };
     let descriptors = |_| {
         sleep(Duration::from_millis(100));
@@ -142,7 +152,10 @@ fn a_daemon_leaks_and_loses_nothing() {
     phase(total * 4 / 10, true);
     let early = phase(total / 10, false);
     let late = phase(total / 2, false);
-    println!("{total} lifecycles; faults: {}; halfway {early:?}; at the end {late:?}", history.summary());
+    println!(
+        "{total} lifecycles; faults: {}; halfway {early:?}; at the end {late:?}",
+        history.summary()
+    );
     drop(daemon);
     check_nothing_is_left(&home, &early, &late);
 }

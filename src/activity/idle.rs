@@ -13,7 +13,12 @@ pub struct IdleState {
 
 impl IdleState {
     pub fn new(now: Instant) -> Self {
-        Self { leases: 0, idle_time: Duration::ZERO, measured_at: now, is_closed: false }
+        Self {
+            leases: 0,
+            idle_time: Duration::ZERO,
+            measured_at: now,
+            is_closed: false,
+        }
     }
 
     /// Counts a new lease, unless the sandbox is closed.
@@ -67,7 +72,12 @@ mod tests {
     }
 
     fn step() -> impl Strategy<Value = Step> {
-        prop_oneof![Just(Step::Acquire), Just(Step::Release), Just(Step::Touch), (0..8u64).prop_map(Step::Wait)]
+        prop_oneof![
+            Just(Step::Acquire),
+            Just(Step::Release),
+            Just(Step::Touch),
+            (0..8u64).prop_map(Step::Wait)
+        ]
     }
 
     proptest! {

@@ -31,7 +31,11 @@ pub struct Lease {
 
 impl Activity {
     pub fn new(ended: CancellationToken) -> Arc<Self> {
-        Arc::new(Self { state: Mutex::new(IdleState::new(Instant::now())), last: Mutex::new(SystemTime::now()), ended })
+        Arc::new(Self {
+            state: Mutex::new(IdleState::new(Instant::now())),
+            last: Mutex::new(SystemTime::now()),
+            ended,
+        })
     }
 
     /// Fails once the sandbox has begun to end.
@@ -39,7 +43,10 @@ impl Activity {
         if !lock(&self.state).acquire() {
             return Err(Error::no_sandbox());
         }
-        Ok(Lease { activity: self.clone(), counts_as_activity: false })
+        Ok(Lease {
+            activity: self.clone(),
+            counts_as_activity: false,
+        })
     }
 
     pub fn last(&self) -> SystemTime {
@@ -77,7 +84,11 @@ impl Activity {
 impl Lease {
     /// Fails once the sandbox has begun to end. A lease prevents expiry, but not a requested ending.
     pub fn check_not_ended(&self) -> Result<()> {
-        if self.activity.ended.is_cancelled() { Err(Error::no_sandbox()) } else { Ok(()) }
+        if self.activity.ended.is_cancelled() {
+            Err(Error::no_sandbox())
+        } else {
+            Ok(())
+        }
     }
 
     /// Restarts the idle time now, and again when the lease is dropped. Refused requests don't call this.

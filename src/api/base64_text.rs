@@ -25,7 +25,11 @@ pub struct Base64Decoder {
 
 impl Base64Decoder {
     pub fn new(field: &'static str) -> Self {
-        Self { field, escape: Vec::new(), letters: Vec::new() }
+        Self {
+            field,
+            escape: Vec::new(),
+            letters: Vec::new(),
+        }
     }
 
     /// Decodes a whole string.
@@ -75,7 +79,9 @@ impl Base64Decoder {
             [] => return Ok(()),
             [b'u', ref digits @ ..] if digits.len() < 4 => return Ok(()),
             [b'u', ref digits @ ..] => {
-                let code = digits.iter().try_fold(0, |code, &digit| Some(code * 16 + char::from(digit).to_digit(16)?));
+                let code = digits
+                    .iter()
+                    .try_fold(0, |code, &digit| Some(code * 16 + char::from(digit).to_digit(16)?));
                 u8::try_from(code.ok_or_else(|| self.not_json("an invalid escape"))?).ok()
             }
             [b'/'] => Some(b'/'),
@@ -93,10 +99,14 @@ impl Base64Decoder {
     }
 
     fn decode_letters(&mut self, count: usize, bytes: &mut Vec<u8>) -> Result<()> {
-        BASE64.decode_vec(&self.letters[..count], bytes).map_err(|error| match error {
-            DecodeError::InvalidByte(_, ..b' ') => self.not_json("a line break or control character with no escape"),
-            _ => self.not_base64(),
-        })?;
+        BASE64
+            .decode_vec(&self.letters[..count], bytes)
+            .map_err(|error| match error {
+                DecodeError::InvalidByte(_, ..b' ') => {
+                    self.not_json("a line break or control character with no escape")
+                }
+                _ => self.not_base64(),
+            })?;
         self.letters.drain(..count);
         Ok(())
     }
@@ -117,7 +127,9 @@ mod tests {
     fn decoded(text: &str, piece_size: usize) -> Result<Vec<u8>> {
         let mut decoder = Base64Decoder::new("field");
         let mut bytes = Vec::new();
-        text.as_bytes().chunks(piece_size).try_for_each(|piece| decoder.push(piece, &mut bytes))?;
+        text.as_bytes()
+            .chunks(piece_size)
+            .try_for_each(|piece| decoder.push(piece, &mut bytes))?;
         decoder.finish(&mut bytes).map(|()| bytes)
     }
 
@@ -140,9 +152,20 @@ mod tests {
 
     #[test]
     fn a_refusal_names_its_cause_wherever_the_pieces_end() {
-        let not_base64 = ["QQ==QUJD", "QUJDQ", "QUJD!!!!", "QUJDé€é€", r"QUJD\\\\QUJD", r#"QUJD\"QUJ"#, r"QUJ\u0144"];
+        let not_base64 = [
+            "QQ==QUJD",
+            "QUJDQ",
+            "QUJD!!!!",
+            "QUJDé€é€",
+            r"QUJD\\\\QUJD",
+            r#"QUJD\"QUJ"#,
+            r"QUJ\u0144",
+        ];
         let not_json = [r"QUJD\x41", r"QUJD\u00", r"QUJD\u+041", "QUJD\nQUJD"];
-        for (texts, start) in [(&not_base64[..], "invalid field: "), (&not_json[..], "invalid json body: field")] {
+        for (texts, start) in [
+            (&not_base64[..], "invalid field: "),
+            (&not_json[..], "invalid json body: field"),
+        ] {
             for text in texts {
                 for piece_size in 1..20 {
                     let message = decoded(text, piece_size).unwrap_err().to_string();

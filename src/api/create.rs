@@ -59,7 +59,10 @@ pub struct CheckoutRequest {
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
-#[serde(untagged, expecting = "expected a token, user:password, or an object with username and password")]
+#[serde(
+    untagged,
+    expecting = "expected a token, user:password, or an object with username and password"
+)]
 pub enum Credential {
     #[schema(value_type = String)]
     #[serde(serialize_with = "expose")]
@@ -138,7 +141,11 @@ impl CheckoutRequest {
 impl SetupRequest {
     fn into_command(self) -> Command {
         let timeout = optional_duration(self.timeout_seconds);
-        Command { timeout, cwd: self.cwd, ..Command::new(self.command, self.args) }
+        Command {
+            timeout,
+            cwd: self.cwd,
+            ..Command::new(self.command, self.args)
+        }
     }
 }
 
@@ -152,14 +159,20 @@ impl LimitsRequest {
                 Err(expected) => return Err(invalid("limits.memory", &format!("use {expected}"))),
             },
         };
-        Ok(RequestedLimits { memory, cpus: self.cpus, pids: self.pids })
+        Ok(RequestedLimits {
+            memory,
+            cpus: self.cpus,
+            pids: self.pids,
+        })
     }
 }
 
 impl EgressRequest {
     fn parse(self) -> Result<Option<Vec<Rule>>> {
         let parse_rule = |text: &String| text.parse().map_err(|why: String| invalid("egress.allow", &why));
-        self.allow.map(|rules| rules.iter().map(parse_rule).collect()).transpose()
+        self.allow
+            .map(|rules| rules.iter().map(parse_rule).collect())
+            .transpose()
     }
 }
 

@@ -122,8 +122,20 @@ impl ExecRequest<'_> {
 
 impl From<Output> for ExecResult {
     fn from(output: Output) -> Self {
-        let RemoteExit { exit_code, duration_ms, error, code } = RemoteExit::of(Ok(output.exit));
-        Self { error, code, output: output.text, exit_code, duration_ms, truncated: output.truncated }
+        let RemoteExit {
+            exit_code,
+            duration_ms,
+            error,
+            code,
+        } = RemoteExit::of(Ok(output.exit));
+        Self {
+            error,
+            code,
+            output: output.text,
+            exit_code,
+            duration_ms,
+            truncated: output.truncated,
+        }
     }
 }
 

@@ -71,12 +71,21 @@ impl FileEntry {
     }
 
     pub fn into_info(self) -> FileInfo {
-        FileInfo { path: self.path.unwrap_or(self.name), is_dir: self.is_dir, size: self.size }
+        FileInfo {
+            path: self.path.unwrap_or(self.name),
+            is_dir: self.is_dir,
+            size: self.size,
+        }
     }
 }
 
 impl From<Imported> for ImportResult {
-    fn from(Imported { totals, extra_dependencies }: Imported) -> Self {
+    fn from(
+        Imported {
+            totals,
+            extra_dependencies,
+        }: Imported,
+    ) -> Self {
         Self {
             files: totals.files,
             directories: totals.directories,

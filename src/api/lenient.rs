@@ -31,7 +31,10 @@ pub struct Parsed<T> {
 
 pub fn from_str<'a, T: Deserialize<'a>>(text: &'a str) -> Result<Parsed<T>, String> {
     let mut values = serde_json::Deserializer::from_str(text.trim_start_matches('\u{feff}')).into_iter::<&RawValue>();
-    let first = values.next().ok_or("the body is empty")?.map_err(|error| error.to_string())?;
+    let first = values
+        .next()
+        .ok_or("the body is empty")?
+        .map_err(|error| error.to_string())?;
     let mut unknown = Vec::new();
     let mut note = |path: serde_ignored::Path<'_>| {
         if unknown.len() < MAX_UNKNOWN {
@@ -46,7 +49,10 @@ pub fn from_str<'a, T: Deserialize<'a>>(text: &'a str) -> Result<Parsed<T>, Stri
 
 /// Whether a name in a request is that of this field, in any letter case and with or without underscores.
 pub fn is_name_of(field: &str, name: &str) -> bool {
-    let letters = name.bytes().filter(|&byte| byte != b'_').map(|byte| byte.to_ascii_lowercase());
+    let letters = name
+        .bytes()
+        .filter(|&byte| byte != b'_')
+        .map(|byte| byte.to_ascii_lowercase());
     !name.starts_with('_') && letters.eq(field.bytes().map(|byte| byte.to_ascii_lowercase()))
 }
 
@@ -123,14 +129,23 @@ impl<'a> Value<'a> {
                 bounded(std::iter::from_fn(|| list.next_element().transpose()).map(|item| Ok((String::new(), item?))))
             }
         }
-        let members = serde_json::Deserializer::from_str(self.0).deserialize_any(Members).map_err(de::Error::custom)?;
-        Ok(members.into_iter().map(|(name, value)| (name, Value(value.get()))).collect())
+        let members = serde_json::Deserializer::from_str(self.0)
+            .deserialize_any(Members)
+            .map_err(de::Error::custom)?;
+        Ok(members
+            .into_iter()
+            .map(|(name, value)| (name, Value(value.get())))
+            .collect())
     }
 }
 
 fn bounded<T, E: de::Error>(items: impl Iterator<Item = Result<T, E>>) -> Result<Vec<T>, E> {
     let items = items.take(MAX_ITEMS + 1).collect::<Result<Vec<T>, E>>()?;
-    if items.len() > MAX_ITEMS { Err(E::custom(format!("more than {MAX_ITEMS} items"))) } else { Ok(items) }
+    if items.len() > MAX_ITEMS {
+        Err(E::custom(format!("more than {MAX_ITEMS} items")))
+    } else {
+        Ok(items)
+    }
 }
 
 impl<'de> IntoDeserializer<'de, Problem> for Value<'de> {
@@ -146,9 +161,12 @@ impl<'de> Deserializer<'de> for Value<'de> {
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Problem> {
         match self.0.as_bytes().first() {
-            Some(b'{') => visitor
-                .visit_map(MapDeserializer::new(self.members()?.into_iter().filter(|(_, value)| value.0 != "null"))),
-            Some(b'[') => visitor.visit_seq(SeqDeserializer::new(self.members()?.into_iter().map(|(_, value)| value))),
+            Some(b'{') => visitor.visit_map(MapDeserializer::new(
+                self.members()?.into_iter().filter(|(_, value)| value.0 != "null"),
+            )),
+            Some(b'[') => visitor.visit_seq(SeqDeserializer::new(
+                self.members()?.into_iter().map(|(_, value)| value),
+            )),
             Some(b'"') => visitor.visit_string(self.parse()?),
             Some(b't' | b'f') => visitor.visit_bool(self.parse()?),
             // Only as an item of a list, where Go reads it as the empty string.
@@ -219,7 +237,11 @@ mod tests {
 
     #[test]
     fn what_go_accepts_is_accepted() {
-        let expected = Sample { some_text: "a+".into(), list: vec!["b".into(), String::new()], number: None };
+        let expected = Sample {
+            some_text: "a+".into(),
+            list: vec!["b".into(), String::new()],
+            number: None,
+        };
         for text in [
             r#"{"someText":"a+","list":["b",""]}"#,
             r#"{"some_text":"a+","_list":7,"list":["b",""]}"#,

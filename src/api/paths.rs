@@ -37,7 +37,11 @@ pub fn for_run(path: &str, id: ExecutionId) -> String {
 pub fn split_run(path: &str) -> Option<(ExecutionId, &str)> {
     let after_prefix = path.strip_prefix(SANDBOXES_WITH_SLASH)?;
     let (id, rest) = after_prefix.split_at(after_prefix.find('/').unwrap_or(after_prefix.len()));
-    let id = percent_encoding::percent_decode_str(id).decode_utf8().ok()?.parse().ok()?;
+    let id = percent_encoding::percent_decode_str(id)
+        .decode_utf8()
+        .ok()?
+        .parse()
+        .ok()?;
     Some((id, rest))
 }
 

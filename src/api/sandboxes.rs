@@ -137,7 +137,10 @@ impl SandboxDescription {
             workspace_key: manifest.key.clone(),
             warning: sandbox.warning().map(Into::into),
         };
-        Self { info, workspace_path: sandbox.workspace_path().display().to_string() }
+        Self {
+            info,
+            workspace_path: sandbox.workspace_path().display().to_string(),
+        }
     }
 
     pub fn add_warning(&mut self, warning: String) {
@@ -150,11 +153,19 @@ impl SandboxDescription {
 
 impl DestroyResult {
     pub fn complete() -> Self {
-        Self { ok: true, saved: None, warning: None }
+        Self {
+            ok: true,
+            saved: None,
+            warning: None,
+        }
     }
 
     pub fn with_save_pending(reason: String) -> Self {
-        Self { ok: true, saved: Some(false), warning: Some(reason) }
+        Self {
+            ok: true,
+            saved: Some(false),
+            warning: Some(reason),
+        }
     }
 }
 

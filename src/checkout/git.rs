@@ -82,7 +82,11 @@ impl Git {
         let is_in_image = !is_restored && workspace.has(&git_folder.parse()?);
         let staging = clone_job.folders.private.join("out");
         make_folder(&staging, 0o755, Some(instance.owner))?;
-        let output = if is_in_image { &instance.folders.workspace } else { &staging };
+        let output = if is_in_image {
+            &instance.folders.workspace
+        } else {
+            &staging
+        };
         clone_job.spec.mounts.push(Mount::writable(output, OUTPUT_IN_CONTAINER));
 
         // To save time, each container is started or removed while the other one works.
@@ -137,18 +141,43 @@ impl Git {
     async fn fetch(&self, job: &Job, checkout: &Checkout, mirror: &Path) -> Result<Fetched> {
         job.start().await?;
         let script = include_str!("fetch.sh");
-        let argv = ["sh", "-c", script, "fetch", MIRROR_IN_CONTAINER, checkout.url.as_str(), &checkout.reference];
+        let argv = [
+            "sh",
+            "-c",
+            script,
+            "fetch",
+            MIRROR_IN_CONTAINER,
+            checkout.url.as_str(),
+            &checkout.reference,
+        ];
         let output = run_within_limits(&self.free_space, self.disk_limits, mirror, job.run(&argv)).await;
         let output = output.map_err(|error| checkout.redact(error))?;
-        let (commit, branch) = output.lines().next_back().and_then(|line| line.split_once(' ')).unwrap_or_default();
-        Ok(Fetched { commit: commit.into(), branch: branch.into() })
+        let (commit, branch) = output
+            .lines()
+            .next_back()
+            .and_then(|line| line.split_once(' '))
+            .unwrap_or_default();
+        Ok(Fetched {
+            commit: commit.into(),
+            branch: branch.into(),
+        })
     }
 
     async fn clone_into(&self, job: &Job, checkout: &Checkout, fetched: &Fetched, output: &Path) -> Result<()> {
         let script = include_str!("clone.sh");
         let url = checkout.url.as_str();
         let target = format!("{OUTPUT_IN_CONTAINER}/{}", checkout.dir);
-        let argv = ["sh", "-c", script, "clone", MIRROR_IN_CONTAINER, url, &target, &fetched.commit, &fetched.branch];
+        let argv = [
+            "sh",
+            "-c",
+            script,
+            "clone",
+            MIRROR_IN_CONTAINER,
+            url,
+            &target,
+            &fetched.commit,
+            &fetched.branch,
+        ];
         run_within_limits(&self.free_space, self.disk_limits, output, job.run(&argv)).await?;
         Ok(())
     }
@@ -157,7 +186,14 @@ impl Git {
 /// The configuration goes into variables, so that the credential is in no file and on no command line.
 fn git_environment(config: &[(&str, &str)]) -> Vec<String> {
     let mut env = vec![format!("GIT_CONFIG_COUNT={}", config.len())];
-    env.extend(["HOME=/tmp", "GIT_TERMINAL_PROMPT=0", "GIT_ALLOW_PROTOCOL=http:https:file"].map(str::to_owned));
+    env.extend(
+        [
+            "HOME=/tmp",
+            "GIT_TERMINAL_PROMPT=0",
+            "GIT_ALLOW_PROTOCOL=http:https:file",
+        ]
+        .map(str::to_owned),
+    );
     for (index, (key, value)) in config.iter().enumerate() {
         env.push(format!("GIT_CONFIG_KEY_{index}={key}"));
         env.push(format!("GIT_CONFIG_VALUE_{index}={value}"));
@@ -170,7 +206,9 @@ fn read_head(workspace: &Workspace, git_folder: &str) -> Option<String> {
     let read = |name: &str| workspace.text(&format!("{git_folder}/{name}"), MAX_REF_FILE_BYTES);
     let read_packed = |name: &str| {
         let packed_refs = read("packed-refs")?;
-        let commit = packed_refs.lines().find_map(|line| line.strip_suffix(name)?.strip_suffix(' '))?;
+        let commit = packed_refs
+            .lines()
+            .find_map(|line| line.strip_suffix(name)?.strip_suffix(' '))?;
         Some(commit.to_owned())
     };
     let head = read("HEAD")?;

@@ -32,7 +32,12 @@ pub struct WritableMirror {
 
 impl Mirrors {
     pub fn new(folder: PathBuf, owner: Owner, ttl: Duration) -> Arc<Self> {
-        Arc::new(Self { folder, owner, ttl, locks: Mutex::default() })
+        Arc::new(Self {
+            folder,
+            owner,
+            ttl,
+            locks: Mutex::default(),
+        })
     }
 
     /// Waits for the repository's mirror to be free, and makes its folder if there is none.
@@ -44,13 +49,19 @@ impl Mirrors {
         if is_new {
             make_folder(&folder, 0o755, Some(self.owner))?;
         }
-        Ok(WritableMirror { folder, is_new, write_lock })
+        Ok(WritableMirror {
+            folder,
+            is_new,
+            write_lock,
+        })
     }
 
     /// Removes the mirrors that no run has used for `SANDBOX_GIT_MIRROR_TTL`.
     pub async fn remove_unused(&self) -> Result<()> {
         for name in names_in(&self.folder)? {
-            let Ok(_write_lock) = self.lock_of(&name).try_write_owned() else { continue };
+            let Ok(_write_lock) = self.lock_of(&name).try_write_owned() else {
+                continue;
+            };
             let folder = self.folder.join(&name);
             let last_use = folder.metadata().and_then(|metadata| metadata.modified());
             if last_use.is_ok_and(|time| time.elapsed().is_ok_and(|idle| idle > self.ttl)) {
@@ -73,7 +84,11 @@ impl Mirrors {
 impl WritableMirror {
     /// Turns the lock into a reader's, with no other writer in between. A new mirror whose fetch failed is removed.
     pub async fn finish_writing(self, was_fetched: bool) -> OwnedRwLockReadGuard<()> {
-        let Self { folder, is_new, write_lock } = self;
+        let Self {
+            folder,
+            is_new,
+            write_lock,
+        } = self;
         if was_fetched {
             let _ = File::open(folder).and_then(|folder| folder.set_modified(SystemTime::now()));
         } else if is_new {

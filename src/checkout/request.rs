@@ -42,7 +42,10 @@ impl Checkout {
 
     pub(super) fn authorization_header(&self) -> Option<String> {
         let login = self.login.as_ref()?;
-        Some(format!("Authorization: Basic {}", BASE64_STANDARD.encode(login.expose_secret())))
+        Some(format!(
+            "Authorization: Basic {}",
+            BASE64_STANDARD.encode(login.expose_secret())
+        ))
     }
 
     /// Removes the credential from an error, in case a server has echoed it.
@@ -65,13 +68,19 @@ fn parse_url(text: &str) -> Result<Url> {
     let url = Url::parse(text.trim()).ok().filter(is_usable);
     let url = url.ok_or_else(|| invalid("url", "it must be an http:// or https:// URL"))?;
     if !url.username().is_empty() || url.password().is_some() {
-        return Err(invalid("url", "give the login as checkout.credential, which is stored nowhere"));
+        return Err(invalid(
+            "url",
+            "give the login as checkout.credential, which is stored nowhere",
+        ));
     }
     // A server may read these as a way out of the path that the operator allows.
     let path = url.path().to_ascii_lowercase();
     let has_ambiguous_path = ["%2f", "%5c", ";"].iter().any(|part| path.contains(part));
     if url.query().is_some() || url.fragment().is_some() || has_ambiguous_path {
-        return Err(invalid("url", "it may have no query, fragment, semicolon or encoded slash"));
+        return Err(invalid(
+            "url",
+            "it may have no query, fragment, semicolon or encoded slash",
+        ));
     }
     Ok(url)
 }
@@ -87,14 +96,23 @@ fn parse_reference(text: &str) -> Result<String> {
     {
         return Err(invalid("ref", "it must be a branch, a tag, a full ref or a commit"));
     }
-    Ok(if reference == "HEAD" { String::new() } else { reference.into() })
+    Ok(if reference == "HEAD" {
+        String::new()
+    } else {
+        reference.into()
+    })
 }
 
 fn parse_dir(text: &str) -> Result<WorkspacePath> {
     let text = if text.is_empty() { "repo" } else { text };
     let is_reserved = |dir: &WorkspacePath| matches!(dir.as_str().split('/').next(), Some(MODULES | TEMPORARY));
     let dir = text.parse().ok().filter(|dir| !is_reserved(dir));
-    dir.ok_or_else(|| invalid("dir", "it must lie inside the workspace, and not in node_modules or .sandbox-tmp"))
+    dir.ok_or_else(|| {
+        invalid(
+            "dir",
+            "it must lie inside the workspace, and not in node_modules or .sandbox-tmp",
+        )
+    })
 }
 
 fn parse_login(credential: &SecretString) -> Result<Option<SecretString>> {

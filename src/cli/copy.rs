@@ -31,7 +31,8 @@ pub fn progress_bar(figures: &str) -> ProgressBar {
 
 pub async fn run(client: &Client, Arguments { from, to }: Arguments) -> Result<()> {
     let remote = |text: &str| {
-        text.split_once(':').and_then(|(id, path)| Some((id.parse::<ExecutionId>().ok()?, path.to_owned())))
+        text.split_once(':')
+            .and_then(|(id, path)| Some((id.parse::<ExecutionId>().ok()?, path.to_owned())))
     };
     let bar = progress_bar("{bytes}/{total_bytes}").with_message("copying");
     let copy = async {
@@ -61,7 +62,11 @@ async fn copy_in(client: &Client, from: &Path, id: ExecutionId, to: &str, bar: &
     } else {
         let name = from.file_name().unwrap_or_default().to_string_lossy();
         let is_folder = to.ends_with('/') || to.parse::<WorkspacePath>()?.as_str().is_empty();
-        vec![(from.into(), if is_folder { format!("{to}/{name}") } else { to.into() }, metadata.len())]
+        vec![(
+            from.into(),
+            if is_folder { format!("{to}/{name}") } else { to.into() },
+            metadata.len(),
+        )]
     };
     bar.set_length(files.iter().map(|(.., size)| size).sum());
     for (local, remote, _) in files {
@@ -70,7 +75,9 @@ async fn copy_in(client: &Client, from: &Path, id: ExecutionId, to: &str, bar: &
             bar.suspend(|| eprintln!("warning: skipping {}, which is not a file", local.display()));
             continue;
         }
-        let file = tokio::fs::File::open(&local).await.doing(format_args!("read {}", local.display()))?;
+        let file = tokio::fs::File::open(&local)
+            .await
+            .doing(format_args!("read {}", local.display()))?;
         let bar = bar.clone();
         let content = ReaderStream::with_capacity(file, 256 << 10).inspect_ok(move |chunk| bar.inc(chunk.len() as u64));
         client
@@ -87,14 +94,25 @@ async fn copy_out(client: &Client, id: ExecutionId, from: &str, to: &Path, bar: 
         Err(error) if error.kind() == ErrorKind::Invalid => {
             let is_folder = to.is_dir() || to.as_os_str().as_encoded_bytes().ends_with(b"/");
             let name = top.as_str().rsplit('/').next().unwrap_or_default();
-            return fetch(client, id, from, &if is_folder { to.join(name) } else { to.into() }, bar).await;
+            return fetch(
+                client,
+                id,
+                from,
+                &if is_folder { to.join(name) } else { to.into() },
+                bar,
+            )
+            .await;
         }
         tree => tree?,
     };
     fs::create_dir_all(to).doing(format_args!("make {}", to.display()))?;
     for entry in tree {
         // The names are a sandbox's, so they are checked here too.
-        let path = entry.path.parse::<WorkspacePath>().ok().filter(|path| path.as_str() == entry.path);
+        let path = entry
+            .path
+            .parse::<WorkspacePath>()
+            .ok()
+            .filter(|path| path.as_str() == entry.path);
         let local = path.and_then(|path| Some(to.join(Path::new(path.as_str()).strip_prefix(top.as_str()).ok()?)));
         let copied = match local {
             Some(local) if entry.is_dir => fs::create_dir_all(&local).doing(format_args!("make {}", local.display())),
@@ -121,7 +139,9 @@ pub async fn fetch(client: &Client, id: ExecutionId, from: &str, to: &Path, bar:
         to.symlink_metadata().is_ok_and(|metadata| !metadata.is_file()) && !to.is_file() || to.starts_with("/dev");
     let part = (!is_special).then(|| Part(to.with_file_name(format!(".part-{}", ExecutionId::random()))));
     let folder = to.parent().map_or(Ok(()), fs::create_dir_all);
-    let mut file = folder.and_then(|()| fs::File::create(part.as_ref().map_or(to, |part| &part.0))).doing(&about)?;
+    let mut file = folder
+        .and_then(|()| fs::File::create(part.as_ref().map_or(to, |part| &part.0)))
+        .doing(&about)?;
     while let Some(chunk) = content.try_next().await? {
         file.write_all(&chunk).doing(&about)?;
         bar.inc(chunk.len() as u64);

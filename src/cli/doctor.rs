@@ -51,7 +51,12 @@ struct Report(Vec<Line>);
 
 impl Report {
     fn ok(&mut self, check: &'static str, detail: impl ToString) {
-        self.0.push(Line { check, status: "ok", detail: detail.to_string(), cure: None });
+        self.0.push(Line {
+            check,
+            status: "ok",
+            detail: detail.to_string(),
+            cure: None,
+        });
     }
 
     /// Gives `None`, with which a caller can give up.
@@ -61,7 +66,12 @@ impl Report {
     }
 
     fn flaw(&mut self, check: &'static str, status: &'static str, detail: impl ToString, cure: &str) {
-        self.0.push(Line { check, status, detail: detail.to_string(), cure: Some(cure.into()) });
+        self.0.push(Line {
+            check,
+            status,
+            detail: detail.to_string(),
+            cure: Some(cure.into()),
+        });
     }
 }
 
@@ -72,13 +82,24 @@ pub async fn run(format: Format) -> Result<ExitCode> {
     examine(&mut report).await;
     let lines = CHECKS.map(|check| match report.0.iter().rposition(|line| line.check == check) {
         Some(at) => report.0.remove(at),
-        None => Line { check, status: "skipped", detail: "not reached".into(), cure: None },
+        None => Line {
+            check,
+            status: "skipped",
+            detail: "not reached".into(),
+            cure: None,
+        },
     });
     let is_ok = lines.iter().all(|line| line.status != "failed");
     if format.json {
         print(serde_json::json!({"ok": is_ok, "checks": lines}));
     } else {
-        for Line { check, status, detail, cure } in lines {
+        for Line {
+            check,
+            status,
+            detail,
+            cure,
+        } in lines
+        {
             let cure = cure.map(|cure| format!("\n{:19}→ {cure}", "")).unwrap_or_default();
             print(printable(&format!("{status:8} {check:9} {detail}{cure}")));
         }
@@ -105,7 +126,12 @@ async fn examine(report: &mut Report) -> Option<()> {
     }
     let root = settings.root.path.clone();
     let user = rustix::process::geteuid().as_raw();
-    if let Some(owner) = root.metadata().ok().map(|metadata| metadata.uid()).filter(|owner| *owner != user) {
+    if let Some(owner) = root
+        .metadata()
+        .ok()
+        .map(|metadata| metadata.uid())
+        .filter(|owner| *owner != user)
+    {
         return report.fail(
             "ownership",
             format!("SANDBOX_ROOT belongs to uid {owner}, and this is uid {user}"),
@@ -119,7 +145,10 @@ async fn examine(report: &mut Report) -> Option<()> {
     let forgiven = settings.trial.allow_unenforced_limits;
     settings.saves.store = store::Settings::Folder(trial.join("store"));
     settings.saves.retain = None;
-    settings.root = RootSettings { path: trial.clone(), host_id: None };
+    settings.root = RootSettings {
+        path: trial.clone(),
+        host_id: None,
+    };
     settings.pool_size = 0;
     settings.registry.adopt_on_restart = false;
     settings.trial.allow_unenforced_limits = true;
@@ -140,7 +169,10 @@ fn check_socket(report: &mut Report, settings: &Settings) -> Option<()> {
         report.ok("socket", path.display());
         return Some(());
     }
-    if let Some((path, _)) = tried.iter().find(|(_, result)| matches!(result, Err(io::ErrorKind::PermissionDenied))) {
+    if let Some((path, _)) = tried
+        .iter()
+        .find(|(_, result)| matches!(result, Err(io::ErrorKind::PermissionDenied)))
+    {
         let cure = "run as root, as a member of the socket's group, or beside a rootless Podman of your own";
         return report.fail("socket", format!("no permission to open {}", path.display()), cure);
     }
@@ -154,12 +186,14 @@ async fn try_sandbox(report: &mut Report, settings: Settings, forgiven: bool) ->
     let has_network = settings.engine.network.is_some();
     let started = Sandboxes::start(settings).await;
     let (check, cure) = match &started {
-        Err(error) if error.has_code(ErrorCode::NoImage) => {
-            ("image", "run `sandbox-executor image build`, or name another in SANDBOX_IMAGE")
-        }
-        Err(error) if error.has_code(ErrorCode::TrialFailed) => {
-            ("root", "give SANDBOX_ROOT the same path for the daemon and the engine, on a disk that allows programs")
-        }
+        Err(error) if error.has_code(ErrorCode::NoImage) => (
+            "image",
+            "run `sandbox-executor image build`, or name another in SANDBOX_IMAGE",
+        ),
+        Err(error) if error.has_code(ErrorCode::TrialFailed) => (
+            "root",
+            "give SANDBOX_ROOT the same path for the daemon and the engine, on a disk that allows programs",
+        ),
         Err(error) if error.has_code(ErrorCode::Ownership) => ("ownership", "run the daemon as one of those users"),
         _ => ("settings", "correct what is named there"),
     };
@@ -169,7 +203,13 @@ async fn try_sandbox(report: &mut Report, settings: Settings, forgiven: bool) ->
     let sandboxes = started.map_or_else(|error| report.fail(check, error, cure), Some)?;
     let findings = sandboxes.trial_findings();
     report.ok("root", "the daemon and the engine see the same folder");
-    report.ok("ownership", format!("sandboxes write as uid {}, whose files the daemon can change", findings.owner.0));
+    report.ok(
+        "ownership",
+        format!(
+            "sandboxes write as uid {}, whose files the daemon can change",
+            findings.owner.0
+        ),
+    );
     match &findings.overlay_problem {
         None => report.ok("overlay", "node_modules is copy-on-write"),
         Some(why) => report.flaw(
@@ -190,7 +230,12 @@ async fn try_sandbox(report: &mut Report, settings: Settings, forgiven: bool) ->
     }
     match sandboxes.create(ExecutionId::random()).await {
         Ok(created) => look_inside(report, &created.sandbox, has_network).await,
-        Err(error) => report.flaw("isolation", "failed", error, "no sandbox starts: correct what is named there"),
+        Err(error) => report.flaw(
+            "isolation",
+            "failed",
+            error,
+            "no sandbox starts: correct what is named there",
+        ),
     }
     sandboxes.shutdown().await.ok()
 }
@@ -199,7 +244,11 @@ async fn look_inside(report: &mut Report, sandbox: &Sandbox, has_network: bool) 
     let run = async |program: &str, arguments: &[&str]| {
         let output = sandbox.exec(Command::new(program, arguments.iter().copied())).await?;
         let text = output.text.trim().to_owned();
-        if output.exit.success() { Ok(text) } else { Err(ErrorKind::Failed.error(format!("{text:.300}"))) }
+        if output.exit.success() {
+            Ok(text)
+        } else {
+            Err(ErrorKind::Failed.error(format!("{text:.300}")))
+        }
     };
     match run(BROWSER, &["--version"]).await {
         Ok(version) => report.ok("browser", version.lines().next_back().unwrap_or(BROWSER)),
@@ -210,11 +259,14 @@ async fn look_inside(report: &mut Report, sandbox: &Sandbox, has_network: bool) 
             "to render, use the image that `sandbox-executor image build` makes",
         ),
     }
-    let seen = run("cat", &["/proc/self/status", "/proc/self/mounts", "/proc/net/route"]).await.unwrap_or_default();
+    let seen = run("cat", &["/proc/self/status", "/proc/self/mounts", "/proc/net/route"])
+        .await
+        .unwrap_or_default();
     let lines: Vec<Vec<&str>> = seen.lines().map(|line| line.split_whitespace().collect()).collect();
     let has = |name: &str, value: &str| lines.iter().any(|words| words.starts_with(&[name, value]));
-    let is_read_only =
-        lines.iter().any(|words| matches!(words[..], [_, "/", _, options, ..] if options.starts_with("ro")));
+    let is_read_only = lines
+        .iter()
+        .any(|words| matches!(words[..], [_, "/", _, options, ..] if options.starts_with("ro")));
     let has_route = lines.last().is_none_or(|words| words.first() != Some(&"Iface"));
     let promises = [
         ("uid 1000", has("Uid:", "1000")),
@@ -223,7 +275,11 @@ async fn look_inside(report: &mut Report, sandbox: &Sandbox, has_network: bool) 
         ("a read-only root", is_read_only),
         ("no network", !has_route || has_network),
     ];
-    let broken: Vec<&str> = promises.iter().filter(|(_, holds)| !holds).map(|(promise, _)| *promise).collect();
+    let broken: Vec<&str> = promises
+        .iter()
+        .filter(|(_, holds)| !holds)
+        .map(|(promise, _)| *promise)
+        .collect();
     match (broken.is_empty(), has_network) {
         (true, false) => report.ok("isolation", promises.map(|(promise, _)| promise).join(", ")),
         (true, true) => report.flaw(

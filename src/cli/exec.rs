@@ -36,11 +36,24 @@ pub struct Arguments {
 
 pub async fn run(client: &Client, asked: Arguments) -> Result<ExitCode> {
     let mut stdin = Vec::new();
-    if asked.stdin && io::stdin().take(MAX_STDIN + 1).read_to_end(&mut stdin).doing("read stdin")? as u64 > MAX_STDIN {
+    if asked.stdin
+        && io::stdin()
+            .take(MAX_STDIN + 1)
+            .read_to_end(&mut stdin)
+            .doing("read stdin")? as u64
+            > MAX_STDIN
+    {
         return Err(ErrorKind::TooLarge.error("stdin is over 64 MiB: copy it in as a file"));
     }
     let env = asked.env.into_iter().collect();
-    let command = Command { argv: asked.command, timeout: asked.timeout, env, cwd: asked.cwd, stdin, as_text: false };
+    let command = Command {
+        argv: asked.command,
+        timeout: asked.timeout,
+        env,
+        cwd: asked.cwd,
+        stdin,
+        as_text: false,
+    };
     let mut execution = client.exec(asked.id, &command).await?;
     let command_id = execution.id().to_owned();
     let interrupted = interruption()?;

@@ -73,13 +73,21 @@ pub async fn run(action: Action) -> Result<()> {
                 ("runtime", "runtime-image/Dockerfile", &settings.images.default),
                 ("git", "deploy/git.Dockerfile", &settings.git.image),
             ];
-            for (_, dockerfile, name) in
-                images.into_iter().filter(|(kind, ..)| asked.only.as_deref().is_none_or(|only| only == *kind))
+            for (_, dockerfile, name) in images
+                .into_iter()
+                .filter(|(kind, ..)| asked.only.as_deref().is_none_or(|only| only == *kind))
             {
                 let base = asked.base_image.as_ref();
                 let network = asked.network.as_deref();
                 let arguments = asked.build_arg.iter().cloned().collect();
-                let build = Build { context: context.clone(), dockerfile, name, base, network, arguments };
+                let build = Build {
+                    context: context.clone(),
+                    dockerfile,
+                    name,
+                    base,
+                    network,
+                    arguments,
+                };
                 engine
                     .build(build, |text| eprint!("{text}"))
                     .await
@@ -88,7 +96,9 @@ pub async fn run(action: Action) -> Result<()> {
             }
         }
         Action::Pull { repository, lock } => {
-            let lock = lock.map_or(Ok(LOCK.into()), fs::read_to_string).doing("read the lock")?;
+            let lock = lock
+                .map_or(Ok(LOCK.into()), fs::read_to_string)
+                .doing("read the lock")?;
             let Lock { version, digest } =
                 serde_json::from_str(lock.trim_start_matches('\u{feff}')).doing("read the lock")?;
             if digest.is_empty() {
@@ -102,7 +112,10 @@ pub async fn run(action: Action) -> Result<()> {
                 .await
                 .map_err(|error| error.context(format_args!("can't pull {}", pinned.as_str())))?;
             engine.tag(&pinned, &settings.images.default).await?;
-            print(format_args!("{} is now version {version}, {digest}", settings.images.default.as_str()));
+            print(format_args!(
+                "{} is now version {version}, {digest}",
+                settings.images.default.as_str()
+            ));
         }
     }
     Ok(())
@@ -110,7 +123,11 @@ pub async fn run(action: Action) -> Result<()> {
 
 fn context(ca: Option<&[u8]>) -> std::io::Result<Vec<u8>> {
     let mut tar = tar::Builder::new(Vec::new());
-    for (path, content) in FILES.iter().copied().chain(ca.map(|ca| ("runtime-image/extra-ca.crt", ca))) {
+    for (path, content) in FILES
+        .iter()
+        .copied()
+        .chain(ca.map(|ca| ("runtime-image/extra-ca.crt", ca)))
+    {
         let mut header = tar::Header::new_gnu();
         header.set_size(content.len() as u64);
         header.set_mode(0o644);

@@ -108,7 +108,10 @@ async fn run(action: Option<Action>) -> Result<ExitCode> {
         Some(Action::Exec(arguments)) => return exec::run(&client()?, arguments).await,
         Some(Action::Cp(arguments)) => copy::run(&client()?, arguments).await?,
         Some(Action::Ls { place: None, format }) => sandboxes::list(&client()?, format).await?,
-        Some(Action::Ls { place: Some(place), format }) => sandboxes::list_files(&client()?, &place, format).await?,
+        Some(Action::Ls {
+            place: Some(place),
+            format,
+        }) => sandboxes::list_files(&client()?, &place, format).await?,
         Some(Action::Rm { ids }) => return sandboxes::remove(&client()?, ids).await,
         Some(Action::Hosts(format)) => sandboxes::hosts(&client()?, format).await?,
         Some(Action::Doctor(format)) => return doctor::run(format).await,

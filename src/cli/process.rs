@@ -17,10 +17,17 @@ pub fn start_logging() -> Result<()> {
     Vars::from_env().text("RUST_LOG")?;
     let invalid =
         |error: &dyn std::fmt::Display| ErrorKind::Setup.error(format!("RUST_LOG is not a valid filter: {error}"));
-    let filter = EnvFilter::builder().with_default_directive(LevelFilter::INFO.into()).from_env();
-    let quiet = QUIET.iter().filter_map(|library| format!("{library}=warn").parse().ok());
+    let filter = EnvFilter::builder()
+        .with_default_directive(LevelFilter::INFO.into())
+        .from_env();
+    let quiet = QUIET
+        .iter()
+        .filter_map(|library| format!("{library}=warn").parse().ok());
     let filter = quiet.fold(filter.map_err(|error| invalid(&error))?, EnvFilter::add_directive);
-    let log = tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_writer(io::stderr);
+    let log = tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_target(false)
+        .with_writer(io::stderr);
     match Vars::from_env().choice("SANDBOX_LOG_FORMAT", &[("text", false), ("json", true)])? {
         true => log.json().flatten_event(true).with_current_span(false).init(),
         false => log.with_ansi(io::stderr().is_terminal()).init(),
@@ -32,12 +39,23 @@ pub fn start_logging() -> Result<()> {
 pub fn become_service() -> Result<impl Future<Output = ()>> {
     start_logging()?;
     // The daemon's image sets it from its VERSION build argument.
-    let version = std::env::var("SANDBOX_VERSION").ok().filter(|version| !version.is_empty());
-    tracing::info!(version = version.as_deref().unwrap_or(env!("CARGO_PKG_VERSION")), "sandbox-executor starting");
+    let version = std::env::var("SANDBOX_VERSION")
+        .ok()
+        .filter(|version| !version.is_empty());
+    tracing::info!(
+        version = version.as_deref().unwrap_or(env!("CARGO_PKG_VERSION")),
+        "sandbox-executor starting"
+    );
 
     // Each sandbox and connection holds a few descriptors, and the usual soft limit is 1024.
     let most = getrlimit(Resource::Nofile).maximum;
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
+    let _ = setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: most,
+            maximum: most,
+        },
+    );
     interruption()
 }
 

@@ -57,16 +57,23 @@ pub async fn create(client: &Client, asked: Create) -> Result<()> {
         reference: asked.reference,
         checkout_dir: asked.dir,
         credential: std::env::var("SANDBOX_GIT_CREDENTIAL").ok(),
-        setup: asked.setup.split_first().map(|(program, arguments)| Command::new(program, arguments)),
+        setup: asked
+            .setup
+            .split_first()
+            .map(|(program, arguments)| Command::new(program, arguments)),
         env: asked.env.into_iter().collect(),
-        egress: asked.egress.map(|hosts| hosts.into_iter().filter(|host| !host.is_empty()).collect()),
+        egress: asked
+            .egress
+            .map(|hosts| hosts.into_iter().filter(|host| !host.is_empty()).collect()),
         time_limit: asked.time_limit,
         memory: asked.memory.map(|size| size.0),
         cpus: asked.cpus,
         pool: asked.pool,
         ..CreateOptions::default()
     };
-    let sandbox = client.create(asked.id.unwrap_or_else(ExecutionId::random), &options).await?;
+    let sandbox = client
+        .create(asked.id.unwrap_or_else(ExecutionId::random), &options)
+        .await?;
     if let Some(warning) = &sandbox.warning {
         eprintln!("warning: {}", printable(warning));
     }
@@ -79,31 +86,58 @@ pub async fn create(client: &Client, asked: Create) -> Result<()> {
 }
 
 pub async fn list(client: &Client, format: Format) -> Result<()> {
-    table(format, &client.list().await?, ["ID", "CREATED", "LAST ACTIVITY", "IMAGE", "KEY"], |sandbox| {
-        let id = sandbox.workflow_execution_id.to_string();
-        let key = sandbox.workspace_key.clone().unwrap_or_default();
-        [id, to_the_second(&sandbox.created_at), to_the_second(&sandbox.last_activity), sandbox.image.clone(), key]
-    });
+    table(
+        format,
+        &client.list().await?,
+        ["ID", "CREATED", "LAST ACTIVITY", "IMAGE", "KEY"],
+        |sandbox| {
+            let id = sandbox.workflow_execution_id.to_string();
+            let key = sandbox.workspace_key.clone().unwrap_or_default();
+            [
+                id,
+                to_the_second(&sandbox.created_at),
+                to_the_second(&sandbox.last_activity),
+                sandbox.image.clone(),
+                key,
+            ]
+        },
+    );
     Ok(())
 }
 
 pub async fn list_files(client: &Client, place: &str, format: Format) -> Result<()> {
     let (id, folder) = place.split_once(':').unwrap_or((place, ""));
-    table(format, &client.list_tree(id.parse()?, folder).await?, ["SIZE", "PATH"], |file| {
-        if file.is_dir {
-            [String::new(), format!("{}/", file.path)]
-        } else {
-            [file.size.to_string(), file.path.clone()]
-        }
-    });
+    table(
+        format,
+        &client.list_tree(id.parse()?, folder).await?,
+        ["SIZE", "PATH"],
+        |file| {
+            if file.is_dir {
+                [String::new(), format!("{}/", file.path)]
+            } else {
+                [file.size.to_string(), file.path.clone()]
+            }
+        },
+    );
     Ok(())
 }
 
 pub async fn hosts(client: &Client, format: Format) -> Result<()> {
-    table(format, &client.hosts().await?, ["ID", "POOL", "ENGINE", "RUNNING", "LAST SEEN"], |host| {
-        let running = format!("{}/{}", host.running, host.capacity);
-        [host.id.clone(), host.pool.clone(), host.engine.clone(), running, to_the_second(&host.last_seen)]
-    });
+    table(
+        format,
+        &client.hosts().await?,
+        ["ID", "POOL", "ENGINE", "RUNNING", "LAST SEEN"],
+        |host| {
+            let running = format!("{}/{}", host.running, host.capacity);
+            [
+                host.id.clone(),
+                host.pool.clone(),
+                host.engine.clone(),
+                running,
+                to_the_second(&host.last_seen),
+            ]
+        },
+    );
     Ok(())
 }
 
@@ -132,10 +166,17 @@ fn table<T: serde::Serialize, const N: usize>(
     if format.json {
         return print(json!(items));
     }
-    let rows: Vec<[String; N]> = [head.map(str::to_owned)].into_iter().chain(items.iter().map(row)).collect();
+    let rows: Vec<[String; N]> = [head.map(str::to_owned)]
+        .into_iter()
+        .chain(items.iter().map(row))
+        .collect();
     let widths: [usize; N] = std::array::from_fn(|column| rows.iter().map(|row| row[column].len()).max().unwrap_or(0));
     for row in rows {
-        let line: String = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect();
+        let line: String = row
+            .iter()
+            .zip(widths)
+            .map(|(cell, width)| format!("{cell:width$}  "))
+            .collect();
         print(printable(line.trim_end()));
     }
 }

@@ -22,5 +22,6 @@ pub fn printable(text: &str) -> String {
 /// `NAME=value`, or `NAME` for its value here, which keeps a secret off the command line.
 pub fn variable(text: &str) -> Result<(String, String), String> {
     let inherited = || Ok((text.into(), std::env::var(text).map_err(|_| "it is not set here")?));
-    text.split_once('=').map_or_else(inherited, |(name, value)| Ok((name.into(), value.into())))
+    text.split_once('=')
+        .map_or_else(inherited, |(name, value)| Ok((name.into(), value.into())))
 }

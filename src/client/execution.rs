@@ -47,7 +47,12 @@ impl RemoteExecution {
     pub(super) async fn begin(response: reqwest::Response) -> Result<Self> {
         let bytes = StreamReader::new(response.bytes_stream().map_err(std::io::Error::other));
         let lines = FramedRead::new(bytes, LinesCodec::new_with_max_length(MAX_LINE)).boxed();
-        let mut execution = Self { lines, event_name: None, has_exited: false, id: String::new() };
+        let mut execution = Self {
+            lines,
+            event_name: None,
+            has_exited: false,
+            id: String::new(),
+        };
         let started: ExecId = parse(&execution.next_data().await?)?;
         execution.id = started.id;
         Ok(execution)
@@ -104,5 +109,8 @@ fn decode_output(data: &str) -> Result<Bytes> {
 }
 
 pub(super) fn broken_reply(error: impl std::error::Error) -> Error {
-    ErrorKind::Unavailable.error(format!("the daemon's reply broke off or makes no sense: {}", root_cause(&error)))
+    ErrorKind::Unavailable.error(format!(
+        "the daemon's reply broke off or makes no sense: {}",
+        root_cause(&error)
+    ))
 }

@@ -55,8 +55,19 @@ impl CreateOptions {
             credential: options.credential.map(|text| Credential::Text(text.into())),
         });
         let setup = options.setup.map(|setup| {
-            let ExecRequest { command, args, timeout_seconds, cwd, .. } = exec_request(&setup);
-            SetupRequest { command, args, timeout_seconds, cwd }
+            let ExecRequest {
+                command,
+                args,
+                timeout_seconds,
+                cwd,
+                ..
+            } = exec_request(&setup);
+            SetupRequest {
+                command,
+                args,
+                timeout_seconds,
+                cwd,
+            }
         });
         CreateRequest {
             workflow_execution_id: id.to_string(),
@@ -65,7 +76,11 @@ impl CreateOptions {
             workspace_key: options.workspace_key.unwrap_or_default(),
             setup,
             time_limit_seconds: whole_seconds(options.time_limit),
-            limits: LimitsRequest { memory: options.memory.map(Memory::Bytes), cpus: options.cpus, pids: options.pids },
+            limits: LimitsRequest {
+                memory: options.memory.map(Memory::Bytes),
+                cpus: options.cpus,
+                pids: options.pids,
+            },
             env: options.env,
             inject_token: options.inject_token,
             egress: EgressRequest { allow: options.egress },

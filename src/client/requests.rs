@@ -52,18 +52,31 @@ pub struct Client {
 impl Client {
     /// `url` is the daemon's, such as `http://127.0.0.1:8080`.
     pub fn new(url: &str, token: impl Into<String>) -> Result<Self> {
-        let url = Url::parse(&if url.contains("://") { url.into() } else { format!("http://{url}") }).ok();
+        let url = Url::parse(&if url.contains("://") {
+            url.into()
+        } else {
+            format!("http://{url}")
+        })
+        .ok();
         let url = url.filter(|url| ["http", "https"].contains(&url.scheme()) && url.password().is_none());
         let url = url.ok_or_else(|| ErrorKind::Setup.error("SANDBOX_URL must be like http://127.0.0.1:8080"))?;
         crate::task::install_tls();
         // No proxy from the environment, which would be shown the token.
-        let mut http = reqwest::Client::builder().no_proxy().connect_timeout(Duration::from_secs(10));
+        let mut http = reqwest::Client::builder()
+            .no_proxy()
+            .connect_timeout(Duration::from_secs(10));
         if url.scheme() == "http" {
             // A machine may have no CAs at all.
             http = http.tls_certs_only([]);
         }
-        let http = http.build().map_err(|error| ErrorKind::Setup.error(root_cause(&error)))?;
-        Ok(Self { http, base: url.as_str().trim_end_matches('/').into(), token: token.into().into() })
+        let http = http
+            .build()
+            .map_err(|error| ErrorKind::Setup.error(root_cause(&error)))?;
+        Ok(Self {
+            http,
+            base: url.as_str().trim_end_matches('/').into(),
+            token: token.into().into(),
+        })
     }
 
     /// From `SANDBOX_URL`, and `SANDBOX_API_TOKEN`, `SANDBOX_API_TOKEN_FILE` or `SANDBOX_RUN_TOKEN`.
@@ -71,12 +84,19 @@ impl Client {
         let vars = Vars::from_env();
         let token = vars.secret("SANDBOX_API_TOKEN")?.or(vars.secret("SANDBOX_RUN_TOKEN")?);
         let token = token.ok_or_else(|| ErrorKind::Setup.error("set SANDBOX_API_TOKEN to the daemon's token"))?;
-        Self::new(vars.text("SANDBOX_URL")?.unwrap_or("http://127.0.0.1:8080"), token.expose_secret())
+        Self::new(
+            vars.text("SANDBOX_URL")?.unwrap_or("http://127.0.0.1:8080"),
+            token.expose_secret(),
+        )
     }
 
     /// The sandbox of that id, which is made if there is none.
     pub async fn create(&self, id: ExecutionId, options: &CreateOptions) -> Result<SandboxInfo> {
-        self.json(self.request(Method::POST, paths::SANDBOXES).json(&options.to_request(id))).await
+        self.json(
+            self.request(Method::POST, paths::SANDBOXES)
+                .json(&options.to_request(id)),
+        )
+        .await
     }
 
     /// All sandboxes, oldest first.
@@ -86,7 +106,9 @@ impl Client {
 
     /// Ends a run. If its workspace was to be saved and is still waiting for that, the reason is returned.
     pub async fn destroy(&self, id: ExecutionId) -> Result<Option<String>> {
-        let result: DestroyResult = self.json(self.request_for_run(Method::DELETE, paths::SANDBOX, id)).await?;
+        let result: DestroyResult = self
+            .json(self.request_for_run(Method::DELETE, paths::SANDBOX, id))
+            .await?;
         Ok(result.warning)
     }
 
@@ -98,9 +120,14 @@ impl Client {
     /// Starts a command whose output is read as it comes.
     pub async fn exec(&self, id: ExecutionId, command: &Command) -> Result<RemoteExecution> {
         let stdin = BASE64_STANDARD.encode(&command.stdin);
-        let body =
-            ExecRequest { encoding: "base64".into(), stdin_base64: Some(Escaped(&stdin)), ..exec_request(command) };
-        let request = self.request_for_run(Method::POST, paths::EXEC, id).header("accept", events::MEDIA_TYPE);
+        let body = ExecRequest {
+            encoding: "base64".into(),
+            stdin_base64: Some(Escaped(&stdin)),
+            ..exec_request(command)
+        };
+        let request = self
+            .request_for_run(Method::POST, paths::EXEC, id)
+            .header("accept", events::MEDIA_TYPE);
         RemoteExecution::begin(self.send(request.json(&body)).await?).await
     }
 
@@ -113,15 +140,20 @@ impl Client {
 
     /// Adds npm packages to the project.
     pub async fn install(&self, id: ExecutionId, packages: &[String]) -> Result<()> {
-        let body = PackagesRequest { packages: packages.into() };
-        self.send(self.request_for_run(Method::POST, paths::PACKAGES, id).json(&body)).await?;
+        let body = PackagesRequest {
+            packages: packages.into(),
+        };
+        self.send(self.request_for_run(Method::POST, paths::PACKAGES, id).json(&body))
+            .await?;
         Ok(())
     }
 
     /// All entries below a folder, by path. It goes into no link and no `node_modules`.
     pub async fn list_tree(&self, id: ExecutionId, path: &str) -> Result<Vec<FileInfo>> {
         let request = self.request_for_run(Method::GET, paths::FILES, id);
-        let entries: Vec<FileEntry> = self.json(request.query(&[("path", path), ("recursive", "true")])).await?;
+        let entries: Vec<FileEntry> = self
+            .json(request.query(&[("path", path), ("recursive", "true")]))
+            .await?;
         Ok(entries.into_iter().map(FileEntry::into_info).collect())
     }
 
@@ -132,16 +164,23 @@ impl Client {
         path: &str,
         content: impl Stream<Item = io::Result<Bytes>> + Send + 'static,
     ) -> Result<()> {
-        let request = self.request_for_run(Method::PUT, paths::FILE_RAW, id).query(&[("path", path)]);
+        let request = self
+            .request_for_run(Method::PUT, paths::FILE_RAW, id)
+            .query(&[("path", path)]);
         self.send(request.body(Body::wrap_stream(content))).await?;
         Ok(())
     }
 
     /// A file's size and its content.
     pub async fn download(&self, id: ExecutionId, path: &str) -> Result<(u64, BoxStream<'static, Result<Bytes>>)> {
-        let request = self.request_for_run(Method::GET, paths::FILE_RAW, id).query(&[("path", path)]);
+        let request = self
+            .request_for_run(Method::GET, paths::FILE_RAW, id)
+            .query(&[("path", path)]);
         let response = self.send(request).await?;
-        Ok((response.content_length().unwrap_or(0), response.bytes_stream().map_err(broken_reply).boxed()))
+        Ok((
+            response.content_length().unwrap_or(0),
+            response.bytes_stream().map_err(broken_reply).boxed(),
+        ))
     }
 
     /// Replaces the workspace with a tar, and gives `name@spec` of each dependency that the template lacks.
@@ -150,7 +189,9 @@ impl Client {
         id: ExecutionId,
         archive: impl Stream<Item = io::Result<Bytes>> + Send + 'static,
     ) -> Result<Vec<String>> {
-        let request = self.request_for_run(Method::PUT, paths::ARCHIVE, id).body(Body::wrap_stream(archive));
+        let request = self
+            .request_for_run(Method::PUT, paths::ARCHIVE, id)
+            .body(Body::wrap_stream(archive));
         let result: ImportResult = self.json(request).await?;
         Ok(result.extra_dependencies)
     }
@@ -162,7 +203,9 @@ impl Client {
     }
 
     fn request(&self, method: Method, path: &str) -> RequestBuilder {
-        self.http.request(method, format!("{}{path}", self.base)).bearer_auth(self.token.expose_secret())
+        self.http
+            .request(method, format!("{}{path}", self.base))
+            .bearer_auth(self.token.expose_secret())
     }
 
     fn request_for_run(&self, method: Method, path: &str, id: ExecutionId) -> RequestBuilder {
@@ -175,7 +218,11 @@ impl Client {
 
     async fn send(&self, request: RequestBuilder) -> Result<Response> {
         let unreachable = |error| {
-            ErrorKind::Unavailable.error(format!("no answer from {} (SANDBOX_URL): {}", self.base, root_cause(&error)))
+            ErrorKind::Unavailable.error(format!(
+                "no answer from {} (SANDBOX_URL): {}",
+                self.base,
+                root_cause(&error)
+            ))
         };
         let response = request.send().await.map_err(unreachable)?;
         let status = response.status();

@@ -21,7 +21,11 @@ pub fn policy(vars: &Vars, has_network: bool) -> Result<Policy> {
         ));
     }
     if let Some(registry) = npm_registry(vars)?.filter(|_| !has_network) {
-        allow.push(authority(&registry).parse().map_err(|error| refuse(format!("SANDBOX_NPM_REGISTRY: {error}")))?);
+        allow.push(
+            authority(&registry)
+                .parse()
+                .map_err(|error| refuse(format!("SANDBOX_NPM_REGISTRY: {error}")))?,
+        );
     }
     let range = |text: &str| {
         let range = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
@@ -58,21 +62,39 @@ pub fn hosts(vars: &Vars) -> Result<Vec<String>> {
 
 /// The URL of the operator's own proxy, which may hold a login.
 pub fn upstream_url(vars: &Vars) -> Result<Option<Url>> {
-    let Some(secret) = vars.secret("SANDBOX_EGRESS_UPSTREAM")? else { return Ok(None) };
+    let Some(secret) = vars.secret("SANDBOX_EGRESS_UPSTREAM")? else {
+        return Ok(None);
+    };
     let text = secret.expose_secret();
-    let url = if text.contains("://") { Url::parse(text) } else { Url::parse(&format!("http://{text}")) };
+    let url = if text.contains("://") {
+        Url::parse(text)
+    } else {
+        Url::parse(&format!("http://{text}"))
+    };
     match url {
         Ok(url) if url.scheme() == "http" => Ok(Some(url)),
-        _ => Err(refuse("SANDBOX_EGRESS_UPSTREAM must be http://[user:password@]host:port")),
+        _ => Err(refuse(
+            "SANDBOX_EGRESS_UPSTREAM must be http://[user:password@]host:port",
+        )),
     }
 }
 
 fn upstream(url: Url) -> Upstream {
     let login = format!("{}:{}", url.username(), url.password().unwrap_or_default());
-    let basic = format!("Basic {}", BASE64_STANDARD.encode(percent_decode_str(&login).collect::<Vec<u8>>()));
-    Upstream { address: authority(&url), authorization: (login != ":").then(|| basic.into()) }
+    let basic = format!(
+        "Basic {}",
+        BASE64_STANDARD.encode(percent_decode_str(&login).collect::<Vec<u8>>())
+    );
+    Upstream {
+        address: authority(&url),
+        authorization: (login != ":").then(|| basic.into()),
+    }
 }
 
 fn authority(url: &Url) -> String {
-    format!("{}:{}", url.host_str().unwrap_or_default(), url.port_or_known_default().unwrap_or_default())
+    format!(
+        "{}:{}",
+        url.host_str().unwrap_or_default(),
+        url.port_or_known_default().unwrap_or_default()
+    )
 }

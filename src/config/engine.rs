@@ -14,7 +14,10 @@ pub fn read(vars: &Vars) -> Result<engine::Settings> {
     if name.as_deref() == Some("host") {
         return Err(refuse("SANDBOX_NETWORK can't be the host's own network"));
     }
-    let network = name.filter(|name| egress || name != "none").map(|name| Network { name, internal: !egress });
+    let network = name.filter(|name| egress || name != "none").map(|name| Network {
+        name,
+        internal: !egress,
+    });
     Ok(engine::Settings {
         sockets: sockets(vars)?,
         runtime: vars.text("SANDBOX_RUNTIME")?.map(Into::into),
@@ -28,28 +31,44 @@ pub fn read(vars: &Vars) -> Result<engine::Settings> {
 fn sockets(vars: &Vars) -> Result<Vec<PathBuf>> {
     let kinds = ["docker", "podman"];
     let kind = |value: &str| {
-        kinds.into_iter().find(|kind| value.rsplit('/').next().is_some_and(|name| name.eq_ignore_ascii_case(kind)))
+        kinds.into_iter().find(|kind| {
+            value
+                .rsplit('/')
+                .next()
+                .is_some_and(|name| name.eq_ignore_ascii_case(kind))
+        })
     };
     let wanted = vars.get("SANDBOX_CONTAINER_CLI", "docker or podman", kind)?;
 
-    let socket =
-        |value: &str| Some(value.trim_start_matches("unix://")).filter(|path| path.starts_with('/')).map(PathBuf::from);
+    let socket = |value: &str| {
+        Some(value.trim_start_matches("unix://"))
+            .filter(|path| path.starts_with('/'))
+            .map(PathBuf::from)
+    };
     let expected = "a socket on this machine, such as unix:///var/run/docker.sock";
-    let variables =
-        if wanted == Some("podman") { ["CONTAINER_HOST", "DOCKER_HOST"] } else { ["DOCKER_HOST", "CONTAINER_HOST"] };
+    let variables = if wanted == Some("podman") {
+        ["CONTAINER_HOST", "DOCKER_HOST"]
+    } else {
+        ["DOCKER_HOST", "CONTAINER_HOST"]
+    };
     for variable in variables {
         if let Some(named) = vars.get(variable, expected, socket)? {
             return Ok(vec![named]);
         }
     }
     let user = rustix::process::geteuid();
-    let own = vars.text("XDG_RUNTIME_DIR")?.map_or_else(|| format!("/run/user/{}", user.as_raw()), str::to_owned);
+    let own = vars
+        .text("XDG_RUNTIME_DIR")?
+        .map_or_else(|| format!("/run/user/{}", user.as_raw()), str::to_owned);
     let usual = [
         Some(("docker", "/var/run/docker.sock".into())),
         (!user.is_root()).then(|| ("podman", format!("{own}/podman/podman.sock"))),
         Some(("podman", "/run/podman/podman.sock".into())),
     ];
-    let usual = usual.into_iter().flatten().filter(|(kind, _)| wanted.is_none_or(|wanted| wanted == *kind));
+    let usual = usual
+        .into_iter()
+        .flatten()
+        .filter(|(kind, _)| wanted.is_none_or(|wanted| wanted == *kind));
     Ok(usual.map(|(_, path)| path.into()).collect())
 }
 
@@ -62,7 +81,10 @@ fn auth_files(vars: &Vars) -> Result<Vec<PathBuf>> {
         ("HOME", "/.config/containers/auth.json"),
         ("HOME", "/.docker/config.json"),
     ] {
-        files.extend(vars.text(variable)?.map(|start| PathBuf::from(format!("{start}{rest}"))));
+        files.extend(
+            vars.text(variable)?
+                .map(|start| PathBuf::from(format!("{start}{rest}"))),
+        );
     }
     files.push(format!("/run/containers/{}/auth.json", rustix::process::geteuid().as_raw()).into());
     Ok(files)

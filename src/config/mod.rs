@@ -87,7 +87,9 @@ fn images(vars: &Vars) -> Result<ImageSettings> {
 fn instances(vars: &Vars) -> Result<InstanceSettings> {
     let memory = vars.size("SANDBOX_MEMORY_LIMIT", 2 << 30)?;
     if memory < Size(6 << 20) {
-        return Err(refuse(format!("SANDBOX_MEMORY_LIMIT is {memory}, and no container starts with less than 6m")));
+        return Err(refuse(format!(
+            "SANDBOX_MEMORY_LIMIT is {memory}, and no container starts with less than 6m"
+        )));
     }
     let limits = Limits {
         memory,
@@ -95,11 +97,17 @@ fn instances(vars: &Vars) -> Result<InstanceSettings> {
         pids: vars.count("SANDBOX_PIDS_LIMIT", Limits::LEAST_PIDS, 1024)?,
         shm: vars.size("SANDBOX_SHM_SIZE", 1 << 30)?,
     };
-    Ok(InstanceSettings { limits, npm_registry: egress::npm_registry(vars)?.map(Into::into) })
+    Ok(InstanceSettings {
+        limits,
+        npm_registry: egress::npm_registry(vars)?.map(Into::into),
+    })
 }
 
 fn exec(vars: &Vars, profile: &Profile) -> Result<ExecSettings> {
-    let commands = vars.list("SANDBOX_EXEC_ALLOW")?.chain(remotion::ALLOWED).chain(profile.commands.iter().copied());
+    let commands = vars
+        .list("SANDBOX_EXEC_ALLOW")?
+        .chain(remotion::ALLOWED)
+        .chain(profile.commands.iter().copied());
     Ok(ExecSettings {
         allowlist: Allowlist::new(commands),
         default_timeout: vars.duration("SANDBOX_EXEC_TIMEOUT", 300)?,
@@ -117,13 +125,23 @@ fn git(vars: &Vars) -> Result<GitSettings> {
 }
 
 fn image(vars: &Vars, name: &str, default: &str) -> Result<ImageName> {
-    vars.text(name)?.unwrap_or(default).parse().map_err(|error| refuse(format!("{name}: {error}")))
+    vars.text(name)?
+        .unwrap_or(default)
+        .parse()
+        .map_err(|error| refuse(format!("{name}: {error}")))
 }
 
 pub fn listen_address(vars: &Vars) -> Result<std::net::SocketAddr> {
     let address = |value: &str| value.trim_matches(['[', ']']).parse::<IpAddr>().ok();
-    let bind = vars.get("SANDBOX_BIND", "an IP address", address)?.unwrap_or([0, 0, 0, 0].into());
-    Ok((bind, vars.get("PORT", "a port number", |value| value.parse().ok())?.unwrap_or(8080)).into())
+    let bind = vars
+        .get("SANDBOX_BIND", "an IP address", address)?
+        .unwrap_or([0, 0, 0, 0].into());
+    Ok((
+        bind,
+        vars.get("PORT", "a port number", |value| value.parse().ok())?
+            .unwrap_or(8080),
+    )
+        .into())
 }
 
 pub fn http(vars: &Vars) -> Result<http::Settings> {
@@ -133,18 +151,25 @@ pub fn http(vars: &Vars) -> Result<http::Settings> {
     if token.expose_secret().contains(char::is_control) {
         return Err(refuse("SANDBOX_API_TOKEN must be one line of text"));
     }
-    Ok(http::Settings { address: listen_address(vars)?, token })
+    Ok(http::Settings {
+        address: listen_address(vars)?,
+        token,
+    })
 }
 
 pub fn fleet(vars: &Vars) -> Result<fleet::Settings> {
     let server = |text: &str| {
-        let url =
-            url::Url::parse(&if text.contains("://") { text.trim().into() } else { format!("nats://{}", text.trim()) })
-                .ok();
+        let url = url::Url::parse(&if text.contains("://") {
+            text.trim().into()
+        } else {
+            format!("nats://{}", text.trim())
+        })
+        .ok();
         url.filter(|url| ["nats", "tls"].contains(&url.scheme()) && url.has_host())
     };
-    let servers =
-        vars.secret("SANDBOX_NATS_URL")?.and_then(|list| list.expose_secret().split(',').map(server).collect());
+    let servers = vars
+        .secret("SANDBOX_NATS_URL")?
+        .and_then(|list| list.expose_secret().split(',').map(server).collect());
     let file = |name| Ok::<_, crate::Error>(vars.text(name)?.map(PathBuf::from));
     let pool = |value: &str| fleet::is_pool_name(value).then(|| value.to_owned());
     Ok(fleet::Settings {
@@ -154,7 +179,11 @@ pub fn fleet(vars: &Vars) -> Result<fleet::Settings> {
         ca_file: file("SANDBOX_NATS_CA_FILE")?,
         replicas: vars.count("SANDBOX_NATS_REPLICAS", 1, 1)?,
         pool: vars
-            .get("SANDBOX_FLEET_POOL", "up to 63 letters, digits, dashes and underscores", pool)?
+            .get(
+                "SANDBOX_FLEET_POOL",
+                "up to 63 letters, digits, dashes and underscores",
+                pool,
+            )?
             .unwrap_or(crate::api::DEFAULT_POOL.into()),
         claim_timeout: vars.duration("SANDBOX_CLAIM_TIMEOUT", 60)?,
         drain_timeout: vars.duration("SANDBOX_DRAIN_TIMEOUT", 600)?,

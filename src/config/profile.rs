@@ -9,7 +9,10 @@ pub struct Profile {
     pub commands: &'static [&'static str],
 }
 
-const NONE: Profile = Profile { defaults: &[], commands: &[] };
+const NONE: Profile = Profile {
+    defaults: &[],
+    commands: &[],
+};
 
 /// How the Go service that this daemon replaces behaves today.
 const REELBOLT: Profile = Profile {

@@ -13,7 +13,10 @@ use crate::{
 use std::path::{Path, PathBuf};
 
 pub fn root(vars: &Vars) -> Result<RootSettings> {
-    Ok(RootSettings { path: root_path(vars)?, host_id: vars.name("SANDBOX_HOST_ID")? })
+    Ok(RootSettings {
+        path: root_path(vars)?,
+        host_id: vars.name("SANDBOX_HOST_ID")?,
+    })
 }
 
 fn root_path(vars: &Vars) -> Result<PathBuf> {
@@ -69,26 +72,46 @@ pub fn saves(vars: &Vars, root: &Path, disk: DiskLimits) -> Result<SaveSettings>
     };
     let max_bytes = size_limit(vars, "SANDBOX_SAVE_MAX_BYTES", 20 << 30)?;
     let limits = archive::Limits {
-        entries: Limit { max: disk.files.saturating_mul(2), setting: "twice SANDBOX_DISK_FILE_LIMIT" },
+        entries: Limit {
+            max: disk.files.saturating_mul(2),
+            setting: "twice SANDBOX_DISK_FILE_LIMIT",
+        },
         bytes: max_bytes,
         file_bytes: max_bytes,
         ..archive::Limits::NONE
     };
-    Ok(SaveSettings { store: store(vars, root)?, retain, limits })
+    Ok(SaveSettings {
+        store: store(vars, root)?,
+        retain,
+        limits,
+    })
 }
 
 fn size_limit(vars: &Vars, setting: &'static str, default: u64) -> Result<Limit> {
-    Ok(Limit { max: vars.size(setting, default)?.0, setting })
+    Ok(Limit {
+        max: vars.size(setting, default)?.0,
+        setting,
+    })
 }
 
 fn store(vars: &Vars, root: &Path) -> Result<store::Settings> {
-    let is_bucket = vars.text("SANDBOX_STORE")?.is_some_and(|value| value.starts_with("s3://"));
-    let options = store::Options(if is_bucket { vars.secrets_with_prefix("AWS_")? } else { Vec::new() });
+    let is_bucket = vars
+        .text("SANDBOX_STORE")?
+        .is_some_and(|value| value.starts_with("s3://"));
+    let options = store::Options(if is_bucket {
+        vars.secrets_with_prefix("AWS_")?
+    } else {
+        Vec::new()
+    });
     let place = |value: &str| match value.strip_prefix("s3://") {
         Some(rest) => {
             let (bucket, prefix) = rest.split_once('/').unwrap_or((rest, ""));
             let options = options.clone();
-            is_name(bucket).then(|| store::Settings::Bucket { bucket: bucket.into(), prefix: prefix.into(), options })
+            is_name(bucket).then(|| store::Settings::Bucket {
+                bucket: bucket.into(),
+                prefix: prefix.into(),
+                options,
+            })
         }
         None => Some(value.trim_start_matches("file://"))
             .filter(|path| !path.contains("://"))

@@ -6,26 +6,70 @@ fn read(vars: &[(&str, &str)]) -> Result<Settings> {
 
 #[test]
 fn empty_values_give_the_defaults() {
-    let settings = read(&[("SANDBOX_TTL", ""), ("SANDBOX_MEMORY_LIMIT", " "), ("SANDBOX_NETWORK", "")]).unwrap();
-    assert_eq!(settings.instances.limits, Limits { memory: Size(2 << 30), cpus: 2.0, pids: 1024, shm: Size(1 << 30) });
-    let seconds =
-        [settings.registry.ttl, settings.exec.default_timeout, settings.exec.max_timeout].map(|time| time.as_secs());
+    let settings = read(&[
+        ("SANDBOX_TTL", ""),
+        ("SANDBOX_MEMORY_LIMIT", " "),
+        ("SANDBOX_NETWORK", ""),
+    ])
+    .unwrap();
+    assert_eq!(
+        settings.instances.limits,
+        Limits {
+            memory: Size(2 << 30),
+            cpus: 2.0,
+            pids: 1024,
+            shm: Size(1 << 30)
+        }
+    );
+    let seconds = [
+        settings.registry.ttl,
+        settings.exec.default_timeout,
+        settings.exec.max_timeout,
+    ]
+    .map(|time| time.as_secs());
     assert_eq!(seconds, [3600, 300, 900]);
-    assert_eq!((settings.registry.max_sandboxes, settings.files.max_file_bytes), (100, 4_294_967_296));
-    assert_eq!((settings.images.default.as_str(), settings.engine.network), ("reelbolt-sandbox-runtime:local", None));
+    assert_eq!(
+        (settings.registry.max_sandboxes, settings.files.max_file_bytes),
+        (100, 4_294_967_296)
+    );
+    assert_eq!(
+        (settings.images.default.as_str(), settings.engine.network),
+        ("reelbolt-sandbox-runtime:local", None)
+    );
     let is_root = rustix::process::geteuid().is_root();
     let state = if is_root { "/var/lib" } else { "/home/user/.local/state" };
     assert_eq!(settings.root.path, PathBuf::from(state).join("reelbolt/sandboxes"));
-    assert_eq!(listen_address(&Vars::new([("PORT", "")])).unwrap().to_string(), "0.0.0.0:8080");
+    assert_eq!(
+        listen_address(&Vars::new([("PORT", "")])).unwrap().to_string(),
+        "0.0.0.0:8080"
+    );
 }
 
 #[test]
 fn durations_are_gos_and_sizes_are_dockers() {
-    for (text, millis) in [("1h30m", 5_400_000), ("1.5h", 5_400_000), ("250ms", 250), ("30s\r", 30_000)] {
-        assert_eq!(read(&[("SANDBOX_TTL", text)]).unwrap().registry.ttl.as_millis(), millis, "{text}");
+    for (text, millis) in [
+        ("1h30m", 5_400_000),
+        ("1.5h", 5_400_000),
+        ("250ms", 250),
+        ("30s\r", 30_000),
+    ] {
+        assert_eq!(
+            read(&[("SANDBOX_TTL", text)]).unwrap().registry.ttl.as_millis(),
+            millis,
+            "{text}"
+        );
     }
-    for (text, bytes) in [("2g", 2 << 30), ("512MB", 512 << 20), ("1.5G", 3 << 29), ("8388608", 8 << 20)] {
-        assert_eq!(read(&[("SANDBOX_MEMORY_LIMIT", text)]).unwrap().instances.limits.memory, Size(bytes), "{text}");
+    for (text, bytes) in [
+        ("2g", 2 << 30),
+        ("512MB", 512 << 20),
+        ("1.5G", 3 << 29),
+        ("8388608", 8 << 20),
+    ] {
+        assert_eq!(
+            read(&[("SANDBOX_MEMORY_LIMIT", text)]).unwrap().instances.limits.memory,
+            Size(bytes),
+            "{text}"
+        );
     }
 }
 
@@ -57,14 +101,21 @@ fn a_bad_value_names_its_variable() {
         ("SANDBOX_ON_RESTART", "keep"),
         ("SANDBOX_PROFILE", "reelbot"),
     ] {
-        assert!(read(&[(name, value)]).unwrap_err().to_string().starts_with(name), "{name}={value}");
+        assert!(
+            read(&[(name, value)]).unwrap_err().to_string().starts_with(name),
+            "{name}={value}"
+        );
     }
 }
 
 #[test]
 fn a_named_socket_wins_and_docker_comes_first() {
     let sockets = |vars: &[(&str, &str)]| read(vars).unwrap().engine.sockets;
-    let both = [("DOCKER_HOST", "unix:///d"), ("CONTAINER_HOST", "unix:///p"), ("SANDBOX_CONTAINER_CLI", "podman")];
+    let both = [
+        ("DOCKER_HOST", "unix:///d"),
+        ("CONTAINER_HOST", "unix:///p"),
+        ("SANDBOX_CONTAINER_CLI", "podman"),
+    ];
     assert_eq!(sockets(&both[..2]), [PathBuf::from("/d")]);
     assert_eq!(sockets(&both), [PathBuf::from("/p")]);
     assert!(sockets(&both[2..]).iter().all(|socket| socket.ends_with("podman.sock")));
@@ -76,7 +127,11 @@ fn a_profile_gives_defaults_that_other_settings_override() {
     let week = std::time::Duration::from_secs(7 * 86_400);
     let settings = read(&[("SANDBOX_PROFILE", "reelbolt"), ("SANDBOX_TTL", "")]).unwrap();
     assert_eq!(
-        (settings.registry.ttl, settings.saves.retain, settings.exec.max_timeout.as_secs()),
+        (
+            settings.registry.ttl,
+            settings.saves.retain,
+            settings.exec.max_timeout.as_secs()
+        ),
         (week, Some(week), 6 * 3600)
     );
     assert!(settings.registry.adopt_on_restart && settings.files.status_is_activity);
@@ -91,7 +146,11 @@ fn a_profile_gives_defaults_that_other_settings_override() {
     ])
     .unwrap();
     assert_eq!(
-        (settings.registry.ttl.as_secs(), settings.saves.retain, settings.exec.max_timeout.as_secs()),
+        (
+            settings.registry.ttl.as_secs(),
+            settings.saves.retain,
+            settings.exec.max_timeout.as_secs()
+        ),
         (60, None, 120)
     );
     assert!(!settings.registry.adopt_on_restart && !settings.files.status_is_activity);
@@ -99,30 +158,64 @@ fn a_profile_gives_defaults_that_other_settings_override() {
 
 #[test]
 fn every_documented_setting_refuses_quotes_by_name_and_without_its_value() {
-    let rows = include_str!("../../docs/settings.md").lines().filter_map(|line| line.split('|').nth(1));
+    let rows = include_str!("../../docs/settings.md")
+        .lines()
+        .filter_map(|line| line.split('|').nth(1));
     let names: Vec<&str> = rows
         .flat_map(|cell| cell.split('`').skip(1).step_by(2))
         .filter_map(|setting| setting.split('=').next())
         .collect();
     assert!(names.len() > 50, "{names:?}");
     // The command line reads these three itself, through the same function.
-    for name in names.into_iter().filter(|name| !["RUST_LOG", "SANDBOX_LOG_FORMAT", "SANDBOX_URL"].contains(name)) {
+    for name in names
+        .into_iter()
+        .filter(|name| !["RUST_LOG", "SANDBOX_LOG_FORMAT", "SANDBOX_URL"].contains(name))
+    {
         for value in ["\"sesame\"", "'sesame'\r"] {
-            let vars =
-                Vars::new([("HOME", "/a"), ("SANDBOX_API_TOKEN", "t"), ("SANDBOX_NATS_URL", "a"), (name, value)]);
-            let all = sandboxes(&vars).map(drop).and(http(&vars).map(drop)).and(fleet(&vars).map(drop));
+            let vars = Vars::new([
+                ("HOME", "/a"),
+                ("SANDBOX_API_TOKEN", "t"),
+                ("SANDBOX_NATS_URL", "a"),
+                (name, value),
+            ]);
+            let all = sandboxes(&vars)
+                .map(drop)
+                .and(http(&vars).map(drop))
+                .and(fleet(&vars).map(drop));
             let message = all.expect_err(name).to_string();
-            assert!(message.starts_with(&format!("{name} has quotes")) && !message.contains("sesame"), "{message}");
+            assert!(
+                message.starts_with(&format!("{name} has quotes")) && !message.contains("sesame"),
+                "{message}"
+            );
         }
     }
 }
 
 #[test]
 fn a_size_whose_unit_was_forgotten_is_refused_with_one() {
-    for name in ["SANDBOX_MEMORY_LIMIT", "SANDBOX_DISK_LIMIT", "SANDBOX_SHM_SIZE", "SANDBOX_MIN_FREE_DISK"] {
+    for name in [
+        "SANDBOX_MEMORY_LIMIT",
+        "SANDBOX_DISK_LIMIT",
+        "SANDBOX_SHM_SIZE",
+        "SANDBOX_MIN_FREE_DISK",
+    ] {
         let message = read(&[(name, "2048")]).unwrap_err().to_string();
-        assert_eq!(message, format!("{name}=2048 would be 2048 bytes: add a unit, as in 2048m or 2048g"));
+        assert_eq!(
+            message,
+            format!("{name}=2048 would be 2048 bytes: add a unit, as in 2048m or 2048g")
+        );
     }
-    assert!(read(&[("SANDBOX_MEMORY_LIMIT", "2m")]).unwrap_err().to_string().starts_with("SANDBOX_MEMORY_LIMIT"));
-    assert_eq!(read(&[("SANDBOX_MAX_RENDER_BYTES", "2048")]).unwrap().files.max_file_bytes, 2048);
+    assert!(
+        read(&[("SANDBOX_MEMORY_LIMIT", "2m")])
+            .unwrap_err()
+            .to_string()
+            .starts_with("SANDBOX_MEMORY_LIMIT")
+    );
+    assert_eq!(
+        read(&[("SANDBOX_MAX_RENDER_BYTES", "2048")])
+            .unwrap()
+            .files
+            .max_file_bytes,
+        2048
+    );
 }

@@ -63,7 +63,10 @@ impl DiskAccount {
 
     /// Begins with no bytes: see [`UploadSpace::reserve`].
     pub fn upload_space(self: &Arc<Self>) -> UploadSpace {
-        UploadSpace { account: self.clone(), bytes: 0 }
+        UploadSpace {
+            account: self.clone(),
+            bytes: 0,
+        }
     }
 
     /// Fails if the host's disk is below its minimum.
@@ -105,7 +108,9 @@ impl DiskAccount {
     /// Measures the workspace and its overlay unless they are unchanged, and stops commands if they are too large.
     pub async fn measure(self: &Arc<Self>) -> Usage {
         // It gets a task of its own. Dropped halfway, it would have cleared the dirty flag and recorded nothing.
-        tokio::spawn(self.clone().measure_in_this_task()).await.unwrap_or_default()
+        tokio::spawn(self.clone().measure_in_this_task())
+            .await
+            .unwrap_or_default()
     }
 
     async fn measure_in_this_task(self: Arc<Self>) -> Usage {
@@ -117,11 +122,14 @@ impl DiskAccount {
             }
             state.is_dirty = self.has_running_commands();
         }
-        let Ok(measurement) = self.walk_folders().await else { return Usage::default() };
+        let Ok(measurement) = self.walk_folders().await else {
+            return Usage::default();
+        };
         let mut state = lock(&self.state);
         state.record_measurement(measurement, Instant::now());
         if let Some(why) = &state.over_limit {
-            self.span.in_scope(|| tracing::warn!(why, "the sandbox is past its disk limit"));
+            self.span
+                .in_scope(|| tracing::warn!(why, "the sandbox is past its disk limit"));
             self.cancel_commands();
         }
         state.usage
@@ -139,7 +147,12 @@ impl DiskAccount {
         blocking(move || {
             let mut usage = Usage::default();
             let result = folders.iter().try_for_each(|folder| usage.add(folder, max_files));
-            Ok(Measurement { usage, result, total_lost, duration: started.elapsed() })
+            Ok(Measurement {
+                usage,
+                result,
+                total_lost,
+                duration: started.elapsed(),
+            })
         })
         .await
     }
@@ -161,7 +174,9 @@ impl DiskAccount {
     /// Measures the sandbox together with the deleted files that its commands keep open, and stops
     /// them if that is over the limit. It must run in a task of its own, like a measurement.
     pub(super) async fn inspect(self: Arc<Self>) {
-        let Ok(_inspecting) = self.inspecting.try_lock() else { return };
+        let Ok(_inspecting) = self.inspecting.try_lock() else {
+            return;
+        };
         let total_lost = self.free_space.sample().total_lost;
         lock(&self.state).note_report_requested(Instant::now());
         let (usage, report) = tokio::join!(self.clone().measure_in_this_task(), self.ask_for_write_report());
@@ -188,7 +203,10 @@ impl DiskAccount {
         // The sandbox can influence this text, so the numbers are kept small enough to be added without overflow.
         let number = |text: &str| text.parse().ok().filter(|bytes| *bytes < 1 << 60);
         let (hidden, written) = output.trim().split_once(' ')?;
-        Some(WriteReport { hidden_bytes: number(hidden)?, written_bytes: number(written)? })
+        Some(WriteReport {
+            hidden_bytes: number(hidden)?,
+            written_bytes: number(written)?,
+        })
     }
 
     pub(super) fn has_ended(&self) -> bool {
@@ -208,7 +226,8 @@ impl DiskAccount {
     }
 
     pub(super) fn stop_commands(&self, why: &str) {
-        self.span.in_scope(|| tracing::warn!(why, "stopping this sandbox's commands"));
+        self.span
+            .in_scope(|| tracing::warn!(why, "stopping this sandbox's commands"));
         self.cancel_commands();
     }
 

@@ -28,13 +28,18 @@ pub struct Shortage {
 pub fn find_culprit(suspects: &[Suspect], shortage: Shortage) -> Option<usize> {
     // First choice: a sandbox that has taken more than half of what is gone.
     let explains_shortage = |suspect: &Suspect| suspect.taken > suspect.lost_meanwhile.max(shortage.missing) / 2;
-    let largest_taker = largest(suspects, |suspect| if explains_shortage(suspect) { suspect.taken } else { 0 });
+    let largest_taker = largest(
+        suspects,
+        |suspect| if explains_shortage(suspect) { suspect.taken } else { 0 },
+    );
     let is_still_falling = shortage.just_lost >= NOTABLE_BYTES;
     if largest_taker.is_some() || !is_still_falling {
         return largest_taker;
     }
     // Second choice: an unresponsive sandbox, if the reported writes don't explain the loss.
-    let reported_writes = suspects.iter().fold(0u64, |sum, suspect| sum.saturating_add(suspect.just_written));
+    let reported_writes = suspects
+        .iter()
+        .fold(0u64, |sum, suspect| sum.saturating_add(suspect.just_written));
     if reported_writes < shortage.just_lost / 2
         && let Some(unresponsive) = suspects.iter().position(|suspect| suspect.is_unresponsive)
     {
@@ -45,7 +50,11 @@ pub fn find_culprit(suspects: &[Suspect], shortage: Shortage) -> Option<usize> {
 
 /// Returns the index of the suspect with the most bytes, if those are notable.
 fn largest(suspects: &[Suspect], bytes_of: impl Fn(&Suspect) -> u64) -> Option<usize> {
-    let (index, bytes) = suspects.iter().map(bytes_of).enumerate().max_by_key(|(_, bytes)| *bytes)?;
+    let (index, bytes) = suspects
+        .iter()
+        .map(bytes_of)
+        .enumerate()
+        .max_by_key(|(_, bytes)| *bytes)?;
     (bytes >= NOTABLE_BYTES).then_some(index)
 }
 
@@ -58,20 +67,33 @@ mod tests {
     const LOST: u64 = 1000 << 20;
 
     fn idle(taken: u64) -> Suspect {
-        Suspect { taken, lost_meanwhile: LOST, ..Suspect::default() }
+        Suspect {
+            taken,
+            lost_meanwhile: LOST,
+            ..Suspect::default()
+        }
     }
 
     fn bystanders() -> impl Strategy<Value = Vec<Suspect>> {
         // This one began during the shortage, and holds all of the little that has been lost since.
-        let latecomer = Suspect { lost_meanwhile: 2 << 20, ..idle(2 << 20) };
+        let latecomer = Suspect {
+            lost_meanwhile: 2 << 20,
+            ..idle(2 << 20)
+        };
         prop::collection::vec(prop_oneof![(0..LOST / 2).prop_map(idle), Just(latecomer)], 0..7)
     }
 
     fn writer() -> impl Strategy<Value = Suspect> {
         prop_oneof![
             (LOST / 2 + 1..=LOST).prop_map(idle),
-            (NOTABLE_BYTES..1 << 30).prop_map(|just_written| Suspect { just_written, ..idle(0) }),
-            Just(Suspect { is_unresponsive: true, ..idle(0) }),
+            (NOTABLE_BYTES..1 << 30).prop_map(|just_written| Suspect {
+                just_written,
+                ..idle(0)
+            }),
+            Just(Suspect {
+                is_unresponsive: true,
+                ..idle(0)
+            }),
         ]
     }
 

@@ -31,14 +31,21 @@ pub struct SpaceSample {
 
 impl FreeSpace {
     pub fn new(root: PathBuf, minimum_bytes: u64) -> Arc<Self> {
-        Arc::new(Self { root, minimum_bytes, latest: Mutex::default() })
+        Arc::new(Self {
+            root,
+            minimum_bytes,
+            latest: Mutex::default(),
+        })
     }
 
     /// Asks the file system now.
     pub fn sample(&self) -> SpaceSample {
         let latest = &mut *lock(&self.latest);
         if let Ok(stats) = rustix::fs::statvfs(&self.root) {
-            let free = Usage { bytes: stats.f_bavail * stats.f_frsize, files: stats.f_ffree };
+            let free = Usage {
+                bytes: stats.f_bavail * stats.f_frsize,
+                files: stats.f_ffree,
+            };
             latest.total_lost.bytes += latest.free.bytes.saturating_sub(free.bytes);
             latest.total_lost.files += latest.free.files.saturating_sub(free.files);
             latest.free = free;
@@ -54,8 +61,10 @@ impl FreeSpace {
         if self.sample().free.bytes >= self.minimum_bytes {
             return Ok(());
         }
-        let message =
-            format!("the host has less than {} of free disk (SANDBOX_MIN_FREE_DISK)", Size(self.minimum_bytes));
+        let message = format!(
+            "the host has less than {} of free disk (SANDBOX_MIN_FREE_DISK)",
+            Size(self.minimum_bytes)
+        );
         Err(ErrorKind::Unavailable.error(message).with_code(ErrorCode::DiskFull))
     }
 }

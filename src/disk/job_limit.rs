@@ -41,7 +41,10 @@ async fn watch_folder<T>(free_space: &FreeSpace, limits: DiskLimits, folder: &Pa
         };
         let usage = blocking(measure).await.map_err(disk_limit_error)?;
         if usage.bytes > limits.bytes {
-            return Err(disk_limit_error(format!("it takes more than {} of disk", Size(limits.bytes))));
+            return Err(disk_limit_error(format!(
+                "it takes more than {} of disk",
+                Size(limits.bytes)
+            )));
         }
         lost_at_last_measurement = lost;
     }

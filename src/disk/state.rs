@@ -144,8 +144,17 @@ impl DiskState {
     }
 
     pub fn record_measurement(&mut self, measurement: Measurement, now: Instant) {
-        let Measurement { mut usage, result, total_lost, duration } = measurement;
-        self.failed_measurements = if result.is_ok() { 0 } else { self.failed_measurements + 1 };
+        let Measurement {
+            mut usage,
+            result,
+            total_lost,
+            duration,
+        } = measurement;
+        self.failed_measurements = if result.is_ok() {
+            0
+        } else {
+            self.failed_measurements + 1
+        };
         let is_incomplete = result.as_ref().is_err_and(|error| error.kind() != ErrorKind::TooLarge);
         if is_incomplete {
             usage.bytes = usage.bytes.max(self.usage.bytes);
@@ -205,7 +214,9 @@ impl DiskState {
             taken: held_bytes.saturating_sub(period.usage_at_start),
             lost_meanwhile: period.free_at_start.saturating_sub(free_bytes),
             just_written,
-            is_unresponsive: period.unanswered_since.is_some_and(|since| now - since > REPORT_TIMEOUT),
+            is_unresponsive: period
+                .unanswered_since
+                .is_some_and(|since| now - since > REPORT_TIMEOUT),
         }
     }
 }
@@ -216,11 +227,19 @@ mod tests {
     use crate::testing::seeded;
     use proptest::prelude::*;
 
-    const LIMITS: DiskLimits = DiskLimits { bytes: 1000, files: 1000 };
+    const LIMITS: DiskLimits = DiskLimits {
+        bytes: 1000,
+        files: 1000,
+    };
 
     fn measure(state: &mut DiskState, bytes: u64, result: Result<()>) {
         let usage = Usage { bytes, files: 1 };
-        let measurement = Measurement { usage, result, total_lost: Usage::default(), duration: Duration::ZERO };
+        let measurement = Measurement {
+            usage,
+            result,
+            total_lost: Usage::default(),
+            duration: Duration::ZERO,
+        };
         state.record_measurement(measurement, Instant::now());
     }
 

@@ -28,7 +28,11 @@ pub struct DiskWatcher {
 
 impl DiskWatcher {
     pub fn new(limits: DiskLimits, free_space: Arc<FreeSpace>) -> Arc<Self> {
-        Arc::new(Self { limits, free_space, accounts: Mutex::default() })
+        Arc::new(Self {
+            limits,
+            free_space,
+            accounts: Mutex::default(),
+        })
     }
 
     /// Makes a sandbox's account, which is watched until the sandbox ends or the account is dropped.
@@ -46,7 +50,11 @@ impl DiskWatcher {
     fn open_accounts(&self) -> Vec<Arc<DiskAccount>> {
         let mut accounts = lock(&self.accounts);
         accounts.retain(|account| account.strong_count() > 0);
-        accounts.iter().filter_map(Weak::upgrade).filter(|account| !account.has_ended()).collect()
+        accounts
+            .iter()
+            .filter_map(Weak::upgrade)
+            .filter(|account| !account.has_ended())
+            .collect()
     }
 
     /// Holds each sandbox to its own limit. It never returns.
@@ -100,7 +108,10 @@ impl DiskWatcher {
             missing: self.free_space.minimum_bytes.saturating_sub(sample.free.bytes),
             just_lost: sample.total_lost.bytes - lost_before,
         };
-        let suspects: Vec<Suspect> = busy.iter().map(|account| account.next_suspect(sample.free.bytes)).collect();
+        let suspects: Vec<Suspect> = busy
+            .iter()
+            .map(|account| account.next_suspect(sample.free.bytes))
+            .collect();
         if let Some(index) = blame::find_culprit(&suspects, shortage) {
             busy[index].stop_commands("the disk is nearly full");
         }

@@ -28,8 +28,12 @@ pub struct Refusal(pub StatusCode, pub String);
 impl Destination {
     /// Tells the daemon.
     pub fn report(&self, allowed: bool, reason: &str) {
-        let decision =
-            Decision { host: self.host.to_string(), port: self.port, allowed, reason: format!("{reason:.400}") };
+        let decision = Decision {
+            host: self.host.to_string(),
+            port: self.port,
+            allowed,
+            reason: format!("{reason:.400}"),
+        };
         let _ = writeln!(std::io::stdout(), "{}", serde_json::json!(decision));
     }
 
@@ -49,10 +53,16 @@ impl Destination {
         if !policy.allows(&self.host, self.port) {
             return Err(self.refuse("not on the allowlist"));
         }
-        let name = policy.upstream.as_ref().map_or_else(|| self.to_string(), |upstream| upstream.address.clone());
+        let name = policy
+            .upstream
+            .as_ref()
+            .map_or_else(|| self.to_string(), |upstream| upstream.address.clone());
         let mut addresses = self.look_up(name).await?;
         if policy.upstream.is_none() {
-            let first = addresses.first().map(|address| address.ip().to_string()).unwrap_or_default();
+            let first = addresses
+                .first()
+                .map(|address| address.ip().to_string())
+                .unwrap_or_default();
             addresses.retain(|address| policy.allows_address(address.ip()));
             if addresses.is_empty() {
                 return Err(self.refuse(&format!(
@@ -87,7 +97,9 @@ impl Destination {
             })
             .await?
         };
-        let found = timeout(LOOKUP_LIMIT, lookup).await.unwrap_or_else(|late| Err(late.into()));
+        let found = timeout(LOOKUP_LIMIT, lookup)
+            .await
+            .unwrap_or_else(|late| Err(late.into()));
         found.map_err(|error| self.fail(format!("it can't be resolved: {error}")))
     }
 }

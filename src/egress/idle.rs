@@ -23,12 +23,19 @@ pub struct Watched {
 /// The future completes once the stream has been idle for `limit`, or up to a quarter longer.
 pub fn watch(stream: UnixStream, limit: Duration) -> (Watched, impl Future<Output = ()>) {
     let moved = Arc::new(AtomicBool::new(false));
-    let watched = Watched { stream, moved: moved.clone() };
+    let watched = Watched {
+        stream,
+        moved: moved.clone(),
+    };
     let idle = async move {
         let mut quiet_quarters = 0;
         while quiet_quarters < 4 {
             tokio::time::sleep(limit / 4).await;
-            quiet_quarters = if moved.swap(false, Ordering::Relaxed) { 0 } else { quiet_quarters + 1 };
+            quiet_quarters = if moved.swap(false, Ordering::Relaxed) {
+                0
+            } else {
+                quiet_quarters + 1
+            };
         }
     };
     (watched, idle)

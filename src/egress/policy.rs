@@ -53,7 +53,10 @@ pub struct Rule {
 /// One spelling for each host: lower case, punycode, no final dot, and numbers read as addresses.
 pub fn parse_host(text: &str) -> Option<Host> {
     let is_label = |label: &str| {
-        !label.is_empty() && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+        !label.is_empty()
+            && label
+                .bytes()
+                .all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
     };
     match Host::parse(text.strip_suffix('.').unwrap_or(text)).ok()? {
         Host::Domain(name) if name.len() > 253 || !name.split('.').all(is_label) => None,
@@ -63,12 +66,20 @@ pub fn parse_host(text: &str) -> Option<Host> {
 
 impl Policy {
     pub fn allows(&self, host: &Host, port: u16) -> bool {
-        self.covers(&Rule { host: host.clone(), below: false, port: Some(port) })
+        self.covers(&Rule {
+            host: host.clone(),
+            below: false,
+            port: Some(port),
+        })
     }
 
     /// Whether all that `asked` allows is allowed here.
     pub fn covers(&self, asked: &Rule) -> bool {
-        let has_port = |port| self.allow.iter().any(|rule| rule.ports().contains(port) && rule.covers_host(asked));
+        let has_port = |port| {
+            self.allow
+                .iter()
+                .any(|rule| rule.ports().contains(port) && rule.covers_host(asked))
+        };
         asked.ports().iter().all(has_port)
     }
 
@@ -140,7 +151,10 @@ mod tests {
     use super::*;
 
     fn policy(rules: &[&str]) -> Policy {
-        Policy { allow: rules.iter().map(|rule| rule.parse().unwrap()).collect(), ..Policy::default() }
+        Policy {
+            allow: rules.iter().map(|rule| rule.parse().unwrap()).collect(),
+            ..Policy::default()
+        }
     }
 
     fn allows(policy: &Policy, host: &str, port: u16) -> bool {
@@ -195,7 +209,10 @@ mod tests {
             Host::Ipv6(address) => policy.allows_address(address.into()),
             Host::Domain(name) => panic!("{name} was taken for a name"),
         };
-        let listed = Policy { ranges: vec!["10.1.0.0/16".parse().unwrap()], ..Policy::default() };
+        let listed = Policy {
+            ranges: vec!["10.1.0.0/16".parse().unwrap()],
+            ..Policy::default()
+        };
         let special = "127.0.0.1 127.1 2130706433 0x7f.0.0.1 0177.0.0.1 0 10.2.0.1 172.31.0.1 192.168.1.1 100.64.0.1 \
             169.254.169.254 168.63.129.16 192.0.0.170 198.19.0.1 224.0.0.1 255.255.255.255 [::] [::1] [::127.0.0.1] \
             [::ffff:127.0.0.1] [::ffff:a9fe:a9fe] [::ffff:0:7f00:1] [64:ff9b::7f00:1] [64:ff9b:1::1] [2002:7f00:1::] \
@@ -206,7 +223,13 @@ mod tests {
         for text in ["10.1.2.3", "[::ffff:10.1.2.3]"] {
             assert!(passes(&listed, text) && !passes(&Policy::default(), text), "{text}");
         }
-        for text in ["11.0.0.1", "172.32.0.1", "[::ffff:11.0.0.1]", "[64:ff9b::b00:1]", "[2a00::1]"] {
+        for text in [
+            "11.0.0.1",
+            "172.32.0.1",
+            "[::ffff:11.0.0.1]",
+            "[64:ff9b::b00:1]",
+            "[2a00::1]",
+        ] {
             assert!(passes(&Policy::default(), text), "{text}");
         }
     }

@@ -77,7 +77,11 @@ struct Conversation {
 
 async fn converse(client: UnixStream, policy: Arc<Policy>) {
     let (client, idle) = idle::watch(client, policy.idle_limit);
-    let conversation = Conversation { policy, tunnels: TaskTracker::new(), over: CancellationToken::new() };
+    let conversation = Conversation {
+        policy,
+        tunnels: TaskTracker::new(),
+        over: CancellationToken::new(),
+    };
     let _ends_all = conversation.over.clone().drop_guard();
     let service = service_fn(|request| {
         let conversation = conversation.clone();
@@ -85,7 +89,9 @@ async fn converse(client: UnixStream, policy: Arc<Policy>) {
     });
     let served = async {
         let mut builder = http1::Builder::new();
-        let connection = builder.max_buf_size(128 << 10).serve_connection(TokioIo::new(client), service);
+        let connection = builder
+            .max_buf_size(128 << 10)
+            .serve_connection(TokioIo::new(client), service);
         let _ = connection.with_upgrades().await;
         conversation.tunnels.close();
         conversation.tunnels.wait().await;
@@ -136,12 +142,20 @@ impl Conversation {
             let to = to.clone();
             async move {
                 or_refusal(
-                    async { conversation.forward(request, to.dial(&conversation.policy).await?, &to).await }.await,
+                    async {
+                        conversation
+                            .forward(request, to.dial(&conversation.policy).await?, &to)
+                            .await
+                    }
+                    .await,
                 )
             }
         });
         let serve = async move {
-            http1::Builder::new().max_buf_size(128 << 10).serve_connection(upgrade::on(request).await?, service).await
+            http1::Builder::new()
+                .max_buf_size(128 << 10)
+                .serve_connection(upgrade::on(request).await?, service)
+                .await
         };
         self.tunnels.spawn(self.over.clone().run_until_cancelled_owned(serve));
         Response::new(Either::Right(Full::default()))
@@ -149,8 +163,9 @@ impl Conversation {
 
     async fn tunnel(&self, request: Request<Incoming>, server: TcpStream, to: Destination) -> Result<Answer, Refusal> {
         let server = if self.policy.upstream.is_some() {
-            let connect =
-                Request::connect(to.to_string()).header(header::HOST, to.to_string()).body(Empty::<Bytes>::new());
+            let connect = Request::connect(to.to_string())
+                .header(header::HOST, to.to_string())
+                .body(Empty::<Bytes>::new());
             let answer = self.send(connect.map_err(|error| to.fail(error))?, server, &to).await?;
             if !answer.status().is_success() {
                 return Err(to.fail(format!("the upstream proxy answered {}", answer.status())));
@@ -174,14 +189,30 @@ impl Conversation {
         to: &Destination,
     ) -> Result<Answer, Refusal> {
         // Both are made anew from what was checked, so that neither can name another host.
-        let host = if to.port == 80 { to.host.to_string() } else { to.to_string() };
-        let query = request.uri().query().map(|query| format!("?{query}")).unwrap_or_default();
-        let origin = self.policy.upstream.as_ref().map(|_| format!("http://{host}")).unwrap_or_default();
+        let host = if to.port == 80 {
+            to.host.to_string()
+        } else {
+            to.to_string()
+        };
+        let query = request
+            .uri()
+            .query()
+            .map(|query| format!("?{query}"))
+            .unwrap_or_default();
+        let origin = self
+            .policy
+            .upstream
+            .as_ref()
+            .map(|_| format!("http://{host}"))
+            .unwrap_or_default();
         *request.uri_mut() =
             Uri::try_from(format!("{origin}{}{query}", request.uri().path())).map_err(|error| to.fail(error))?;
         *request.version_mut() = Version::HTTP_11;
         drop_hop_headers(request.headers_mut());
-        request.headers_mut().insert(header::HOST, HeaderValue::try_from(host).map_err(|error| to.fail(error))?);
+        request.headers_mut().insert(
+            header::HOST,
+            HeaderValue::try_from(host).map_err(|error| to.fail(error))?,
+        );
 
         let mut answer = self.send(request, server, to).await?;
         drop_hop_headers(answer.headers_mut());
@@ -197,17 +228,26 @@ impl Conversation {
     where
         B: Body<Data = Bytes, Error: std::error::Error + Send + Sync> + Send + 'static,
     {
-        if let Some(credential) = self.policy.upstream.as_ref().and_then(|upstream| upstream.authorization.as_ref()) {
+        if let Some(credential) = self
+            .policy
+            .upstream
+            .as_ref()
+            .and_then(|upstream| upstream.authorization.as_ref())
+        {
             // An upstream that answers TRACE itself would echo the credential.
             if request.method() == Method::TRACE {
                 return Err(to.fail("TRACE is not passed on"));
             }
-            request
-                .headers_mut()
-                .extend(credential.expose_secret().parse().map(|value| (header::PROXY_AUTHORIZATION, value)));
+            request.headers_mut().extend(
+                credential
+                    .expose_secret()
+                    .parse()
+                    .map(|value| (header::PROXY_AUTHORIZATION, value)),
+            );
         }
-        let handshake =
-            hyper::client::conn::http1::Builder::new().max_buf_size(128 << 10).handshake(TokioIo::new(server));
+        let handshake = hyper::client::conn::http1::Builder::new()
+            .max_buf_size(128 << 10)
+            .handshake(TokioIo::new(server));
         let (mut sender, connection) = handshake.await.map_err(|error| to.fail(error))?;
         tokio::spawn(self.over.clone().run_until_cancelled_owned(connection.with_upgrades()));
         sender.send_request(request).await.map_err(|error| to.fail(error))
@@ -221,8 +261,15 @@ fn drop_hop_headers(headers: &mut HeaderMap) {
         .filter_map(|value| value.to_str().ok())
         .collect::<Vec<_>>()
         .join(",");
-    let usual =
-        ["connection", "proxy-connection", "keep-alive", "proxy-authorization", "proxy-authenticate", "te", "upgrade"];
+    let usual = [
+        "connection",
+        "proxy-connection",
+        "keep-alive",
+        "proxy-authorization",
+        "proxy-authenticate",
+        "te",
+        "upgrade",
+    ];
     for name in named.split(',').map(str::trim).chain(usual) {
         headers.remove(name);
     }

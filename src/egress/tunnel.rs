@@ -20,7 +20,12 @@ pub async fn relay(
     let outward = async {
         let mut from_client = BufReader::with_capacity(BUFFER, from_client);
         // On 443 nothing else is let through, since servers there may forgive junk before the handshake.
-        if from_client.fill_buf().await?.first().is_some_and(|&first| first == TLS_HANDSHAKE || to.port == 443) {
+        if from_client
+            .fill_buf()
+            .await?
+            .first()
+            .is_some_and(|&first| first == TLS_HANDSHAKE || to.port == 443)
+        {
             to_server.write_all(&checked_hello(&mut from_client, to).await?).await?;
         }
         copy_buf(&mut from_client, &mut to_server).await?;

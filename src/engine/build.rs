@@ -22,7 +22,14 @@ pub struct Build<'a> {
 impl EngineClient {
     /// `show` gets what the build prints.
     pub async fn build(&self, build: Build<'_>, mut show: impl FnMut(&str)) -> Result<()> {
-        let Build { context, dockerfile, name, base, network, mut arguments } = build;
+        let Build {
+            context,
+            dockerfile,
+            name,
+            base,
+            network,
+            mut arguments,
+        } = build;
         arguments.extend(base.map(|base| ("BASE_IMAGE".into(), base.as_str().into())));
         let options = BuildImageOptions {
             dockerfile: dockerfile.into(),
@@ -50,7 +57,15 @@ impl EngineClient {
     }
 
     pub async fn tag(&self, image: &ImageName, name: &ImageName) -> Result<()> {
-        let options = TagImageOptions { repo: Some(name.full_repository()), tag: Some(name.tag().into()) };
-        self.connection.call("name the image", self.connection.api.tag_image(image.as_str(), Some(options))).await
+        let options = TagImageOptions {
+            repo: Some(name.full_repository()),
+            tag: Some(name.tag().into()),
+        };
+        self.connection
+            .call(
+                "name the image",
+                self.connection.api.tag_image(image.as_str(), Some(options)),
+            )
+            .await
     }
 }

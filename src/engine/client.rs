@@ -55,12 +55,23 @@ impl EngineClient {
             );
         }
         let turns = facts.is_rootless_podman().then(|| Turns::at(&facts.socket));
-        Ok(Self { connection, settings, host_id, creating_network: Default::default(), turns })
+        Ok(Self {
+            connection,
+            settings,
+            host_id,
+            creating_network: Default::default(),
+            turns,
+        })
     }
 
     pub fn describe(&self) -> String {
         let facts = &self.connection.facts;
-        format!("{:?} {}{}", facts.kind, facts.version, if facts.rootless { ", rootless" } else { "" })
+        format!(
+            "{:?} {}{}",
+            facts.kind,
+            facts.version,
+            if facts.rootless { ", rootless" } else { "" }
+        )
     }
 
     pub(super) fn labels(&self) -> HashMap<String, String> {
@@ -80,13 +91,25 @@ impl Engine for EngineClient {
 
     async fn start(&self, container: &ContainerSpec) -> Result<()> {
         let Connection { api, facts } = &self.connection;
-        let network =
-            match self.settings.network.as_ref().filter(|_| container.network == NetworkAccess::SandboxNetwork) {
-                Some(network) => Some((self.network_id(network).await?, network.internal)),
-                None => None,
-            };
-        let around = Surroundings { engine: facts, labels: self.labels(), settings: &self.settings, network };
-        let options = CreateContainerOptions { name: Some(container.name.clone()), ..Default::default() };
+        let network = match self
+            .settings
+            .network
+            .as_ref()
+            .filter(|_| container.network == NetworkAccess::SandboxNetwork)
+        {
+            Some(network) => Some((self.network_id(network).await?, network.internal)),
+            None => None,
+        };
+        let around = Surroundings {
+            engine: facts,
+            labels: self.labels(),
+            settings: &self.settings,
+            network,
+        };
+        let options = CreateContainerOptions {
+            name: Some(container.name.clone()),
+            ..Default::default()
+        };
         let start = async {
             let create = api.create_container(Some(options), lockdown(container, around));
             let created = match &self.turns {
@@ -95,7 +118,10 @@ impl Engine for EngineClient {
             };
             api.start_container(&created.id, None).await
         };
-        self.connection.call("start the container", start).await.map_err(engine_fault)
+        self.connection
+            .call("start the container", start)
+            .await
+            .map_err(engine_fault)
     }
 
     async fn attach(&self, container: &str) -> Result<Pipe> {
@@ -108,18 +134,28 @@ impl Engine for EngineClient {
             attach_stderr: Some(true),
             ..ExecConfig::default()
         };
-        let options = StartExecOptions { output_capacity: Some(64 << 10), ..StartExecOptions::default() };
-        let start = async { api.start_exec(&api.create_exec(container, config).await?.id, Some(options)).await };
+        let options = StartExecOptions {
+            output_capacity: Some(64 << 10),
+            ..StartExecOptions::default()
+        };
+        let start = async {
+            api.start_exec(&api.create_exec(container, config).await?.id, Some(options))
+                .await
+        };
         match self.connection.call("start a runner", start).await {
             Ok(StartExecResults::Attached { output, input }) => {
                 let output = output.map(|frame| match frame.map_err(io::Error::other)? {
                     LogOutput::StdOut { message } => Ok(message),
                     // The engine's or the helper's complaint.
-                    other => {
-                        Err(io::Error::other(format!("{:.300}", other.to_string().trim().escape_debug().to_string())))
-                    }
+                    other => Err(io::Error::other(format!(
+                        "{:.300}",
+                        other.to_string().trim().escape_debug().to_string()
+                    ))),
                 });
-                Ok(Pipe { input, output: output.boxed() })
+                Ok(Pipe {
+                    input,
+                    output: output.boxed(),
+                })
             }
             Ok(StartExecResults::Detached) => Err(ErrorKind::Failed.error("the engine did not attach the runner")),
             Err(error) if error.kind() == ErrorKind::Unavailable => Err(error),
@@ -129,12 +165,19 @@ impl Engine for EngineClient {
     }
 
     async fn kill(&self, container: &str) -> Result<()> {
-        let kill = self.connection.api.kill_container(container, None::<KillContainerOptions>);
+        let kill = self
+            .connection
+            .api
+            .kill_container(container, None::<KillContainerOptions>);
         self.connection.call("kill the container", kill).await
     }
 
     async fn remove(&self, container: &str) -> Result<()> {
-        let options = RemoveContainerOptions { force: true, v: true, ..Default::default() };
+        let options = RemoveContainerOptions {
+            force: true,
+            v: true,
+            ..Default::default()
+        };
         let mut attempts = 1..20;
         loop {
             let remove = async {
@@ -162,14 +205,31 @@ impl Engine for EngineClient {
     }
 
     fn name(&self) -> &'static str {
-        if self.connection.facts.kind == Kind::Docker { "docker" } else { "podman" }
+        if self.connection.facts.kind == Kind::Docker {
+            "docker"
+        } else {
+            "podman"
+        }
     }
 
     async fn load(&self, container: &str) -> Result<Load> {
-        let mut samples = self.connection.api.stats(container, Some(StatsOptions { stream: false, one_shot: true }));
-        match self.connection.call("read the container's use", async { samples.next().await.transpose() }).await {
+        let mut samples = self.connection.api.stats(
+            container,
+            Some(StatsOptions {
+                stream: false,
+                one_shot: true,
+            }),
+        );
+        match self
+            .connection
+            .call("read the container's use", async { samples.next().await.transpose() })
+            .await
+        {
             Ok(Some(stats)) => Ok(Load {
-                cpu: stats.cpu_stats.and_then(|cpu| cpu.cpu_usage?.total_usage).map(Duration::from_nanos),
+                cpu: stats
+                    .cpu_stats
+                    .and_then(|cpu| cpu.cpu_usage?.total_usage)
+                    .map(Duration::from_nanos),
                 memory: stats.memory_stats.and_then(|memory| memory.usage),
                 pids: stats.pids_stats.and_then(|pids| pids.current),
             }),
@@ -180,7 +240,10 @@ impl Engine for EngineClient {
     }
 
     async fn ping(&self) -> Result<()> {
-        self.connection.call("reach the engine", self.connection.api.ping()).await.map(drop)
+        self.connection
+            .call("reach the engine", self.connection.api.ping())
+            .await
+            .map(drop)
     }
 
     async fn purge(&self) -> Result<()> {

@@ -56,7 +56,11 @@ impl Connection {
     async fn open_one(socket: &str) -> Result<Self, ApiError> {
         let api = Docker::connect_with_unix(socket, CALL_LIMIT_SECONDS, API_DEFAULT_VERSION)?;
         let (version, info) = tokio::try_join!(api.version(), api.info())?;
-        let is_podman = version.components.iter().flatten().any(|component| component.name.contains("Podman"));
+        let is_podman = version
+            .components
+            .iter()
+            .flatten()
+            .any(|component| component.name.contains("Podman"));
         let facts = Facts {
             kind: if is_podman { Kind::Podman } else { Kind::Docker },
             socket: socket.into(),
@@ -108,5 +112,11 @@ pub fn translate(error: ApiError) -> Error {
 
 /// Turns "no such thing" into `None`.
 pub fn found<T>(result: Result<T>) -> Result<Option<T>> {
-    result.map(Some).or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(None) } else { Err(error) })
+    result.map(Some).or_else(|error| {
+        if error.kind() == ErrorKind::NotFound {
+            Ok(None)
+        } else {
+            Err(error)
+        }
+    })
 }

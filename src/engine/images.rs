@@ -22,19 +22,31 @@ const UNPACK_TIMEOUT: Duration = Duration::from_secs(600);
 impl EngineClient {
     pub(super) async fn inspect_image(&self, name: &ImageName) -> Result<Option<Image>> {
         let inspect = self.connection.api.inspect_image(name.as_str());
-        let Some(image) = found(self.connection.call("inspect the image", inspect).await)? else { return Ok(None) };
+        let Some(image) = found(self.connection.call("inspect the image", inspect).await)? else {
+            return Ok(None);
+        };
         // Podman gives what it has built a digest too, under `localhost/`.
         let is_pulled_as_named = |repository: &str| {
             let is_same = repository == name.full_repository()
                 || format!("/{repository}").ends_with(&format!("/{}", name.repository()));
             is_same && !repository.starts_with("localhost/")
         };
-        let digests = image.repo_digests.iter().flatten().filter_map(|entry| entry.split_once('@'));
-        let digest = digests.filter(|(repository, _)| is_pulled_as_named(repository)).map(|(_, digest)| digest).next();
+        let digests = image
+            .repo_digests
+            .iter()
+            .flatten()
+            .filter_map(|entry| entry.split_once('@'));
+        let digest = digests
+            .filter(|(repository, _)| is_pulled_as_named(repository))
+            .map(|(_, digest)| digest)
+            .next();
         Ok(image.id.map(|id| Image {
             id,
             name: name.as_str().into(),
-            digest: name.digest().or(digest.filter(|_| name.tag() != "local")).map(Into::into),
+            digest: name
+                .digest()
+                .or(digest.filter(|_| name.tag() != "local"))
+                .map(Into::into),
             has_healthcheck: image.config.as_ref().is_some_and(|config| config.healthcheck.is_some()),
             volumes: image.config.and_then(|config| config.volumes).unwrap_or_default(),
         }))
@@ -45,7 +57,11 @@ impl EngineClient {
         let from_image = Some(name.repository().into());
         let tag = Some(name.digest().unwrap_or(name.tag()).into());
         let credentials = credentials(&self.settings.auth_files, &name.full_repository());
-        let options = CreateImageOptions { from_image, tag, ..CreateImageOptions::default() };
+        let options = CreateImageOptions {
+            from_image,
+            tag,
+            ..CreateImageOptions::default()
+        };
         let mut messages = self.connection.api.create_image(Some(options), None, credentials);
 
         let mut layers = HashMap::new();
@@ -93,15 +109,29 @@ pub(super) fn credentials(files: &[PathBuf], repository: &str) -> Option<DockerC
         let file: AuthFile = serde_json::from_slice(&std::fs::read(file).ok()?).ok()?;
         let fitting = file.auths.into_iter().filter(|(place, login)| {
             let place = place.rsplit("://").next().unwrap_or_default().trim_end_matches('/');
-            let place = place.trim_end_matches("/v1").trim_end_matches("/v2").replace("index.docker.io", "docker.io");
+            let place = place
+                .trim_end_matches("/v1")
+                .trim_end_matches("/v2")
+                .replace("index.docker.io", "docker.io");
             format!("{repository}/").starts_with(&format!("{place}/"))
                 && (login.auth.is_some() || login.identitytoken.is_some())
         });
         fitting.max_by_key(|(place, _)| place.len()).map(|(_, login)| login)
     };
     let Login { auth, identitytoken } = files.iter().find_map(logins_for)?;
-    let pair = auth.and_then(|auth| String::from_utf8(BASE64_STANDARD.decode(auth).ok()?).ok()).unwrap_or_default();
-    let (username, password) = pair.split_once(':').map(|(user, password)| (user.into(), password.into())).unzip();
+    let pair = auth
+        .and_then(|auth| String::from_utf8(BASE64_STANDARD.decode(auth).ok()?).ok())
+        .unwrap_or_default();
+    let (username, password) = pair
+        .split_once(':')
+        .map(|(user, password)| (user.into(), password.into()))
+        .unzip();
     let serveraddress = repository.split('/').next().map(Into::into);
-    Some(DockerCredentials { username, password, identitytoken, serveraddress, ..DockerCredentials::default() })
+    Some(DockerCredentials {
+        username,
+        password,
+        identitytoken,
+        serveraddress,
+        ..DockerCredentials::default()
+    })
 }

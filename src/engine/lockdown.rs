@@ -33,19 +33,31 @@ pub fn lockdown(container: &ContainerSpec, around: Surroundings<'_>) -> Containe
         tmpfs.extend(["/run", "/var/tmp"].map(|folder| (folder, "rw,noexec,nosuid,nodev,size=1m,mode=755")));
     }
     // The engine would give each of the image's volumes disk that no limit covers.
-    let volumes = container.image.volumes.iter().map(|folder| folder.trim_end_matches('/'));
+    let volumes = container
+        .image
+        .volumes
+        .iter()
+        .map(|folder| folder.trim_end_matches('/'));
     let volumes = volumes.filter(|folder| ![WORKSPACE, &format!("{WORKSPACE}/{MODULES}"), "/tmp"].contains(folder));
     tmpfs.extend(volumes.map(|folder| (folder, "rw,exec,nosuid,nodev,size=64m,mode=1777")));
     let is_outside = container.network == NetworkAccess::Outside;
     // Binds rather than mounts: only they carry an SELinux label on Podman.
     let binds = container.mounts.iter().map(|mount| {
-        format!("{}:{}:{},z", mount.source.display(), mount.target, if mount.writable { "rw" } else { "ro" })
+        format!(
+            "{}:{}:{},z",
+            mount.source.display(),
+            mount.target,
+            if mount.writable { "rw" } else { "ro" }
+        )
     });
     let overlay = container.overlay.as_ref();
     let is_rootless_podman = around.engine.is_rootless_podman();
     // What `podman run` gives it. The API's default is a shared bridge, which an old netavark keeps interrupting.
-    let outside_network =
-        around.settings.outside_network.clone().or_else(|| is_rootless_podman.then(|| "private".into()));
+    let outside_network = around
+        .settings
+        .outside_network
+        .clone()
+        .or_else(|| is_rootless_podman.then(|| "private".into()));
 
     let host_config = HostConfig {
         readonly_rootfs: Some(true),
@@ -72,7 +84,10 @@ pub fn lockdown(container: &ContainerSpec, around: Surroundings<'_>) -> Containe
         nano_cpus: Some((limits.cpus.min(around.engine.cpus) * 1e9) as i64),
         pids_limit: Some(limits.pids.into()),
         shm_size: Some(limits.shm.0 as i64),
-        log_config: Some(HostConfigLogConfig { typ: Some("none".into()), config: None }),
+        log_config: Some(HostConfigLogConfig {
+            typ: Some("none".into()),
+            config: None,
+        }),
 
         tmpfs: Some(map(tmpfs)),
         binds: Some(binds.chain(overlay.filter(|_| podman).map(overlay_bind)).collect()),
@@ -87,10 +102,10 @@ pub fn lockdown(container: &ContainerSpec, around: Surroundings<'_>) -> Containe
         // Nothing of the image runs unless a command asks for it.
         entrypoint: Some(strings([HELPER])),
         cmd: Some(strings(["init"])),
-        healthcheck: container
-            .image
-            .has_healthcheck
-            .then(|| HealthConfig { test: Some(strings(["NONE"])), ..HealthConfig::default() }),
+        healthcheck: container.image.has_healthcheck.then(|| HealthConfig {
+            test: Some(strings(["NONE"])),
+            ..HealthConfig::default()
+        }),
         working_dir: Some("/".into()),
         env: Some(container.env.clone()),
         // Podman waits this long even when told to force a removal.
@@ -102,12 +117,22 @@ pub fn lockdown(container: &ContainerSpec, around: Surroundings<'_>) -> Containe
 }
 
 fn overlay_bind(Overlay { lower, upper, work }: &Overlay) -> String {
-    format!("{}:{WORKSPACE}/{MODULES}:O,upperdir={},workdir={}", lower.display(), upper.display(), work.display())
+    format!(
+        "{}:{WORKSPACE}/{MODULES}:O,upperdir={},workdir={}",
+        lower.display(),
+        upper.display(),
+        work.display()
+    )
 }
 
 /// Named as its container is, so that it can be found after someone else has removed that.
 fn overlay_volume(name: &str, Overlay { lower, upper, work }: &Overlay, labels: &HashMap<String, String>) -> Mount {
-    let layers = format!("lowerdir={},upperdir={},workdir={}", lower.display(), upper.display(), work.display());
+    let layers = format!(
+        "lowerdir={},upperdir={},workdir={}",
+        lower.display(),
+        upper.display(),
+        work.display()
+    );
     let options = map([("type", "overlay"), ("device", "overlay"), ("o", &layers)]);
     Mount {
         typ: Some(MountType::VOLUME),
@@ -116,7 +141,10 @@ fn overlay_volume(name: &str, Overlay { lower, upper, work }: &Overlay, labels: 
         volume_options: Some(MountVolumeOptions {
             no_copy: Some(true),
             labels: Some(labels.clone()),
-            driver_config: Some(MountVolumeOptionsDriverConfig { name: Some("local".into()), options: Some(options) }),
+            driver_config: Some(MountVolumeOptionsDriverConfig {
+                name: Some("local".into()),
+                options: Some(options),
+            }),
             subpath: None,
         }),
         ..Mount::default()
@@ -128,5 +156,8 @@ pub fn strings<const N: usize>(words: [&str; N]) -> Vec<String> {
 }
 
 pub fn map<'a>(pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> HashMap<String, String> {
-    pairs.into_iter().map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
+    pairs
+        .into_iter()
+        .map(|(key, value)| (key.to_owned(), value.to_owned()))
+        .collect()
 }

@@ -91,11 +91,19 @@ pub struct Mount {
 
 impl Mount {
     pub fn read_only(source: impl Into<PathBuf>, target: &'static str) -> Self {
-        Self { source: source.into(), target, writable: false }
+        Self {
+            source: source.into(),
+            target,
+            writable: false,
+        }
     }
 
     pub fn writable(source: impl Into<PathBuf>, target: &'static str) -> Self {
-        Self { source: source.into(), target, writable: true }
+        Self {
+            source: source.into(),
+            target,
+            writable: true,
+        }
     }
 }
 

@@ -10,9 +10,11 @@ impl EngineClient {
         let api = &self.connection.api;
         let Network { name, internal } = network;
         let _only_creator = self.creating_network.lock().await;
-        if let Some(existing) =
-            found(self.connection.call("inspect the network", api.inspect_network(name, None)).await)?
-        {
+        if let Some(existing) = found(
+            self.connection
+                .call("inspect the network", api.inspect_network(name, None))
+                .await,
+        )? {
             if existing.internal.unwrap_or(false) != *internal {
                 return Err(ErrorKind::Setup.error(format!(
                     "the network {name} exists with Internal={}, but SANDBOX_NETWORK_EGRESS is {}: remove the \
@@ -37,6 +39,10 @@ impl EngineClient {
             labels: Some(self.labels()),
             ..NetworkCreateRequest::default()
         };
-        Ok(self.connection.call("create the network", api.create_network(request)).await?.id)
+        Ok(self
+            .connection
+            .call("create the network", api.create_network(request))
+            .await?
+            .id)
     }
 }

@@ -31,16 +31,37 @@ impl EngineClient {
         let connection = &self.connection;
         let api = &self.connection.api;
         let containers = stream::iter(self.own_containers().await?).map(Ok);
-        containers.try_for_each_concurrent(8, |name| async move { self.remove(&name).await }).await?;
+        containers
+            .try_for_each_concurrent(8, |name| async move { self.remove(&name).await })
+            .await?;
 
-        let volumes = api.list_volumes(Some(ListVolumesOptions { filters: self.filters() }));
-        for volume in connection.call("list volumes", volumes).await?.volumes.unwrap_or_default() {
+        let volumes = api.list_volumes(Some(ListVolumesOptions {
+            filters: self.filters(),
+        }));
+        for volume in connection
+            .call("list volumes", volumes)
+            .await?
+            .volumes
+            .unwrap_or_default()
+        {
             found(
-                connection.call("remove a volume", api.remove_volume(&volume.name, None::<RemoveVolumeOptions>)).await,
+                connection
+                    .call(
+                        "remove a volume",
+                        api.remove_volume(&volume.name, None::<RemoveVolumeOptions>),
+                    )
+                    .await,
             )?;
         }
-        let networks = api.list_networks(Some(ListNetworksOptions { filters: self.filters() }));
-        for id in connection.call("list networks", networks).await?.into_iter().filter_map(|network| network.id) {
+        let networks = api.list_networks(Some(ListNetworksOptions {
+            filters: self.filters(),
+        }));
+        for id in connection
+            .call("list networks", networks)
+            .await?
+            .into_iter()
+            .filter_map(|network| network.id)
+        {
             // It stays while someone else's containers use it.
             if let Err(error) = connection.call("remove a network", api.remove_network(&id)).await {
                 tracing::info!(%error, "keeping the network");
@@ -52,13 +73,19 @@ impl EngineClient {
     pub(super) async fn own_containers(&self) -> Result<Vec<String>> {
         let connection = &self.connection;
         let api = &self.connection.api;
-        let options = ListContainersOptions { all: true, filters: self.filters(), ..Default::default() };
+        let options = ListContainersOptions {
+            all: true,
+            filters: self.filters(),
+            ..Default::default()
+        };
         let list = || connection.call("list containers", api.list_containers(Some(options.clone())));
         let containers = match list().await {
             // One container in a state that bollard has no name for, such as Podman's `stopped`,
             // fails the whole list. None of those is running, so pruning takes them.
             Err(error) if error.kind() == ErrorKind::Failed => {
-                let prune = api.prune_containers(Some(PruneContainersOptions { filters: self.filters() }));
+                let prune = api.prune_containers(Some(PruneContainersOptions {
+                    filters: self.filters(),
+                }));
                 connection.call("prune containers", prune).await?;
                 list().await?
             }

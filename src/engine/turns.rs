@@ -22,7 +22,10 @@ pub struct Turns {
 
 impl Turns {
     pub fn at(socket: &Path) -> Self {
-        Self { queue: Mutex::default(), folder: socket.with_file_name(".") }
+        Self {
+            queue: Mutex::default(),
+            folder: socket.with_file_name("."),
+        }
     }
 
     pub async fn take<T>(&self, create: impl Future<Output = T>) -> T {

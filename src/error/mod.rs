@@ -68,7 +68,10 @@ impl Error {
     }
 
     pub(crate) fn with_hint(self, hint: String) -> Self {
-        Self { hint: Some(hint.into()), ..self }
+        Self {
+            hint: Some(hint.into()),
+            ..self
+        }
     }
 
     pub(crate) fn has_code(&self, code: ErrorCode) -> bool {
@@ -76,24 +79,40 @@ impl Error {
     }
 
     pub(crate) fn with_code(self, code: ErrorCode) -> Self {
-        Self { code: Some(code.as_str().into()), ..self }
+        Self {
+            code: Some(code.as_str().into()),
+            ..self
+        }
     }
 
     /// Keeps the code from a daemon's reply as text, because a newer daemon may have codes that this client lacks.
     pub(crate) fn with_remote_code(self, code: String) -> Self {
-        Self { code: Some(code.into()), ..self }
+        Self {
+            code: Some(code.into()),
+            ..self
+        }
     }
 
     pub(crate) fn with_output(self, output: String) -> Self {
-        Self { output: Some(output), ..self }
+        Self {
+            output: Some(output),
+            ..self
+        }
     }
 
     pub(crate) fn context(self, what: impl Display) -> Self {
-        Self { message: format!("{what}: {}", self.message), ..self }
+        Self {
+            message: format!("{what}: {}", self.message),
+            ..self
+        }
     }
 
     pub(crate) fn map_text(self, change: impl Fn(&str) -> String) -> Self {
-        Self { message: change(&self.message), output: self.output.as_deref().map(&change), ..self }
+        Self {
+            message: change(&self.message),
+            output: self.output.as_deref().map(&change),
+            ..self
+        }
     }
 
     pub(crate) fn no_sandbox() -> Self {
@@ -128,7 +147,13 @@ impl Error {
 
 impl ErrorKind {
     pub(crate) fn error(self, message: impl Display) -> Error {
-        Error { kind: self, message: message.to_string(), code: None, output: None, hint: None }
+        Error {
+            kind: self,
+            message: message.to_string(),
+            code: None,
+            output: None,
+            hint: None,
+        }
     }
 }
 

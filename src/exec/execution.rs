@@ -54,8 +54,10 @@ struct StreamReader {
 
 impl Execution {
     pub(super) fn new(handle: CommandHandle, as_text: bool, output_bytes: IntCounter) -> Self {
-        let reader =
-            || StreamReader { progress: ProgressReader::default(), characters: as_text.then(WholeCharacters::default) };
+        let reader = || StreamReader {
+            progress: ProgressReader::default(),
+            characters: as_text.then(WholeCharacters::default),
+        };
         Self {
             handle,
             backlog: None,
@@ -89,21 +91,35 @@ impl Execution {
 
     /// Waits until the command has a runner. After an error, the command has not run. Call it at most once.
     pub(super) async fn wait_until_started(&mut self) -> Result<()> {
-        (&mut self.handle.started_rx).await.unwrap_or_else(|_| Err(ErrorKind::Failed.error("the command was lost")))
+        (&mut self.handle.started_rx)
+            .await
+            .unwrap_or_else(|_| Err(ErrorKind::Failed.error("the command was lost")))
     }
 
     /// Waits for the command's end, and gathers its output.
     pub(super) async fn collect(mut self) -> Result<Output> {
         // Clients read `output` from every failure with status 500.
-        let with_empty_output =
-            |error: Error| if error.kind() == ErrorKind::Failed { error.with_output(String::new()) } else { error };
+        let with_empty_output = |error: Error| {
+            if error.kind() == ErrorKind::Failed {
+                error.with_output(String::new())
+            } else {
+                error
+            }
+        };
         self.wait_until_started().await.map_err(with_empty_output)?;
         let mut transcript = Transcript::default();
         while let Some((_, bytes)) = self.next_chunk().await {
             transcript.push(&bytes);
         }
-        match self.result.unwrap_or_else(|| Err(ErrorKind::Failed.error("the command has no result"))) {
-            Ok(exit) => Ok(Output { exit, truncated: transcript.is_truncated(), text: transcript.into_text() }),
+        match self
+            .result
+            .unwrap_or_else(|| Err(ErrorKind::Failed.error("the command has no result")))
+        {
+            Ok(exit) => Ok(Output {
+                exit,
+                truncated: transcript.is_truncated(),
+                text: transcript.into_text(),
+            }),
             Err(error) => Err(error.with_output(transcript.into_text())),
         }
     }
@@ -153,7 +169,10 @@ impl Execution {
         }
         if self.backlog.is_none() {
             let joined = (&mut self.handle.task).await.doing("run the command");
-            let finished = joined.unwrap_or_else(|error| Finished { backlog: VecDeque::new(), result: Err(error) });
+            let finished = joined.unwrap_or_else(|error| Finished {
+                backlog: VecDeque::new(),
+                result: Err(error),
+            });
             self.backlog = Some(finished.backlog);
             self.result = Some(finished.result);
         }

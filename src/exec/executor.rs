@@ -110,7 +110,15 @@ impl Executor {
 
     /// Runs a command that the daemon has put together itself, and that need not be on the allowlist.
     pub async fn run_unchecked(self: &Arc<Self>, command: Command) -> Result<Output> {
-        self.start(command, ExecOptions { merge_output: true, ..ExecOptions::default() })?.collect().await
+        self.start(
+            command,
+            ExecOptions {
+                merge_output: true,
+                ..ExecOptions::default()
+            },
+        )?
+        .collect()
+        .await
     }
 
     /// Starts a caller's command, whose output is read as it comes.
@@ -139,7 +147,11 @@ impl Executor {
         let cancel_on_drop = cancel.clone().drop_guard();
         let executor = self.clone();
         let task = async move {
-            let mut command = CommandState { request, output: OutputSink::new(output_tx), cancel };
+            let mut command = CommandState {
+                request,
+                output: OutputSink::new(output_tx),
+                cancel,
+            };
             let result = executor.execute(&mut command, cwd, &mut lease, started_tx).await;
             // The slot is freed first, so that whoever learns of the exit can start another command at once.
             drop(slot);
@@ -147,21 +159,36 @@ impl Executor {
             if let Some(on_exit) = options.on_exit {
                 on_exit(&result);
             }
-            Finished { backlog: command.output.backlog, result }
+            Finished {
+                backlog: command.output.backlog,
+                result,
+            }
         };
         let task = self.tasks.spawn(task.instrument(self.span.clone()));
-        let handle = CommandHandle { output_rx, started_rx, task, cancel_on_drop };
+        let handle = CommandHandle {
+            output_rx,
+            started_rx,
+            task,
+            cancel_on_drop,
+        };
         Ok(Execution::new(handle, as_text, self.metrics.output_bytes.clone()))
     }
 
     fn request_for(&self, command: Command, cwd: &WorkspacePath, merge_output: bool) -> Request {
-        let run_variables = self.env.iter().map(|(name, value)| format!("{name}={}", value.expose_secret()));
+        let run_variables = self
+            .env
+            .iter()
+            .map(|(name, value)| format!("{name}={}", value.expose_secret()));
         let own_variables = command.env.iter().map(|(name, value)| format!("{name}={value}"));
         let mut request = Request {
             timeout_ms: self.settings.timeout_for(&command).as_millis() as u64,
             env: run_variables.chain(own_variables).collect(),
             argv: command.argv,
-            cwd: if cwd.as_str().is_empty() { WORKSPACE.into() } else { format!("{WORKSPACE}/{cwd}") },
+            cwd: if cwd.as_str().is_empty() {
+                WORKSPACE.into()
+            } else {
+                format!("{WORKSPACE}/{cwd}")
+            },
             stdin: command.stdin,
             max_file_bytes: self.disk.limits.bytes,
             merge_output,
@@ -201,7 +228,9 @@ impl Executor {
 
     async fn find_runner(&self, cwd: WorkspacePath) -> Result<ReadyRunner> {
         if !cwd.as_str().is_empty() {
-            self.instance.with_workspace(move |workspace| workspace.check_cwd(&cwd)).await?;
+            self.instance
+                .with_workspace(move |workspace| workspace.check_cwd(&cwd))
+                .await?;
         }
         self.instance.runner_for_command().await
     }
@@ -261,12 +290,18 @@ impl Executor {
                 } else {
                     self.outcome_of(status, timeout)
                 };
-                Exit { outcome, exit_code: status.code.into(), duration }
+                Exit {
+                    outcome,
+                    exit_code: status.code.into(),
+                    duration,
+                }
             }
             // Teardown is removing the container.
-            Err(_) if self.activity.ended.is_cancelled() => {
-                Exit { outcome: Outcome::Cancelled, exit_code: KILLED, duration }
-            }
+            Err(_) if self.activity.ended.is_cancelled() => Exit {
+                outcome: Outcome::Cancelled,
+                exit_code: KILLED,
+                duration,
+            },
             Err(error) => {
                 // Without its runner, only a restart can end the command's processes.
                 tracing::warn!(lost = %error, "a command's runner was lost");
@@ -276,7 +311,11 @@ impl Executor {
                     RunnerError::Silent => Outcome::TimedOut(timeout),
                     _ => Outcome::Interrupted,
                 };
-                Exit { outcome, exit_code: KILLED, duration }
+                Exit {
+                    outcome,
+                    exit_code: KILLED,
+                    duration,
+                }
             }
         };
         tracing::debug!(outcome = ?exit.outcome, exit_code = exit.exit_code, ?duration, "command ended");
@@ -291,8 +330,18 @@ impl Executor {
         timeout: Duration,
     ) -> Result<Option<SemaphorePermit<'_>>, Outcome> {
         let is_preview = remotion::is_preview(&command.request.argv);
-        let slot = async { if is_preview { self.preview_slots.acquire().await.ok() } else { None } };
-        match command.cancel.run_until_cancelled(tokio::time::timeout(timeout, slot)).await {
+        let slot = async {
+            if is_preview {
+                self.preview_slots.acquire().await.ok()
+            } else {
+                None
+            }
+        };
+        match command
+            .cancel
+            .run_until_cancelled(tokio::time::timeout(timeout, slot))
+            .await
+        {
             Some(Ok(slot)) => Ok(slot),
             Some(Err(_)) => Err(Outcome::TimedOut(timeout)),
             None => Err(Outcome::Cancelled),

@@ -65,13 +65,23 @@ pub struct Gap {
 
 impl Journals {
     pub fn new(max_bytes: usize) -> Arc<Self> {
-        Arc::new(Self { state: Mutex::new(State { max_cost: max_bytes, cost: 0, last_key: 0, logs: HashMap::new() }) })
+        Arc::new(Self {
+            state: Mutex::new(State {
+                max_cost: max_bytes,
+                cost: 0,
+                last_key: 0,
+                logs: HashMap::new(),
+            }),
+        })
     }
 
     pub fn open(self: &Arc<Self>) -> Journal {
         let mut state = lock(&self.state);
         state.last_key += 1;
-        Journal { journals: self.clone(), key: state.last_key }
+        Journal {
+            journals: self.clone(),
+            key: state.last_key,
+        }
     }
 }
 
@@ -86,7 +96,11 @@ impl Journal {
         state.cost += output_size(&event) + EVENT_OVERHEAD;
         log.bytes += output_size(&event);
         log.events.push_back(event);
-        while log.events.front().is_some_and(|oldest| log.bytes - output_size(oldest) >= MAX_BYTES_PER_COMMAND) {
+        while log
+            .events
+            .front()
+            .is_some_and(|oldest| log.bytes - output_size(oldest) >= MAX_BYTES_PER_COMMAND)
+        {
             state.cost -= log.drop_oldest();
         }
         // The largest log is cut first, so that one flood can't wipe out the few lines of other commands.
@@ -103,15 +117,26 @@ impl Journal {
     pub fn read_after(&self, last_seen: u64) -> Batch {
         let mut batch = Batch::default();
         let state = lock(&self.journals.state);
-        let Some(log) = state.logs.get(&self.key) else { return batch };
+        let Some(log) = state.logs.get(&self.key) else {
+            return batch;
+        };
         if last_seen < log.dropped_events {
-            batch.gap = Some(Gap { from: last_seen + 1, to: log.dropped_events, dropped_bytes: log.dropped_bytes });
+            batch.gap = Some(Gap {
+                from: last_seen + 1,
+                to: log.dropped_events,
+                dropped_bytes: log.dropped_bytes,
+            });
         }
-        let skipped = last_seen.saturating_sub(log.dropped_events).min(log.events.len() as u64);
+        let skipped = last_seen
+            .saturating_sub(log.dropped_events)
+            .min(log.events.len() as u64);
         let first_number = log.dropped_events + skipped + 1;
         let mut cost = 0;
         for (number, event) in (first_number..).zip(log.events.range(skipped as usize..)) {
-            batch.events.push(NumberedEvent { number, event: event.clone() });
+            batch.events.push(NumberedEvent {
+                number,
+                event: event.clone(),
+            });
             cost += output_size(event) + EVENT_OVERHEAD;
             if cost >= BATCH_BYTES {
                 break;
@@ -122,7 +147,10 @@ impl Journal {
 
     pub fn last_number(&self) -> u64 {
         let state = lock(&self.journals.state);
-        state.logs.get(&self.key).map_or(0, |log| log.dropped_events + log.events.len() as u64)
+        state
+            .logs
+            .get(&self.key)
+            .map_or(0, |log| log.dropped_events + log.events.len() as u64)
     }
 }
 
@@ -158,7 +186,11 @@ impl Log {
 }
 
 fn output_size(event: &Event) -> usize {
-    if let Event::Stdout(bytes) | Event::Stderr(bytes) = event { bytes.len() } else { 0 }
+    if let Event::Stdout(bytes) | Event::Stderr(bytes) = event {
+        bytes.len()
+    } else {
+        0
+    }
 }
 
 #[cfg(test)]
@@ -177,10 +209,18 @@ mod tests {
         let journals = Journals::new(20_000);
         let quiet = journals.open();
         quiet.push(Event::Stdout("one line".into()));
-        let mut commands = [(); 3].map(|()| Followed { journal: journals.open(), written: Vec::new(), last_seen: 0 });
+        let mut commands = [(); 3].map(|()| Followed {
+            journal: journals.open(),
+            written: Vec::new(),
+            last_seen: 0,
+        });
         let mut gaps = 0;
         for _ in 0..20_000 {
-            let Followed { journal, written, last_seen } = &mut commands[random.usize(..3)];
+            let Followed {
+                journal,
+                written,
+                last_seen,
+            } = &mut commands[random.usize(..3)];
             if random.u8(..12) > 0 {
                 let bytes = Bytes::from(vec![random.u8(..); random.usize(1..900)]);
                 written.push(bytes.clone());

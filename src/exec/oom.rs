@@ -26,7 +26,10 @@ impl OomTracker {
     pub fn note_start(&self, was_alone: bool) -> Baseline {
         let mut counts = lock(&self.0);
         counts.started += 1;
-        Baseline { counts: *counts, was_alone }
+        Baseline {
+            counts: *counts,
+            was_alone,
+        }
     }
 
     pub fn ran_out_of_memory(&self, start: &Baseline, status: Status, limit_bytes: u64) -> bool {
@@ -49,7 +52,12 @@ mod tests {
 
     #[test]
     fn one_kill_explains_one_failure_and_never_that_of_a_small_bystander() {
-        let failure = |peak_mib| Status { cause: Cause::Exited, code: 1, oom_kills: 1, peak_mib };
+        let failure = |peak_mib| Status {
+            cause: Cause::Exited,
+            code: 1,
+            oom_kills: 1,
+            peak_mib,
+        };
         let tracker = OomTracker::default();
         let alone = tracker.note_start(true);
         assert!(tracker.ran_out_of_memory(&alone, failure(1), 2 << 30));

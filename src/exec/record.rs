@@ -55,11 +55,16 @@ impl ExecRecord {
 
     /// Records output or progress.
     pub fn add_event(&self, event: Event) {
-        let progress = if let Event::Progress(progress) = event { Some(progress) } else { None };
+        let progress = if let Event::Progress(progress) = event {
+            Some(progress)
+        } else {
+            None
+        };
         if let Some(journal) = &self.journal {
             journal.push(event);
         }
-        self.state.send_modify(|state| state.progress = progress.or(state.progress));
+        self.state
+            .send_modify(|state| state.progress = progress.or(state.progress));
     }
 
     pub(super) fn finish(&self, result: Result<Exit>) {
@@ -84,7 +89,10 @@ impl ExecRecord {
                 return Ok(Followed::Events(batch));
             }
             if let Some(result) = result {
-                return Ok(Followed::Exit { event_number: journal.last_number() + 1, result });
+                return Ok(Followed::Exit {
+                    event_number: journal.last_number() + 1,
+                    result,
+                });
             }
             let _ = changes.changed().await;
         }

@@ -19,8 +19,14 @@ impl ExecSettings {
     /// Refuses a command that is not on the allowlist, or that Linux could not start.
     pub fn check(&self, command: &Command) -> Result<()> {
         if !self.allowlist.allows(&command.argv) {
-            let hint = format!("a command must start with one of: {}. SANDBOX_EXEC_ALLOW adds others", self.allowlist);
-            return Err(ErrorKind::Invalid.error("command not allowed").with_output(String::new()).with_hint(hint));
+            let hint = format!(
+                "a command must start with one of: {}. SANDBOX_EXEC_ALLOW adds others",
+                self.allowlist
+            );
+            return Err(ErrorKind::Invalid
+                .error("command not allowed")
+                .with_output(String::new())
+                .with_hint(hint));
         }
         command.check()
     }

@@ -25,7 +25,11 @@ pub struct TempCleaner {
 
 impl TempCleaner {
     pub fn new(instance: Arc<Instance>, disk: Arc<DiskAccount>) -> Arc<Self> {
-        Arc::new(Self { instance, disk, is_needed: AtomicBool::new(false) })
+        Arc::new(Self {
+            instance,
+            disk,
+            is_needed: AtomicBool::new(false),
+        })
     }
 
     /// Called for each command that ends, while it still holds its slot. The files are removed once
@@ -39,7 +43,10 @@ impl TempCleaner {
         if self.is_needed.load(Ordering::Acquire) {
             let cleaner = self.clone();
             // A failure costs only disk space, and must not change the command's result.
-            let _ = self.instance.with_workspace(move |workspace| cleaner.remove_scratch_files(workspace)).await;
+            let _ = self
+                .instance
+                .with_workspace(move |workspace| cleaner.remove_scratch_files(workspace))
+                .await;
         }
     }
 

@@ -43,7 +43,13 @@ enum Registration {
 
 impl TrackedCommands {
     pub fn new(executor: Arc<Executor>, journals: Arc<Journals>, tasks: Tasks) -> Arc<Self> {
-        Arc::new(Self { executor, journals, tasks, oldest_first: Mutex::default(), hasher: RandomState::new() })
+        Arc::new(Self {
+            executor,
+            journals,
+            tasks,
+            oldest_first: Mutex::default(),
+            hasher: RandomState::new(),
+        })
     }
 
     /// Starts a command whose caller reads it, and which others can see and cancel by its id.
@@ -51,7 +57,10 @@ impl TrackedCommands {
         let Registration::New { record, mut execution } = self.start(None, command, None)? else {
             return Err(ErrorKind::Failed.error("the generated command id is already in use"));
         };
-        execution.wait_until_started().await.inspect_err(|_| self.forget(&record))?;
+        execution
+            .wait_until_started()
+            .await
+            .inspect_err(|_| self.forget(&record))?;
         Ok((record, *execution))
     }
 
@@ -64,8 +73,12 @@ impl TrackedCommands {
             Registration::Earlier(record) => Ok(record),
             Registration::New { record, execution } => {
                 let (started_tx, started_rx) = oneshot::channel();
-                self.tasks.spawn(self.clone().fill_record(record.clone(), *execution, started_tx));
-                started_rx.await.map_err(std::io::Error::other).doing("start the command")??;
+                self.tasks
+                    .spawn(self.clone().fill_record(record.clone(), *execution, started_tx));
+                started_rx
+                    .await
+                    .map_err(std::io::Error::other)
+                    .doing("start the command")??;
                 Ok(record)
             }
         }
@@ -99,7 +112,9 @@ impl TrackedCommands {
         let mut records = lock(&self.oldest_first);
         if let Some(earlier) = records.iter().find(|record| record.id == id) {
             if earlier.fingerprint != fingerprint {
-                return Err(ErrorKind::Conflict.error("another command has this id").with_code(ErrorCode::ExecIdTaken));
+                return Err(ErrorKind::Conflict
+                    .error("another command has this id")
+                    .with_code(ErrorCode::ExecIdTaken));
             }
             return Ok(Registration::Earlier(earlier.clone()));
         }
@@ -112,7 +127,10 @@ impl TrackedCommands {
             state: watch::Sender::default(),
             journal,
         });
-        let mut options = ExecOptions { cancel: Some(record.cancel.clone()), ..ExecOptions::default() };
+        let mut options = ExecOptions {
+            cancel: Some(record.cancel.clone()),
+            ..ExecOptions::default()
+        };
         // A detached command counts as ended only once its journal is complete, so `fill_record` finishes that.
         if record.journal.is_none() {
             let record = record.clone();

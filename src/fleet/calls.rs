@@ -94,7 +94,12 @@ impl CallTable {
     pub fn open(&self, client: Client, subjects: Subjects) -> Call {
         let (inbox_tx, inbox) = mpsc::channel(64);
         lock(&self.inboxes).insert(call_id(&subjects.own).to_owned(), inbox_tx);
-        Call { table: self.clone(), inbox, client, subjects }
+        Call {
+            table: self.clone(),
+            inbox,
+            client,
+            subjects,
+        }
     }
 
     /// Hands a frame to its call. If it is the first frame of a new call, it is returned instead.
@@ -195,8 +200,12 @@ impl Call {
     async fn send(&self, kind: u8, number: u64, payload: &[u8]) -> Result<()> {
         let frame = [&[kind][..], &number.to_be_bytes(), payload].concat();
         let publish =
-            self.client.publish_with_reply(self.subjects.peer.clone(), self.subjects.own.clone(), frame.into());
-        timeout(SILENCE_TIMEOUT, publish).await.map_err(|_| unavailable("NATS does not answer"))?.map_err(unavailable)
+            self.client
+                .publish_with_reply(self.subjects.peer.clone(), self.subjects.own.clone(), frame.into());
+        timeout(SILENCE_TIMEOUT, publish)
+            .await
+            .map_err(|_| unavailable("NATS does not answer"))?
+            .map_err(unavailable)
     }
 }
 
@@ -204,7 +213,9 @@ impl Sending {
     /// Returns the next data frame's payload, or `None` at the end. It is cancel-safe.
     async fn next_payload(&mut self, outgoing: &mut Chunks) -> Result<Option<Bytes>> {
         if self.unsent.is_empty() {
-            let Some(chunk) = outgoing.next().await else { return Ok(None) };
+            let Some(chunk) = outgoing.next().await else {
+                return Ok(None);
+            };
             self.unsent = chunk?;
         }
         Ok(Some(self.unsent.split_to(self.unsent.len().min(MAX_CHUNK_BYTES))))
@@ -213,13 +224,19 @@ impl Sending {
 
 fn handle_frame(mut frame: Bytes, sending: &mut Sending, receiving: &mut Receiving) -> Result<()> {
     // NATS itself answers with an empty message if nobody listens on the subject.
-    let kind = frame.try_get_u8().map_err(|_| unavailable("the run's host does not answer"))?;
+    let kind = frame
+        .try_get_u8()
+        .map_err(|_| unavailable("the run's host does not answer"))?;
     let is_within_window = receiving.arrived < receiving.consumed + WINDOW;
     match (kind, frame.try_get_u64()) {
         (DATA | END, Ok(number)) if number == receiving.arrived && is_within_window => {
             receiving.arrived += 1;
             receiving.has_end = kind == END;
-            receiving.unconsumed.push_back(if kind == END { Received::End } else { Received::Chunk(frame) });
+            receiving.unconsumed.push_back(if kind == END {
+                Received::End
+            } else {
+                Received::Chunk(frame)
+            });
         }
         (ACK, Ok(consumed)) if frame.try_get_u64() == Ok(receiving.arrived) => {
             sending.acknowledged = consumed.min(sending.sent);
@@ -242,7 +259,9 @@ fn into_chunks(mut received_rx: mpsc::Receiver<Received>, mut failure_rx: onesho
         Poll::Ready(match received {
             Some(Received::Chunk(chunk)) => Some(Ok(chunk)),
             Some(Received::End) => None,
-            None => Some(Err(failure_rx.try_recv().unwrap_or_else(|_| unavailable("the call ended")))),
+            None => Some(Err(failure_rx
+                .try_recv()
+                .unwrap_or_else(|_| unavailable("the call ended")))),
         })
     })
     .boxed()

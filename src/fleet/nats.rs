@@ -31,7 +31,10 @@ pub struct Settings {
 
 /// Whether the text can be one word of a NATS subject.
 pub fn is_pool_name(text: &str) -> bool {
-    (1..=63).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+    (1..=63).contains(&text.len())
+        && text
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
 }
 
 /// Only the first connection can fail. After that, the client reconnects by itself for as long as it takes.
@@ -63,9 +66,19 @@ pub async fn connect(settings: &Settings, inbox: String) -> Result<Client> {
         addresses.push(server.to_string());
     }
     let wants_tls = settings.ca_file.is_some() || settings.servers.iter().any(|server| server.scheme() == "tls");
-    let options = settings.ca_file.iter().cloned().fold(options, ConnectOptions::add_root_certificates);
-    let options = options.require_tls(wants_tls).custom_inbox_prefix(inbox).request_timeout(Some(NATS_TIMEOUT));
-    let options = options.ping_interval(HEARTBEAT_INTERVAL * 2).client_capacity(64).max_reconnects(None);
+    let options = settings
+        .ca_file
+        .iter()
+        .cloned()
+        .fold(options, ConnectOptions::add_root_certificates);
+    let options = options
+        .require_tls(wants_tls)
+        .custom_inbox_prefix(inbox)
+        .request_timeout(Some(NATS_TIMEOUT));
+    let options = options
+        .ping_interval(HEARTBEAT_INTERVAL * 2)
+        .client_capacity(64)
+        .max_reconnects(None);
     let options = options.reconnect_delay_callback(|attempts| Duration::from_millis(100) * attempts.min(10) as u32);
     let options = options.event_callback(|event| async move {
         if matches!(event, Event::Connected) {
@@ -75,7 +88,10 @@ pub async fn connect(settings: &Settings, inbox: String) -> Result<Client> {
         }
     });
     let refused = |error| {
-        ErrorKind::Setup.error(format!("can't connect to NATS at {} (SANDBOX_NATS_URL): {error}", addresses.join(", ")))
+        ErrorKind::Setup.error(format!(
+            "can't connect to NATS at {} (SANDBOX_NATS_URL): {error}",
+            addresses.join(", ")
+        ))
     };
     let client = options.connect(&addresses).await.map_err(refused)?;
     if client.server_info().max_payload < 2 * MAX_CHUNK_BYTES {
@@ -85,7 +101,9 @@ pub async fn connect(settings: &Settings, inbox: String) -> Result<Client> {
 }
 
 pub fn unavailable(cause: impl std::fmt::Display) -> Error {
-    ErrorKind::Unavailable.error(format!("the fleet can't be reached: {cause}")).with_code(ErrorCode::FleetUnavailable)
+    ErrorKind::Unavailable
+        .error(format!("the fleet can't be reached: {cause}"))
+        .with_code(ErrorCode::FleetUnavailable)
 }
 
 /// Limits the time of a request to NATS, including any wait for a reconnection.

@@ -5,11 +5,15 @@ use std::{fs, path::Path};
 
 /// The first of the named control-group files that exists: version 2's, then version 1's.
 pub fn file(names: [&str; 2]) -> Option<String> {
-    names.iter().find_map(|name| fs::read_to_string(Path::new("/sys/fs/cgroup").join(name)).ok())
+    names
+        .iter()
+        .find_map(|name| fs::read_to_string(Path::new("/sys/fs/cgroup").join(name)).ok())
 }
 
 fn counter(files: [&str; 2], name: &str) -> Option<u64> {
-    file(files)?.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok())
+    file(files)?
+        .lines()
+        .find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok())
 }
 
 /// How often each limit has struck. An exit status does not prove that one did; these counters do.
@@ -29,8 +33,18 @@ impl LimitCounters {
     /// The status of a failed command that started when these counters were read.
     pub fn explain_failure(&self, code: u8) -> Status {
         let now = Self::read();
-        let cause = if now.refused_forks > self.refused_forks { Cause::ProcessLimit } else { Cause::Exited };
-        let oom_kills = now.oom_kills.zip(self.oom_kills).map_or(0, |(now, before)| now.saturating_sub(before));
-        Status { oom_kills: oom_kills.try_into().unwrap_or(u8::MAX), ..Status::new(cause, code) }
+        let cause = if now.refused_forks > self.refused_forks {
+            Cause::ProcessLimit
+        } else {
+            Cause::Exited
+        };
+        let oom_kills = now
+            .oom_kills
+            .zip(self.oom_kills)
+            .map_or(0, |(now, before)| now.saturating_sub(before));
+        Status {
+            oom_kills: oom_kills.try_into().unwrap_or(u8::MAX),
+            ..Status::new(cause, code)
+        }
     }
 }

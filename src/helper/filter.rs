@@ -16,11 +16,31 @@ struct Abi {
 
 /// A 64-bit kernel also runs 32-bit programs. On amd64, x32 has `ioctl` under a second number.
 #[cfg(target_arch = "x86_64")]
-const ABIS: [Abi; 2] =
-    [Abi { id: 0xc000_003e, fallocate: 285, ioctl: &[16, 514] }, Abi { id: 0x4000_0003, fallocate: 324, ioctl: &[54] }];
+const ABIS: [Abi; 2] = [
+    Abi {
+        id: 0xc000_003e,
+        fallocate: 285,
+        ioctl: &[16, 514],
+    },
+    Abi {
+        id: 0x4000_0003,
+        fallocate: 324,
+        ioctl: &[54],
+    },
+];
 #[cfg(target_arch = "aarch64")]
-const ABIS: [Abi; 2] =
-    [Abi { id: 0xc000_00b7, fallocate: 47, ioctl: &[29] }, Abi { id: 0x4000_0028, fallocate: 352, ioctl: &[54] }];
+const ABIS: [Abi; 2] = [
+    Abi {
+        id: 0xc000_00b7,
+        fallocate: 47,
+        ioctl: &[29],
+    },
+    Abi {
+        id: 0x4000_0028,
+        fallocate: 352,
+        ioctl: &[54],
+    },
+];
 
 /// A ring can do `fallocate` with no system call of its own.
 const IO_URING_SETUP: u32 = 425;
@@ -75,19 +95,39 @@ fn judge_ioctl() -> Vec<Instruction> {
 }
 
 fn load(offset: u32) -> Instruction {
-    Instruction { code: 0x20, operand: offset, ..Instruction::default() }
+    Instruction {
+        code: 0x20,
+        operand: offset,
+        ..Instruction::default()
+    }
 }
 
 fn clear_bits(bits: u32) -> Instruction {
-    Instruction { code: 0x54, operand: !bits, ..Instruction::default() }
+    Instruction {
+        code: 0x54,
+        operand: !bits,
+        ..Instruction::default()
+    }
 }
 
 fn answer(action: u32) -> Instruction {
-    Instruction { code: 0x06, operand: action, ..Instruction::default() }
+    Instruction {
+        code: 0x06,
+        operand: action,
+        ..Instruction::default()
+    }
 }
 
 /// Runs the steps, which must end in an answer, if the loaded value is this one.
 fn if_equal(value: u32, mut steps: Vec<Instruction>) -> Vec<Instruction> {
-    steps.insert(0, Instruction { code: 0x15, skip_if_true: 0, skip_if_false: steps.len() as u8, operand: value });
+    steps.insert(
+        0,
+        Instruction {
+            code: 0x15,
+            skip_if_true: 0,
+            skip_if_false: steps.len() as u8,
+            operand: value,
+        },
+    );
     steps
 }

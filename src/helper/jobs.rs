@@ -19,5 +19,9 @@ pub fn probe(file: &str) -> io::Result<()> {
 
 /// Copies the image's template out, if it has one.
 pub fn unpack(from: &str, to: &str) -> io::Result<()> {
-    if fs::exists(from)? { copy::copy_contents(Path::new(from), Path::new(to), None, None) } else { Ok(()) }
+    if fs::exists(from)? {
+        copy::copy_contents(Path::new(from), Path::new(to), None, None)
+    } else {
+        Ok(())
+    }
 }

@@ -41,13 +41,24 @@ impl Relay {
     /// There is none unless the socket's folder is mounted.
     pub fn open() -> Option<Self> {
         let listener = TcpListener::bind(Path::new(EGRESS_FOLDER).exists().then_some(PROXY_ADDRESS)?).ok()?;
-        listener.set_nonblocking(true).ok().map(|()| Self { listener, pairs: Vec::new() })
+        listener.set_nonblocking(true).ok().map(|()| Self {
+            listener,
+            pairs: Vec::new(),
+        })
     }
 
     /// Waits up to `limit` for something to do, and does it.
     pub fn turn(&mut self, limit: Duration) {
-        let mut watches = vec![Watch::read(Some(&self.listener).filter(|_| self.pairs.len() < MAX_CONNECTIONS))];
-        for Pair { client, proxy, outward, inward } in &self.pairs {
+        let mut watches = vec![Watch::read(
+            Some(&self.listener).filter(|_| self.pairs.len() < MAX_CONNECTIONS),
+        )];
+        for Pair {
+            client,
+            proxy,
+            outward,
+            inward,
+        } in &self.pairs
+        {
             watches.push(if outward.unsent.is_empty() {
                 Watch::read((!outward.ended).then_some(client))
             } else {
@@ -63,18 +74,25 @@ impl Relay {
 
         let mut ready = watches.iter().map(Watch::ready);
         let has_caller = ready.next() == Some(true);
-        self.pairs.retain_mut(|Pair { client, proxy, outward, inward }| {
-            let may_go_out = ready.next() == Some(true);
-            let may_come_in = ready.next() == Some(true);
-            if may_go_out && !outward.advance(&*client, &*proxy) {
-                let _ = proxy.shutdown(Shutdown::Write);
-            }
-            if may_come_in && !inward.advance(&*proxy, &*client) {
-                let _ = client.shutdown(Shutdown::Write);
-            }
-            // A client that never closes its own half must not keep its place.
-            !inward.ended
-        });
+        self.pairs.retain_mut(
+            |Pair {
+                 client,
+                 proxy,
+                 outward,
+                 inward,
+             }| {
+                let may_go_out = ready.next() == Some(true);
+                let may_come_in = ready.next() == Some(true);
+                if may_go_out && !outward.advance(&*client, &*proxy) {
+                    let _ = proxy.shutdown(Shutdown::Write);
+                }
+                if may_come_in && !inward.advance(&*proxy, &*client) {
+                    let _ = client.shutdown(Shutdown::Write);
+                }
+                // A client that never closes its own half must not keep its place.
+                !inward.ended
+            },
+        );
         if has_caller {
             let _ = self.accept();
         }
@@ -88,8 +106,17 @@ impl Relay {
             return client.write_all(CLOSED);
         };
         proxy.set_nonblocking(true)?;
-        let flow = || Flow { buffer: vec![0; BUFFER], unsent: 0..0, ended: false };
-        self.pairs.push(Pair { client, proxy, outward: flow(), inward: flow() });
+        let flow = || Flow {
+            buffer: vec![0; BUFFER],
+            unsent: 0..0,
+            ended: false,
+        };
+        self.pairs.push(Pair {
+            client,
+            proxy,
+            outward: flow(),
+            inward: flow(),
+        });
         Ok(())
     }
 }

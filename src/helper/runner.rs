@@ -82,7 +82,10 @@ impl Runner {
             Ok(child) => child,
             Err(error) => {
                 let message = format!("{error}\n");
-                self.replies.send(&protocol::frame(Kind::Stderr, &message.as_bytes()[..message.len().min(8192)]))?;
+                self.replies.send(&protocol::frame(
+                    Kind::Stderr,
+                    &message.as_bytes()[..message.len().min(8192)],
+                ))?;
                 // A shell's numbers for "not found" and "can't be run".
                 let code = if error.kind() == ErrorKind::NotFound { 127 } else { 126 };
                 return Ok(counters_before.explain_failure(code));
@@ -168,8 +171,16 @@ fn spawn(request: &Request) -> io::Result<Child> {
         fs::metadata(program).map_err(|error| about(&format!("this command needs {program}"), error))?;
     }
 
-    let shortcut = request.shortcut.first().map(Path::new).filter(|program| program.is_file());
-    let argv = if shortcut.is_some() { &request.shortcut } else { &request.argv };
+    let shortcut = request
+        .shortcut
+        .first()
+        .map(Path::new)
+        .filter(|program| program.is_file());
+    let argv = if shortcut.is_some() {
+        &request.shortcut
+    } else {
+        &request.argv
+    };
     let (program, arguments) = argv.split_first().ok_or(ErrorKind::InvalidInput)?;
     let mut command = Command::new(program);
     command.args(arguments).process_group(0);
@@ -181,7 +192,11 @@ fn spawn(request: &Request) -> io::Result<Child> {
     }
 
     let (stdout, stdout_end) = output_pipe()?;
-    let (stderr, stderr_end) = if request.merge_output { (None, stdout_end.try_clone()?) } else { output_pipe()? };
+    let (stderr, stderr_end) = if request.merge_output {
+        (None, stdout_end.try_clone()?)
+    } else {
+        output_pipe()?
+    };
     command.stdout(stdout_end).stderr(stderr_end).stdin(Stdio::null());
     let mut stdin = None;
     if !request.stdin.is_empty() {
@@ -190,14 +205,22 @@ fn spawn(request: &Request) -> io::Result<Child> {
         command.stdin(reader);
         stdin = Some(writer);
     }
-    let pid = command.spawn().map_err(|error| about(&format!("can't start {program}"), error))?.id() as i32;
-    Ok(Child { pid, stdin, output: [(Kind::Stdout, stdout), (Kind::Stderr, stderr)] })
+    let pid = command
+        .spawn()
+        .map_err(|error| about(&format!("can't start {program}"), error))?
+        .id() as i32;
+    Ok(Child {
+        pid,
+        stdin,
+        output: [(Kind::Stdout, stdout), (Kind::Stderr, stderr)],
+    })
 }
 
 /// The run may have deleted them, and may have put something else in their place: that is its affair.
 fn make_temporary_folders() {
-    let Some(folder) =
-        env::var_os("TMPDIR").map(PathBuf::from).filter(|folder| folder.starts_with(protocol::WORKSPACE))
+    let Some(folder) = env::var_os("TMPDIR")
+        .map(PathBuf::from)
+        .filter(|folder| folder.starts_with(protocol::WORKSPACE))
     else {
         return;
     };
@@ -227,7 +250,11 @@ impl Replies {
         let out = File::from(io::stdout().as_fd().try_clone_to_owned()?);
         sys::set_nonblocking(&out)?;
         // With its header, a frame fills a pipe exactly.
-        Ok(Self { out, buffer: vec![0; 64 << 10], unsent: 0..0 })
+        Ok(Self {
+            out,
+            buffer: vec![0; 64 << 10],
+            unsent: 0..0,
+        })
     }
 
     fn is_idle(&self) -> bool {

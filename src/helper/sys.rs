@@ -22,7 +22,11 @@ unsafe extern "C" {
 }
 
 fn checked(result: c_int) -> io::Result<c_int> {
-    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
+    if result < 0 {
+        Err(io::Error::last_os_error())
+    } else {
+        Ok(result)
+    }
 }
 
 fn set_process_option(option: c_int, value: c_ulong) -> io::Result<()> {
@@ -62,7 +66,10 @@ struct Filter {
 pub fn install_filter(program: &[Instruction]) -> io::Result<()> {
     const PR_SET_SECCOMP: c_int = 22;
     const SECCOMP_MODE_FILTER: c_ulong = 2;
-    let filter = Filter { length: program.len() as u16, instructions: program.as_ptr() };
+    let filter = Filter {
+        length: program.len() as u16,
+        instructions: program.as_ptr(),
+    };
     // SAFETY: the struct has the kernel's layout, and the kernel copies the program during the call.
     checked(unsafe { prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &raw const filter) }).map(drop)
 }
@@ -117,8 +124,14 @@ pub fn reap() -> Reaped {
     match pid {
         0 => Reaped::StillRunning,
         ..0 => Reaped::NoChildren,
-        pid if status & 0x7f == 0 => Reaped::Child { pid, code: (status >> 8) as u8 },
-        pid => Reaped::Child { pid, code: 128 + (status & 0x7f) as u8 },
+        pid if status & 0x7f == 0 => Reaped::Child {
+            pid,
+            code: (status >> 8) as u8,
+        },
+        pid => Reaped::Child {
+            pid,
+            code: 128 + (status & 0x7f) as u8,
+        },
     }
 }
 
@@ -153,11 +166,18 @@ pub struct Watch {
 
 impl Watch {
     pub fn read(fd: Option<&impl AsRawFd>) -> Self {
-        Self { fd: fd.map_or(-1, AsRawFd::as_raw_fd), wanted: 1, happened: 0 }
+        Self {
+            fd: fd.map_or(-1, AsRawFd::as_raw_fd),
+            wanted: 1,
+            happened: 0,
+        }
     }
 
     pub fn write(fd: Option<&impl AsRawFd>) -> Self {
-        Self { wanted: 4, ..Self::read(fd) }
+        Self {
+            wanted: 4,
+            ..Self::read(fd)
+        }
     }
 
     pub fn ready(&self) -> bool {
@@ -196,7 +216,12 @@ struct Rights {
 pub fn send_descriptors(socket: &impl AsRawFd, fds: [RawFd; 2]) -> io::Result<()> {
     const SOL_SOCKET: c_int = 1;
     const SCM_RIGHTS: c_int = 1;
-    let rights = Rights { length: size_of::<Rights>(), level: SOL_SOCKET, kind: SCM_RIGHTS, fds };
+    let rights = Rights {
+        length: size_of::<Rights>(),
+        level: SOL_SOCKET,
+        kind: SCM_RIGHTS,
+        fds,
+    };
     let part = io::IoSlice::new(b"!");
     let message = Message {
         name: 0,

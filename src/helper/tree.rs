@@ -13,7 +13,13 @@ pub fn kill_descendants() {
                 // Nothing is reaped until a scan finds no one new: a process that flees by forking
                 // and exiting then fills the process table with its own zombies and is caught.
                 let mut killed = BTreeSet::new();
-                while descendants().into_iter().filter(|&pid| killed.insert(pid)).map(sys::kill_now).count() > 0 {}
+                while descendants()
+                    .into_iter()
+                    .filter(|&pid| killed.insert(pid))
+                    .map(sys::kill_now)
+                    .count()
+                    > 0
+                {}
                 thread::sleep(Duration::from_micros(500));
             }
         }
@@ -29,7 +35,11 @@ fn descendants() -> Vec<i32> {
     let mut found = vec![std::process::id() as i32];
     let mut next = 0;
     while let Some(&ancestor) = found.get(next) {
-        found.extend(others.extract_if(.., |&mut (_, parent)| parent == ancestor).map(|(pid, _)| pid));
+        found.extend(
+            others
+                .extract_if(.., |&mut (_, parent)| parent == ancestor)
+                .map(|(pid, _)| pid),
+        );
         next += 1;
     }
     found.split_off(1)

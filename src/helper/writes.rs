@@ -9,7 +9,10 @@ pub fn report() {
     let mut written = written_by_cgroup();
     for process in entries(Path::new("/proc")).filter(is_number) {
         // This includes the children that the process has waited for.
-        written += sum_of(&fs::read_to_string(process.path().join("io")).unwrap_or_default(), &["write_bytes:"]);
+        written += sum_of(
+            &fs::read_to_string(process.path().join("io")).unwrap_or_default(),
+            &["write_bytes:"],
+        );
         for descriptor in entries(&process.path().join("fd")).map(|entry| entry.path()) {
             if fs::read_link(&descriptor).is_ok_and(|file| file.starts_with(WORKSPACE))
                 && let Ok(file) = fs::metadata(&descriptor)
@@ -26,14 +29,21 @@ pub fn report() {
 fn written_by_cgroup() -> u64 {
     let memory = cgroup::file(["memory.stat", "memory/memory.stat"]).unwrap_or_default();
     let devices = cgroup::file(["io.stat", "blkio/blkio.throttle.io_service_bytes"]).unwrap_or_default();
-    let on_its_way = sum_of(&memory, &["file_dirty", "file_writeback", "total_dirty", "total_writeback"]);
+    let on_its_way = sum_of(
+        &memory,
+        &["file_dirty", "file_writeback", "total_dirty", "total_writeback"],
+    );
     on_its_way + sum_of(&devices, &["wbytes", "Write"])
 }
 
 /// Adds up the numbers that follow these names, after a space or an equals sign.
 fn sum_of(text: &str, names: &[&str]) -> u64 {
     let words: Vec<&str> = text.split([' ', '=', '\n']).collect();
-    words.windows(2).filter(|pair| names.contains(&pair[0])).filter_map(|pair| pair[1].parse::<u64>().ok()).sum()
+    words
+        .windows(2)
+        .filter(|pair| names.contains(&pair[0]))
+        .filter_map(|pair| pair[1].parse::<u64>().ok())
+        .sum()
 }
 
 fn entries(folder: &Path) -> impl Iterator<Item = fs::DirEntry> + use<> {

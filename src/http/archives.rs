@@ -39,9 +39,16 @@ fn send(export: Export) -> Response {
         ("x-workspace-bytes", export.totals.bytes),
         ("x-workspace-skipped", export.totals.skipped),
     ];
-    let pieces = stream::try_unfold(export, async |mut export| Ok(export.next().await?.map(|piece| (piece, export))));
+    let pieces = stream::try_unfold(export, async |mut export| {
+        Ok(export.next().await?.map(|piece| (piece, export)))
+    });
     let pieces = pieces.inspect_err(|error: &crate::Error| tracing::warn!(%error, "breaking off an archive"));
-    ([(header::CONTENT_TYPE, "application/gzip")], totals, Body::from_stream(pieces)).into_response()
+    (
+        [(header::CONTENT_TYPE, "application/gzip")],
+        totals,
+        Body::from_stream(pieces),
+    )
+        .into_response()
 }
 
 /// Checks an archive, and then replaces the workspace with it or merges it in.

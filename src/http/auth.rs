@@ -14,7 +14,16 @@ use subtle::ConstantTimeEq;
 /// All other paths need a token, whether they exist or not.
 const OPEN_ROUTES: [&str; 2] = [paths::HEALTH, paths::READY];
 /// A run's own token is good for paths in which one of these follows that run's id.
-const RUN_TOKEN_ROUTES: [&str; 8] = ["", "status", "complete", "exec", "execs", "packages", "files", "workspace"];
+const RUN_TOKEN_ROUTES: [&str; 8] = [
+    "",
+    "status",
+    "complete",
+    "exec",
+    "execs",
+    "packages",
+    "files",
+    "workspace",
+];
 
 pub async fn check_token(app: App, request: Request, next: Next) -> Response {
     if is_open(&request) || has_api_token(&request, &app.token) {
@@ -40,7 +49,9 @@ pub fn has_api_token(request: &Request, token: &SecretString) -> bool {
 
 pub fn unauthorized() -> Response {
     let mut refusal = failure::plain(StatusCode::UNAUTHORIZED, "unauthorized");
-    refusal.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+    refusal
+        .headers_mut()
+        .insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
     refusal
 }
 
@@ -51,11 +62,17 @@ fn run_of_valid_token(request: &Request, sandboxes: &Sandboxes) -> Option<Execut
 }
 
 fn is_allowed_for_run(path: &str, run: ExecutionId) -> bool {
-    let Some((id, rest)) = paths::split_run(path) else { return false };
+    let Some((id, rest)) = paths::split_run(path) else {
+        return false;
+    };
     id == run && RUN_TOKEN_ROUTES.contains(&rest.split('/').nth(1).unwrap_or_default())
 }
 
 pub fn bearer(request: &Request) -> Option<&[u8]> {
-    let (scheme, token) = request.headers().get(header::AUTHORIZATION)?.as_bytes().split_at_checked("Bearer ".len())?;
+    let (scheme, token) = request
+        .headers()
+        .get(header::AUTHORIZATION)?
+        .as_bytes()
+        .split_at_checked("Bearer ".len())?;
     scheme.eq_ignore_ascii_case(b"Bearer ").then(|| token.trim_ascii())
 }

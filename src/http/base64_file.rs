@@ -39,7 +39,9 @@ pub async fn read(Live(sandbox): Live, query: Query) -> Reply<Response> {
     Ok(sized(
         "application/json",
         length,
-        stream::iter([Ok(head.into())]).chain(content).chain(stream::iter([Ok(tail.into())])),
+        stream::iter([Ok(head.into())])
+            .chain(content)
+            .chain(stream::iter([Ok(tail.into())])),
     ))
 }
 
@@ -60,7 +62,9 @@ pub async fn write(app: App, Live(sandbox): Live, query: Query, body: Body) -> R
     // The content is probably under another name, and the file must not be emptied for that.
     if request.value.content_base64.is_none() && !request.unknown.is_empty() {
         let found = request.unknown.join(", ");
-        return Err(ErrorKind::Invalid.error(format!("{FIELD} is required, but the body has only: {found}")).into());
+        return Err(ErrorKind::Invalid
+            .error(format!("{FIELD} is required, but the body has only: {found}"))
+            .into());
     }
     upload.commit().await?;
     Ok(Json(Done::OK))

@@ -65,7 +65,10 @@ impl BudgetShare {
 
 impl Budget {
     pub fn new() -> Self {
-        Self { all: Arc::new(Semaphore::new(BUDGET)), each: Mutex::default() }
+        Self {
+            all: Arc::new(Semaphore::new(BUDGET)),
+            each: Mutex::default(),
+        }
     }
 
     pub async fn parse<T: DeserializeOwned>(&self, run: Option<ExecutionId>, body: Body) -> Result<T> {
@@ -88,14 +91,24 @@ impl Budget {
     }
 
     pub fn collector(&self, run: Option<ExecutionId>, announced: Option<usize>) -> Collector<'_> {
-        Collector { budget: self, run, announced, bytes: Vec::new(), share: None, started: Instant::now() }
+        Collector {
+            budget: self,
+            run,
+            announced,
+            bytes: Vec::new(),
+            share: None,
+            started: Instant::now(),
+        }
     }
 
     async fn share(&self, run: Option<ExecutionId>, bytes: usize) -> Result<[OwnedSemaphorePermit; 2]> {
         let own = {
             let mut each = lock(&self.each);
             each.retain(|_, own| own.strong_count() > 0);
-            let own = each.get(&run).and_then(Weak::upgrade).unwrap_or_else(|| Arc::new(Semaphore::new(BUDGET / 2)));
+            let own = each
+                .get(&run)
+                .and_then(Weak::upgrade)
+                .unwrap_or_else(|| Arc::new(Semaphore::new(BUDGET / 2)));
             each.insert(run, Arc::downgrade(&own));
             own
         };
@@ -130,7 +143,10 @@ impl Collector<'_> {
 
     pub fn finish(self) -> JsonBody {
         let text = String::from_utf8(self.bytes).unwrap_or_else(|bad| String::from_utf8_lossy(bad.as_bytes()).into());
-        JsonBody { text, share: BudgetShare(self.share) }
+        JsonBody {
+            text,
+            share: BudgetShare(self.share),
+        }
     }
 }
 
@@ -188,7 +204,10 @@ async fn next_chunk(body: &mut Body) -> Result<Option<Bytes>> {
     let broken =
         |cause: &dyn std::fmt::Display| ErrorKind::Invalid.error(format!("the request's body broke off: {cause}"));
     loop {
-        match timeout(MAX_PAUSE, body.frame()).await.map_err(|_| broken(&"nothing came for a minute"))? {
+        match timeout(MAX_PAUSE, body.frame())
+            .await
+            .map_err(|_| broken(&"nothing came for a minute"))?
+        {
             Some(frame) => match frame.map_err(|error| broken(&error))?.into_data() {
                 Ok(chunk) => return Ok(Some(chunk)),
                 Err(_trailers) => {}

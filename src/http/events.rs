@@ -108,8 +108,13 @@ pub fn replay(record: Arc<ExecRecord>, last_seen: Option<u64>) -> Response {
     if last_seen.is_none() {
         start.add_json(Some(0), EventName::Start, &ExecId { id: record.id.clone() });
     }
-    let follower = Follower { record, last_sent: last_seen.unwrap_or(0) };
-    let rest = stream::unfold(follower, async |mut follower| Some((follower.next_batch().await?, follower)));
+    let follower = Follower {
+        record,
+        last_sent: last_seen.unwrap_or(0),
+    };
+    let rest = stream::unfold(follower, async |mut follower| {
+        Some((follower.next_batch().await?, follower))
+    });
     respond(start, rest)
 }
 
@@ -124,8 +129,21 @@ impl Follower {
         let mut buffer = EventBuffer::default();
         match self.record.follow(self.last_sent).await.ok()? {
             Followed::Events(batch) => {
-                if let Some(Gap { from, to, dropped_bytes }) = batch.gap {
-                    buffer.add_json(Some(to), EventName::Gap, &GapData { from, to, dropped_bytes });
+                if let Some(Gap {
+                    from,
+                    to,
+                    dropped_bytes,
+                }) = batch.gap
+                {
+                    buffer.add_json(
+                        Some(to),
+                        EventName::Gap,
+                        &GapData {
+                            from,
+                            to,
+                            dropped_bytes,
+                        },
+                    );
                     self.last_sent = to;
                 }
                 for numbered in batch.events {
@@ -144,7 +162,10 @@ impl Follower {
 }
 
 fn respond(start: EventBuffer, rest: impl Stream<Item = EventBuffer> + Send + 'static) -> Response {
-    let batches = stream::iter([start]).chain(rest).map(|batch| Bytes::from(batch.bytes)).boxed();
+    let batches = stream::iter([start])
+        .chain(rest)
+        .map(|batch| Bytes::from(batch.bytes))
+        .boxed();
     let with_keep_alives = stream::unfold(batches, async |mut batches| {
         let next = match timeout(KEEP_ALIVE_INTERVAL, batches.next()).await {
             Ok(batch) => batch?,
@@ -153,6 +174,10 @@ fn respond(start: EventBuffer, rest: impl Stream<Item = EventBuffer> + Send + 's
         Some((Ok::<_, Error>(next), batches))
     });
     // The last header keeps nginx from holding events back.
-    let headers = [("content-type", MEDIA_TYPE), ("cache-control", "no-cache"), ("x-accel-buffering", "no")];
+    let headers = [
+        ("content-type", MEDIA_TYPE),
+        ("cache-control", "no-cache"),
+        ("x-accel-buffering", "no"),
+    ];
     (headers, Body::from_stream(with_keep_alives)).into_response()
 }

@@ -38,7 +38,11 @@ pub async fn receive_command(bodies: &Budget, run: ExecutionId, body: Body) -> R
     let is_large = body.is_large();
     let parse = move || {
         let request: ExecRequest<'_> = body.parse()?;
-        Ok(ReceivedCommand { id: request.id(), command: request.into_command()?, memory: body.into_share() })
+        Ok(ReceivedCommand {
+            id: request.id(),
+            command: request.into_command()?,
+            memory: body.into_share(),
+        })
     };
     if is_large { blocking(parse).await } else { parse() }
 }
@@ -54,7 +58,10 @@ pub async fn exec(app: App, Live(sandbox): Live, headers: HeaderMap, body: Body)
         let (record, execution) = sandbox.tracked_commands().start_streamed(received.command).await?;
         return Ok(events::live(record, execution));
     }
-    let output = received.memory.hold_while_starting(sandbox.exec(received.command)).await?;
+    let output = received
+        .memory
+        .hold_while_starting(sandbox.exec(received.command))
+        .await?;
     Ok(reply_with(output))
 }
 
@@ -67,12 +74,19 @@ pub async fn packages(app: App, Live(sandbox): Live, body: Body) -> Reply<Respon
 }
 
 fn accepts_events(headers: &HeaderMap) -> bool {
-    let mut accepted = headers.get_all(header::ACCEPT).iter().filter_map(|value| value.to_str().ok());
+    let mut accepted = headers
+        .get_all(header::ACCEPT)
+        .iter()
+        .filter_map(|value| value.to_str().ok());
     accepted.any(|types| types.to_ascii_lowercase().contains(MEDIA_TYPE))
 }
 
 /// The released API gives a failed command the status 500.
 fn reply_with(output: Output) -> Response {
-    let status = if output.exit.success() { StatusCode::OK } else { StatusCode::INTERNAL_SERVER_ERROR };
+    let status = if output.exit.success() {
+        StatusCode::OK
+    } else {
+        StatusCode::INTERNAL_SERVER_ERROR
+    };
     (status, Json(ExecResult::from(output))).into_response()
 }

@@ -38,7 +38,14 @@ impl IntoResponse for Failure {
 
 /// Makes the reply for a failure that has no `ErrorKind`, because it exists only in HTTP.
 pub fn plain(status: StatusCode, message: &str) -> Response {
-    (status, Json(ErrorBody { error: message.into(), ..ErrorBody::default() })).into_response()
+    (
+        status,
+        Json(ErrorBody {
+            error: message.into(),
+            ..ErrorBody::default()
+        }),
+    )
+        .into_response()
 }
 
 pub async fn route_not_found() -> Response {

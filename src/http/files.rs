@@ -36,7 +36,10 @@ pub async fn list(app: App, Live(sandbox): Live, query: Query) -> Reply<Response
     let folder = query.get("path").unwrap_or_default();
     let recursive = query.flag("recursive")?.unwrap_or(false);
     let reply = move |entries: Vec<Entry>| {
-        let entries: Vec<FileEntry> = entries.into_iter().map(|entry| FileEntry::new(entry, recursive)).collect();
+        let entries: Vec<FileEntry> = entries
+            .into_iter()
+            .map(|entry| FileEntry::new(entry, recursive))
+            .collect();
         Json(entries).into_response()
     };
     match sandbox.files().list(&folder, recursive, SMALL_LISTING).await {
@@ -66,12 +69,16 @@ pub async fn remove(Live(sandbox): Live, query: Query) -> Reply<Json<Done>> {
 pub async fn upload(Live(sandbox): Live, query: Query, headers: HeaderMap, body: Body) -> Reply<Json<Done>> {
     // With either header, the body is not the file.
     if headers.contains_key(header::CONTENT_RANGE) {
-        return Err(ErrorKind::Invalid.error("Content-Range is not supported: send the whole file").into());
+        return Err(ErrorKind::Invalid
+            .error("Content-Range is not supported: send the whole file")
+            .into());
     }
     let is_encoded =
         |value: &header::HeaderValue| !value.is_empty() && !value.as_bytes().eq_ignore_ascii_case(b"identity");
     if headers.get_all(header::CONTENT_ENCODING).iter().any(is_encoded) {
-        return Err(ErrorKind::Invalid.error("Content-Encoding is not supported: send the file as it is").into());
+        return Err(ErrorKind::Invalid
+            .error("Content-Encoding is not supported: send the file as it is")
+            .into());
     }
     let mut upload = sandbox.upload(&query.path()?).await?;
     upload.reserve(body.size_hint().lower()).await?;
@@ -93,7 +100,10 @@ pub async fn download(Live(sandbox): Live, query: Query, headers: HeaderMap) -> 
     let size = download.remaining();
     let tag = format!("\"{}\"", download.version());
     let text = |name| headers.get(name).map(|value| value.to_str().unwrap_or_default().trim());
-    let is_cached = |tags: &str| tags.split(',').any(|other| other.trim().trim_start_matches("W/") == tag);
+    let is_cached = |tags: &str| {
+        tags.split(',')
+            .any(|other| other.trim().trim_start_matches("W/") == tag)
+    };
     let range = text(header::RANGE).filter(|_| text(header::IF_RANGE).is_none_or(|known| known == tag));
     let send = |download: Download| sized("application/octet-stream", download.remaining(), chunks(download));
 
@@ -101,20 +111,32 @@ pub async fn download(Live(sandbox): Live, query: Query, headers: HeaderMap) -> 
         _ if text(header::IF_NONE_MATCH).is_some_and(is_cached) => StatusCode::NOT_MODIFIED.into_response(),
         Wanted::Whole => send(download),
         Wanted::Part(part) => {
-            let described = [(header::CONTENT_RANGE, format!("bytes {}-{}/{size}", part.start, part.end - 1))];
+            let described = [(
+                header::CONTENT_RANGE,
+                format!("bytes {}-{}/{size}", part.start, part.end - 1),
+            )];
             download.limit_to(part);
             (StatusCode::PARTIAL_CONTENT, described, send(download)).into_response()
         }
         Wanted::BeyondTheEnd => {
-            let refusal = failure::plain(StatusCode::RANGE_NOT_SATISFIABLE, "the range lies beyond the file's end");
+            let refusal = failure::plain(
+                StatusCode::RANGE_NOT_SATISFIABLE,
+                "the range lies beyond the file's end",
+            );
             ([(header::CONTENT_RANGE, format!("bytes */{size}"))], refusal).into_response()
         }
     };
-    Ok(([(header::ETAG, tag.as_str()), (header::ACCEPT_RANGES, "bytes")], response).into_response())
+    Ok((
+        [(header::ETAG, tag.as_str()), (header::ACCEPT_RANGES, "bytes")],
+        response,
+    )
+        .into_response())
 }
 
 pub fn chunks(download: Download) -> impl Stream<Item = Result<Bytes>> {
-    stream::try_unfold(download, async |mut download| Ok(download.next().await?.map(|chunk| (chunk, download))))
+    stream::try_unfold(download, async |mut download| {
+        Ok(download.next().await?.map(|chunk| (chunk, download)))
+    })
 }
 
 /// An error in the stream breaks the connection, so a short body is never taken for a whole one.
@@ -123,6 +145,10 @@ pub fn sized(
     length: u64,
     body: impl Stream<Item = Result<Bytes>> + Send + 'static,
 ) -> Response {
-    ([(header::CONTENT_TYPE, content_type)], [(header::CONTENT_LENGTH, length)], Body::from_stream(body))
+    (
+        [(header::CONTENT_TYPE, content_type)],
+        [(header::CONTENT_LENGTH, length)],
+        Body::from_stream(body),
+    )
         .into_response()
 }

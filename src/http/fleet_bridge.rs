@@ -39,15 +39,25 @@ const REQUEST_HEADERS: [&str; 10] = [
 
 /// With `is_trusted` the API token has been checked, and is left out.
 pub fn head_of(parts: &Parts, is_trusted: bool) -> RequestHead {
-    let headers =
-        pairs(&parts.headers, |name| REQUEST_HEADERS.contains(&name) || name == "authorization" && !is_trusted);
+    let headers = pairs(&parts.headers, |name| {
+        REQUEST_HEADERS.contains(&name) || name == "authorization" && !is_trusted
+    });
     let uri = parts.uri.path_and_query().map(ToString::to_string).unwrap_or_default();
-    RequestHead { method: parts.method.to_string(), uri, headers, is_trusted, ..RequestHead::default() }
+    RequestHead {
+        method: parts.method.to_string(),
+        uri,
+        headers,
+        is_trusted,
+        ..RequestHead::default()
+    }
 }
 
 pub fn chunks_of(body: Body) -> Chunks {
     let broken = |error| ErrorKind::Invalid.error(format!("the body broke off: {error}"));
-    body.into_data_stream().map_err(broken).try_filter(|chunk| std::future::ready(!chunk.is_empty())).boxed()
+    body.into_data_stream()
+        .map_err(broken)
+        .try_filter(|chunk| std::future::ready(!chunk.is_empty()))
+        .boxed()
 }
 
 pub fn response_of((head, chunks): (ResponseHead, Chunks)) -> Response {
@@ -64,7 +74,9 @@ pub fn host_router(sandboxes: Sandboxes) -> fleet::Router {
             head.headers.push(("authorization".into(), format!("Bearer {token}")));
         }
         let headers = map_of(head.headers);
-        let size = headers.get(header::CONTENT_LENGTH).and_then(|size| size.to_str().ok()?.parse().ok());
+        let size = headers
+            .get(header::CONTENT_LENGTH)
+            .and_then(|size| size.to_str().ok()?.parse().ok());
         let mut request = Request::new(Body::new(SizedBody { chunks, size }));
         *request.headers_mut() = headers;
         *request.method_mut() = head.method.parse().unwrap_or_default();
@@ -74,7 +86,13 @@ pub fn host_router(sandboxes: Sandboxes) -> fleet::Router {
         }
         let reply = router.call(request).map(|Ok(response)| {
             let (parts, body) = response.into_parts();
-            (ResponseHead { status: parts.status.as_u16(), headers: pairs(&parts.headers, |_| true) }, chunks_of(body))
+            (
+                ResponseHead {
+                    status: parts.status.as_u16(),
+                    headers: pairs(&parts.headers, |_| true),
+                },
+                chunks_of(body),
+            )
         });
         reply.boxed()
     })
@@ -82,7 +100,9 @@ pub fn host_router(sandboxes: Sandboxes) -> fleet::Router {
 
 fn pairs(headers: &HeaderMap, is_wanted: impl Fn(&str) -> bool) -> Vec<(String, String)> {
     let wanted = headers.iter().filter(|(name, _)| is_wanted(name.as_str()));
-    wanted.map(|(name, value)| (name.to_string(), String::from_utf8_lossy(value.as_bytes()).into())).collect()
+    wanted
+        .map(|(name, value)| (name.to_string(), String::from_utf8_lossy(value.as_bytes()).into()))
+        .collect()
 }
 
 fn map_of(pairs: Vec<(String, String)>) -> HeaderMap {

@@ -48,8 +48,12 @@ struct GatewayState {
 type App = State<Arc<GatewayState>>;
 
 pub fn router(fleet: Arc<Gateway>, token: SecretString) -> Router {
-    let state =
-        Arc::new(GatewayState { fleet, token, bodies: Budget::new(), unchecked_requests: RequestLimiter::default() });
+    let state = Arc::new(GatewayState {
+        fleet,
+        token,
+        bodies: Budget::new(),
+        unchecked_requests: RequestLimiter::default(),
+    });
     Router::new()
         .route(paths::HEALTH, get(observe::health))
         .route(paths::READY, get(ready))
@@ -59,10 +63,16 @@ pub fn router(fleet: Arc<Gateway>, token: SecretString) -> Router {
         .route(paths::SANDBOXES, get(list_sandboxes).post(create))
         .route(paths::SANDBOXES_WITH_SLASH, get(list_sandboxes).post(create))
         .route(paths::WORKSPACES, get(list_workspaces))
-        .route(paths::WORKSPACE, get(download_or_delete_workspace).delete(download_or_delete_workspace))
+        .route(
+            paths::WORKSPACE,
+            get(download_or_delete_workspace).delete(download_or_delete_workspace),
+        )
         .fallback(forward)
         .method_not_allowed_fallback(failure::method_not_allowed)
-        .layer(middleware::from_fn_with_state(RequestLimiter::default(), request_limit::admit))
+        .layer(middleware::from_fn_with_state(
+            RequestLimiter::default(),
+            request_limit::admit,
+        ))
         .layer(middleware::from_fn_with_state(state.clone(), check_token))
         .layer(middleware::from_fn(trace::trace))
         .with_state(state)
@@ -73,7 +83,9 @@ async fn check_token(app: App, request: Request, next: Next) -> Response {
     if auth::is_open(&request) || auth::has_api_token(&request, &app.token) {
         return next.run(request).await;
     }
-    let Some(run) = auth::bearer(&request).and_then(run_of_token) else { return auth::unauthorized() };
+    let Some(run) = auth::bearer(&request).and_then(run_of_token) else {
+        return auth::unauthorized();
+    };
     let fleet = &app.fleet;
     let forward = |request: Request| async move {
         let (parts, body) = request.into_parts();
@@ -88,14 +100,21 @@ async fn forward(app: App, parts: Parts, body: Body) -> Reply<Response> {
     if !path.starts_with(paths::SANDBOXES_WITH_SLASH) {
         return Ok(failure::route_not_found().await);
     }
-    Ok(response_of(app.fleet.forward(paths::run_of(path), head_of(&parts, true), chunks_of(body)).await?))
+    Ok(response_of(
+        app.fleet
+            .forward(paths::run_of(path), head_of(&parts, true), chunks_of(body))
+            .await?,
+    ))
 }
 
 /// The gateway reads the body only to learn the run's id, key and pool. The host gets it unchanged.
 async fn create(app: App, parts: Parts, body: Body) -> Reply<Response> {
     let body = app.bodies.read(None, body).await?;
     let request: CreateRequest = body.parse()?;
-    let pool = Some(request.pool.trim()).filter(|pool| !pool.is_empty()).unwrap_or(DEFAULT_POOL).to_owned();
+    let pool = Some(request.pool.trim())
+        .filter(|pool| !pool.is_empty())
+        .unwrap_or(DEFAULT_POOL)
+        .to_owned();
     let (run, options) = request.parse()?;
     if !is_pool_name(&pool) {
         let message = "invalid pool: use up to 63 letters, digits, dashes and underscores";
@@ -105,7 +124,16 @@ async fn create(app: App, parts: Parts, body: Body) -> Reply<Response> {
     let mut head = head_of(&parts, true);
     head.headers.retain(|(name, _)| name != "content-length");
     head.headers.push(("content-length".into(), body.len().to_string()));
-    let reply = app.fleet.create(run, options.key.as_deref(), &pool, head, stream::iter([Ok(body)]).boxed()).await?;
+    let reply = app
+        .fleet
+        .create(
+            run,
+            options.key.as_deref(),
+            &pool,
+            head,
+            stream::iter([Ok(body)]).boxed(),
+        )
+        .await?;
     Ok(response_of(reply))
 }
 
@@ -126,12 +154,29 @@ async fn metrics(app: App, query: Query, parts: Parts) -> Reply<Response> {
         let host = host.ok_or_else(|| ErrorKind::NotFound.error("host not found"))?;
         return Ok(ask_host(&app.fleet, &host.address, head_of(&parts, true)).await?);
     }
-    let sum = |count: fn(&HostInfo) -> usize| hosts.iter().map(|host| count(&host.info)).fold(0, usize::saturating_add);
+    let sum = |count: fn(&HostInfo) -> usize| {
+        hosts
+            .iter()
+            .map(|host| count(&host.info))
+            .fold(0, usize::saturating_add)
+    };
     let text = metrics::gauges(&[
         ("sandbox_fleet_hosts", "Hosts that are reporting in.", hosts.len()),
-        ("sandbox_fleet_capacity", "Sandboxes that they can hold.", sum(|info| info.capacity)),
-        ("sandbox_fleet_running", "Sandboxes that they hold.", sum(|info| info.running)),
-        ("sandbox_fleet_waiting", "Creates that wait at this gateway.", app.fleet.waiting_creates()),
+        (
+            "sandbox_fleet_capacity",
+            "Sandboxes that they can hold.",
+            sum(|info| info.capacity),
+        ),
+        (
+            "sandbox_fleet_running",
+            "Sandboxes that they hold.",
+            sum(|info| info.running),
+        ),
+        (
+            "sandbox_fleet_waiting",
+            "Creates that wait at this gateway.",
+            app.fleet.waiting_creates(),
+        ),
     ]);
     Ok(([(header::CONTENT_TYPE, METRICS_TYPE)], text).into_response())
 }
@@ -165,10 +210,16 @@ fn sort_by_field(items: &mut [Value], field: &str) {
 /// The items stay plain JSON, so that the fields of a newer host pass through an older gateway.
 async fn merge_lists_of_hosts(fleet: &Arc<Gateway>, parts: &Parts) -> Result<Vec<Value>> {
     fleet.check_contact()?;
-    let head = RequestHead { method: "GET".into(), ..head_of(parts, true) };
+    let head = RequestHead {
+        method: "GET".into(),
+        ..head_of(parts, true)
+    };
     let hosts = fleet.hosts();
     let has_hosts = !hosts.is_empty();
-    let requests: Vec<_> = hosts.into_iter().map(|host| list_of_host(fleet, host.address, head.clone())).collect();
+    let requests: Vec<_> = hosts
+        .into_iter()
+        .map(|host| list_of_host(fleet, host.address, head.clone()))
+        .collect();
     let mut lists = stream::iter(requests).buffer_unordered(HOSTS_AT_ONCE);
     let mut items = HashSet::new();
     let mut has_answer = false;
@@ -193,7 +244,9 @@ async fn list_of_host(fleet: &Gateway, host: HostAddress, head: RequestHead) -> 
 /// A download comes from the first host that has the workspace. A deletion goes to all hosts.
 async fn download_or_delete_workspace(app: App, Key(key): Key, parts: Parts) -> Reply<Response> {
     // It gets a task of its own, so that a caller who hangs up can't leave a deletion half done.
-    tokio::spawn(ask_hosts_for_workspace(app, key, parts)).await.doing("finish a background task")?
+    tokio::spawn(ask_hosts_for_workspace(app, key, parts))
+        .await
+        .doing("finish a background task")?
 }
 
 async fn ask_hosts_for_workspace(app: App, key: String, parts: Parts) -> Reply<Response> {
@@ -201,7 +254,11 @@ async fn ask_hosts_for_workspace(app: App, key: String, parts: Parts) -> Reply<R
     if is_deletion {
         app.fleet.remove_key_claim(&key).await?;
     }
-    let is_found = |reply: &Result<Response>| reply.as_ref().is_ok_and(|reply| reply.status() != StatusCode::NOT_FOUND);
+    let is_found = |reply: &Result<Response>| {
+        reply
+            .as_ref()
+            .is_ok_and(|reply| reply.status() != StatusCode::NOT_FOUND)
+    };
     // Finding the workspace is better than a 404, and a 404 is better than no answer.
     let mut best = Err(ErrorKind::Unavailable.error("no host is reporting in"));
     for host in app.fleet.hosts() {

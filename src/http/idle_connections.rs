@@ -54,7 +54,9 @@ impl IdleConnections {
 impl TrackedConnection {
     pub fn begin_request(self: &Arc<Self>) -> RequestGuard {
         self.leave_queue();
-        RequestGuard { connection: self.clone() }
+        RequestGuard {
+            connection: self.clone(),
+        }
     }
 
     fn join_queue(&self) {

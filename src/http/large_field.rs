@@ -149,12 +149,21 @@ mod tests {
     }
 
     fn parsed(json: &str) -> Option<Option<String>> {
-        lenient::from_str::<Sample<'_>>(json).ok().map(|sample| sample.value.big.map(|text| text.0.to_owned()))
+        lenient::from_str::<Sample<'_>>(json)
+            .ok()
+            .map(|sample| sample.value.big.map(|text| text.0.to_owned()))
     }
 
     #[test]
     fn splitting_finds_what_the_parser_finds_wherever_the_pieces_end() {
-        let names = [r#""big""#, r#""B_IG""#, r#""b\u0069g""#, r#""bigger""#, r#""a\"big""#, r#""\\""#];
+        let names = [
+            r#""big""#,
+            r#""B_IG""#,
+            r#""b\u0069g""#,
+            r#""bigger""#,
+            r#""a\"big""#,
+            r#""\\""#,
+        ];
         let values = [
             r#""one""#,
             r#""t\"w}o\\""#,
@@ -172,14 +181,19 @@ mod tests {
         for _ in 0..5000 {
             let count = random.usize(..4);
             let mut pick = |from: &[&'static str]| from[random.usize(..from.len())];
-            let members: Vec<String> =
-                (0..count).map(|_| [pick(&names), pick(&[":", " : "]), pick(&values)].concat()).collect();
+            let members: Vec<String> = (0..count)
+                .map(|_| [pick(&names), pick(&[":", " : "]), pick(&values)].concat())
+                .collect();
             let json = format!("{}{{{}{}", pick(&starts), members.join(","), pick(&ends));
 
             let mut splitter = FieldSplitter::new("big");
             let mut rest = Vec::new();
             let mut text = Vec::new();
-            for part in json.as_bytes().chunks(random.usize(1..20)).flat_map(|piece| splitter.split(piece)) {
+            for part in json
+                .as_bytes()
+                .chunks(random.usize(1..20))
+                .flat_map(|piece| splitter.split(piece))
+            {
                 match part {
                     Part::Json(bytes) => rest.extend(bytes),
                     Part::Start => text.clear(),
@@ -188,7 +202,10 @@ mod tests {
                 }
             }
             let expected = parsed(&json);
-            assert_eq!(parsed(str::from_utf8(&rest).unwrap()), expected.clone().map(|big| big.map(|_| String::new())));
+            assert_eq!(
+                parsed(str::from_utf8(&rest).unwrap()),
+                expected.clone().map(|big| big.map(|_| String::new()))
+            );
             if let Some(expected) = expected {
                 with_text += usize::from(!text.is_empty());
                 assert_eq!(String::from_utf8(text).unwrap(), expected.unwrap_or_default(), "{json}");

@@ -30,13 +30,20 @@ pub async fn health() -> Json<Health> {
 pub async fn ready(app: App) -> Reply<Json<Health>> {
     let mut last = app.last_readiness.lock().await;
     if last.is_none_or(|last| last.checked_at.elapsed() > READINESS_CACHE_TIME) {
-        *last = Some(Readiness { is_ready: app.sandboxes.is_ready().await, checked_at: Instant::now() });
+        *last = Some(Readiness {
+            is_ready: app.sandboxes.is_ready().await,
+            checked_at: Instant::now(),
+        });
     }
     readiness_reply(last.is_some_and(|last| last.is_ready))
 }
 
 pub fn readiness_reply(is_ready: bool) -> Reply<Json<Health>> {
-    if is_ready { Ok(Json(Health { status: "ready" })) } else { Err(ErrorKind::Unavailable.error("not ready").into()) }
+    if is_ready {
+        Ok(Json(Health { status: "ready" }))
+    } else {
+        Err(ErrorKind::Unavailable.error("not ready").into())
+    }
 }
 
 /// Gives metrics in Prometheus's format.

@@ -15,8 +15,12 @@ pub fn wanted(header: &str, size: u64) -> Wanted {
         let is_number = !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
         is_number.then(|| text.parse().unwrap_or(u64::MAX))
     };
-    let spec = header.split_once('=').filter(|(unit, _)| unit.trim().eq_ignore_ascii_case("bytes"));
-    let Some((first, last)) = spec.and_then(|(_, spec)| spec.trim().split_once('-')) else { return Wanted::Whole };
+    let spec = header
+        .split_once('=')
+        .filter(|(unit, _)| unit.trim().eq_ignore_ascii_case("bytes"));
+    let Some((first, last)) = spec.and_then(|(_, spec)| spec.trim().split_once('-')) else {
+        return Wanted::Whole;
+    };
     let range = match (number(first), number(last)) {
         (Some(first), Some(last)) if first <= last => first..last.saturating_add(1).min(size),
         (Some(first), None) if last.is_empty() => first..size,
@@ -24,7 +28,11 @@ pub fn wanted(header: &str, size: u64) -> Wanted {
         (None, Some(count)) if first.is_empty() => size.saturating_sub(count)..size,
         _ => return Wanted::Whole,
     };
-    if range.is_empty() { Wanted::BeyondTheEnd } else { Wanted::Part(range) }
+    if range.is_empty() {
+        Wanted::BeyondTheEnd
+    } else {
+        Wanted::Part(range)
+    }
 }
 
 #[cfg(test)]

@@ -36,7 +36,9 @@ impl FromRequestParts<Arc<AppState>> for Recorded {
 
     async fn from_request_parts(parts: &mut Parts, app: &Arc<AppState>) -> Result<Self, Failure> {
         let Live(sandbox) = Live::from_request_parts(parts, app).await?;
-        Ok(Self(sandbox.tracked_commands().find(&parameter(parts, "execId").await)?))
+        Ok(Self(
+            sandbox.tracked_commands().find(&parameter(parts, "execId").await)?,
+        ))
     }
 }
 
@@ -51,7 +53,12 @@ impl<S: Sync> FromRequestParts<S> for Key {
 /// A parameter that is not UTF-8 is read as empty.
 async fn parameter(parts: &mut Parts, wanted: &str) -> String {
     let params = RawPathParams::from_request_parts(parts, &()).await;
-    params.iter().flatten().find_map(|(name, value)| (name == wanted).then_some(value)).unwrap_or_default().into()
+    params
+        .iter()
+        .flatten()
+        .find_map(|(name, value)| (name == wanted).then_some(value))
+        .unwrap_or_default()
+        .into()
 }
 
 impl FromRequestParts<Arc<AppState>> for Live {
@@ -78,10 +85,13 @@ impl Query {
 
     pub fn flag(&self, name: &str) -> Result<Option<bool>> {
         let invalid = || ErrorKind::Invalid.error(format!("invalid {name}: use true or false"));
-        self.get(name).map(|value| crate::vars::parse_flag(value.trim()).ok_or_else(invalid)).transpose()
+        self.get(name)
+            .map(|value| crate::vars::parse_flag(value.trim()).ok_or_else(invalid))
+            .transpose()
     }
 
     pub fn path(&self) -> Result<String> {
-        self.get("path").ok_or_else(|| ErrorKind::Invalid.error("path is required"))
+        self.get("path")
+            .ok_or_else(|| ErrorKind::Invalid.error("path is required"))
     }
 }

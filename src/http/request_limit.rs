@@ -67,13 +67,17 @@ impl RequestLimiter {
         if let Some(run) = run {
             let count = counts.by_run.entry(run).or_default();
             if *count == MAX_REQUESTS_EACH {
-                return Err(ErrorKind::Busy
-                    .error(format!("{MAX_REQUESTS_EACH} requests for this sandbox are under way already")));
+                return Err(ErrorKind::Busy.error(format!(
+                    "{MAX_REQUESTS_EACH} requests for this sandbox are under way already"
+                )));
             }
             *count += 1;
         }
         counts.total += 1;
-        Ok(RequestPermit { limiter: self.clone(), run })
+        Ok(RequestPermit {
+            limiter: self.clone(),
+            run,
+        })
     }
 }
 
@@ -94,7 +98,13 @@ impl Drop for RequestPermit {
 
 /// Keeps `held` until the reply has been sent or given up.
 pub fn holding(response: Response, held: impl Send + Unpin + 'static) -> Response {
-    response.map(|body| Body::new(Holding { body, rest: Bytes::new(), _held: held }))
+    response.map(|body| {
+        Body::new(Holding {
+            body,
+            rest: Bytes::new(),
+            _held: held,
+        })
+    })
 }
 
 struct Holding<T> {
@@ -127,9 +137,8 @@ impl<T: Unpin> HttpBody for Holding<T> {
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.body
-            .size_hint()
-            .exact()
-            .map_or_else(SizeHint::default, |size| SizeHint::with_exact(size + self.rest.len() as u64))
+        self.body.size_hint().exact().map_or_else(SizeHint::default, |size| {
+            SizeHint::with_exact(size + self.rest.len() as u64)
+        })
     }
 }

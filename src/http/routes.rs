@@ -46,10 +46,16 @@ fn documented_routes() -> OpenApiRouter<Arc<AppState>> {
 pub fn router(sandboxes: Sandboxes, token: SecretString) -> Router {
     let state = AppState::new(sandboxes, token);
     Router::from(documented_routes())
-        .route(paths::SANDBOXES_WITH_SLASH, get(sandboxes::list).post(sandboxes::create))
+        .route(
+            paths::SANDBOXES_WITH_SLASH,
+            get(sandboxes::list).post(sandboxes::create),
+        )
         .fallback(failure::route_not_found)
         .method_not_allowed_fallback(failure::method_not_allowed)
-        .layer(middleware::from_fn_with_state(RequestLimiter::default(), request_limit::admit))
+        .layer(middleware::from_fn_with_state(
+            RequestLimiter::default(),
+            request_limit::admit,
+        ))
         .layer(middleware::from_fn_with_state(state.clone(), auth::check_token))
         .layer(middleware::from_fn(trace::trace))
         .with_state(state)

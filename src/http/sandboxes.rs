@@ -25,7 +25,11 @@ use secrecy::ExposeSecret;
     responses((status = 201, description = "Created", body = SandboxDescription),
         (status = 200, description = "It existed", body = SandboxDescription)))]
 pub async fn create(app: App, extensions: Extensions, body: Body) -> Reply<(StatusCode, Json<SandboxDescription>)> {
-    let request = app.bodies.read(None, body).await?.parse_noting_unknown::<CreateRequest>()?;
+    let request = app
+        .bodies
+        .read(None, body)
+        .await?
+        .parse_noting_unknown::<CreateRequest>()?;
     let (id, mut options) = request.value.parse()?;
     // On a fleet's host, `fleet_bridge.rs` attaches this to the request.
     options.claim = extensions.get::<KeyClaim>().copied();
@@ -34,7 +38,11 @@ pub async fn create(app: App, extensions: Extensions, body: Body) -> Reply<(Stat
     if !request.unknown.is_empty() {
         description.add_warning(format!("unknown fields were ignored: {}", request.unknown.join(", ")));
     }
-    let status = if created.is_new { StatusCode::CREATED } else { StatusCode::OK };
+    let status = if created.is_new {
+        StatusCode::CREATED
+    } else {
+        StatusCode::OK
+    };
     Ok((status, Json(description)))
 }
 
@@ -78,14 +86,20 @@ pub async fn complete(app: App, id: Id) -> Reply<Json<DestroyResult>> {
     responses((status = 200, description = "Done", body = Token)))]
 pub async fn issue_token(Live(sandbox): Live) -> Reply<Json<Token>> {
     let token = sandbox.tokens().issue().await?;
-    Ok(Json(Token { token: token.expose_secret().into() }))
+    Ok(Json(Token {
+        token: token.expose_secret().into(),
+    }))
 }
 
 /// Lists the egress proxy's last 1,000 decisions, oldest first.
 #[utoipa::path(get, path = paths::EGRESS, operation_id = "listEgress",
     responses((status = 200, description = "Done", body = Vec<EgressDecision>)))]
 pub async fn egress(Live(sandbox): Live) -> Json<Vec<EgressDecision>> {
-    let decisions = sandbox.instance().egress_proxy.iter().flat_map(|proxy| proxy.decisions());
+    let decisions = sandbox
+        .instance()
+        .egress_proxy
+        .iter()
+        .flat_map(|proxy| proxy.decisions());
     Json(decisions.map(EgressDecision::from).collect())
 }
 

@@ -52,7 +52,9 @@ pub async fn serve(listener: TcpListener, router: Router, stop: CancellationToke
         }
         match accepted {
             Ok((stream, _)) => {
-                let Ok(permit) = timeout(LINGER, permits.clone().acquire_owned()).await else { continue };
+                let Ok(permit) = timeout(LINGER, permits.clone().acquire_owned()).await else {
+                    continue;
+                };
                 let tracked = idle.track();
                 let evicted = tracked.evicted.clone();
                 let serving = serve_connection(stream, router.clone(), tracked, stop.clone());
@@ -85,7 +87,10 @@ async fn serve_connection(
     let _ = rustix::net::sockopt::set_tcp_keepidle(&stream, Duration::from_secs(60));
     {
         let mut builder = http1::Builder::new();
-        builder.timer(TokioTimer::new()).header_read_timeout(HEAD_LIMIT).max_header_size(MAX_HEAD);
+        builder
+            .timer(TokioTimer::new())
+            .header_read_timeout(HEAD_LIMIT)
+            .max_header_size(MAX_HEAD);
         let router = TowerToHyperService::new(router);
         let service = service_fn(|request| {
             let busy = tracked.begin_request();

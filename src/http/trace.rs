@@ -24,7 +24,11 @@ pub async fn trace(mut request: Request, next: Next) -> Response {
     let route = request.extensions().get::<MatchedPath>().cloned();
     let execution = paths::run_of(request.uri().path()).map(display);
     let started = Instant::now();
-    request.headers_mut().extend(header.clone().map(|id| (axum::http::HeaderName::from_static(REQUEST_ID), id)));
+    request.headers_mut().extend(
+        header
+            .clone()
+            .map(|id| (axum::http::HeaderName::from_static(REQUEST_ID), id)),
+    );
 
     let mut response = next.run(request).instrument(span.clone()).await;
     let status = response.status().as_u16();

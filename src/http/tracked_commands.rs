@@ -23,7 +23,10 @@ use axum::{
     request_body = ExecRequest, responses((status = 202, description = "Started", body = ExecId)))]
 pub async fn start(app: App, Live(sandbox): Live, body: Body) -> Reply<(StatusCode, Json<ExecId>)> {
     let received = receive_command(&app.bodies, sandbox.execution_id(), body).await?;
-    let record = sandbox.tracked_commands().start_detached(received.id, received.command).await?;
+    let record = sandbox
+        .tracked_commands()
+        .start_detached(received.id, received.command)
+        .await?;
     Ok((StatusCode::ACCEPTED, Json(ExecId { id: record.id.clone() })))
 }
 
@@ -31,7 +34,14 @@ pub async fn start(app: App, Live(sandbox): Live, body: Body) -> Reply<(StatusCo
 #[utoipa::path(get, path = paths::EXECS, operation_id = "listExecs",
     responses((status = 200, description = "Done", body = Vec<ExecState>)))]
 pub async fn list(Live(sandbox): Live) -> Json<Vec<ExecState>> {
-    Json(sandbox.tracked_commands().list().iter().map(|record| ExecState::of(record)).collect())
+    Json(
+        sandbox
+            .tracked_commands()
+            .list()
+            .iter()
+            .map(|record| ExecState::of(record))
+            .collect(),
+    )
 }
 
 /// Gives a command's state.
@@ -67,7 +77,9 @@ pub async fn events(Recorded(record): Recorded, headers: HeaderMap) -> Reply<Res
 }
 
 fn last_event_id(headers: &HeaderMap, last_number: u64) -> Result<Option<u64>> {
-    let Some(value) = headers.get("last-event-id").filter(|value| !value.is_empty()) else { return Ok(None) };
+    let Some(value) = headers.get("last-event-id").filter(|value| !value.is_empty()) else {
+        return Ok(None);
+    };
     match value.to_str().ok().and_then(|text| text.trim().parse().ok()) {
         Some(number) if number <= last_number => Ok(Some(number)),
         _ => Err(ErrorKind::Invalid.error("invalid Last-Event-ID: this command has sent no such event")),

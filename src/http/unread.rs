@@ -35,13 +35,18 @@ impl Unread {
     pub fn watch(request: Request<Incoming>) -> (Request<Body>, Self) {
         let (head, body) = request.into_parts();
         let rest = Rest(Arc::new(Mutex::new(Some(body).filter(|body| !body.is_end_stream()))));
-        let unread = Self { rest: rest.clone(), awaits_continue: head.headers.contains_key(header::EXPECT) };
+        let unread = Self {
+            rest: rest.clone(),
+            awaits_continue: head.headers.contains_key(header::EXPECT),
+        };
         (Request::from_parts(head, Body::new(rest)), unread)
     }
 
     pub async fn settle(self, response: &mut Response) {
         if !self.rest.is_end_stream() && timeout(DISCARD_TIMEOUT, self.discard()).await != Ok(true) {
-            response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+            response
+                .headers_mut()
+                .insert(header::CONNECTION, HeaderValue::from_static("close"));
         }
     }
 
@@ -51,7 +56,10 @@ impl Unread {
         if is_in_use || self.awaits_continue || self.rest.size_hint().lower() > MAX_DISCARDED as u64 {
             return false;
         }
-        http_body_util::Limited::new(self.rest, MAX_DISCARDED).collect().await.is_ok()
+        http_body_util::Limited::new(self.rest, MAX_DISCARDED)
+            .collect()
+            .await
+            .is_ok()
     }
 }
 
@@ -61,7 +69,9 @@ impl HttpBody for Rest {
 
     fn poll_frame(self: Pin<&mut Self>, context: &mut Context) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
         let mut rest = lock(&self.0);
-        let Some(body) = rest.as_mut() else { return Poll::Ready(None) };
+        let Some(body) = rest.as_mut() else {
+            return Poll::Ready(None);
+        };
         let frame = ready!(Pin::new(&mut *body).poll_frame(context));
         if frame.is_none() || body.is_end_stream() {
             *rest = None;
@@ -74,6 +84,8 @@ impl HttpBody for Rest {
     }
 
     fn size_hint(&self) -> SizeHint {
-        lock(&self.0).as_ref().map_or(SizeHint::with_exact(0), HttpBody::size_hint)
+        lock(&self.0)
+            .as_ref()
+            .map_or(SizeHint::with_exact(0), HttpBody::size_hint)
     }
 }

@@ -13,7 +13,12 @@ use futures::StreamExt;
     responses((status = 200, description = "Done", body = Vec<StoredWorkspace>)))]
 pub async fn list(app: App) -> Reply<Json<Vec<StoredWorkspace>>> {
     let by_key = app.sandboxes.saved_workspaces().list().await?;
-    Ok(Json(by_key.into_iter().map(|(key, workspace)| StoredWorkspace::new(key, workspace)).collect()))
+    Ok(Json(
+        by_key
+            .into_iter()
+            .map(|(key, workspace)| StoredWorkspace::new(key, workspace))
+            .collect(),
+    ))
 }
 
 /// Gives a key's last save.
@@ -21,7 +26,11 @@ pub async fn list(app: App) -> Reply<Json<Vec<StoredWorkspace>>> {
     responses((status = 200, description = "A gzipped tar", content_type = "application/gzip", body = Binary)))]
 pub async fn download(app: App, Key(key): Key) -> Reply<Response> {
     let save = app.sandboxes.saved_workspaces().read(&key).await?;
-    Ok(sized("application/gzip", save.size, save.bytes.map(|piece| piece.doing("read the store"))))
+    Ok(sized(
+        "application/gzip",
+        save.size,
+        save.bytes.map(|piece| piece.doing("read the store")),
+    ))
 }
 
 /// Deletes a key's work, saved or not.

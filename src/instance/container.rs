@@ -192,7 +192,9 @@ impl Instance {
 
     /// Tells whether an idle runner answers, which shows that the container is alive. It waits for a first runner that is starting.
     pub async fn ping_idle_runner(&self) -> bool {
-        let Some(runner) = self.take_idle_runner().await else { return false };
+        let Some(runner) = self.take_idle_runner().await else {
+            return false;
+        };
         self.return_runner(runner).await;
         true
     }
@@ -225,7 +227,11 @@ impl Instance {
     /// Waits until no restart is under way, and returns the generation.
     async fn wait_for_restart(&self) -> Result<Generation> {
         let workspace = self.workspace.read().await;
-        if workspace.is_some() { Ok(self.generation()) } else { Err(Error::no_sandbox()) }
+        if workspace.is_some() {
+            Ok(self.generation())
+        } else {
+            Err(Error::no_sandbox())
+        }
     }
 
     /// Replaces the container of that generation, which ends every process and keeps the workspace.
@@ -240,7 +246,11 @@ impl Instance {
         }
         tracing::warn!("restarting the container");
         // If the restart fails, file operations go on with the host's view of the workspace.
-        let modules = if self.spec.overlay.is_some() { Modules::Absent } else { Modules::Plain };
+        let modules = if self.spec.overlay.is_some() {
+            Modules::Absent
+        } else {
+            Modules::Plain
+        };
         let fallback = Workspace::open(&self.folders.workspace, self.owner, modules)?;
         let old_workspace = workspace.replace(Arc::new(fallback));
         let restarted = match self.remove_container(old_workspace).await {
@@ -323,5 +333,9 @@ fn make_overlay_folders(mount_point: &Path, work_folder: &Path, handoff_folder: 
 
 /// Keeps an `Unavailable` error, which tells the caller to retry. Any other becomes "not running".
 fn not_running(error: Error) -> Error {
-    if error.kind() == ErrorKind::Unavailable { error } else { Error::not_running(error) }
+    if error.kind() == ErrorKind::Unavailable {
+        error
+    } else {
+        Error::not_running(error)
+    }
 }

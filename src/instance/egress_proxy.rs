@@ -31,7 +31,12 @@ use tokio_util::{
 };
 use tracing::Instrument;
 
-const LIMITS: Limits = Limits { memory: Size(256 << 20), cpus: 1.0, pids: 64, shm: Size(1 << 20) };
+const LIMITS: Limits = Limits {
+    memory: Size(256 << 20),
+    cpus: 1.0,
+    pids: 64,
+    shm: Size(1 << 20),
+};
 const MAX_DECISIONS: usize = 1000;
 const MAX_LINE: usize = 4096;
 const PING_TIMEOUT: Duration = Duration::from_secs(2);
@@ -79,17 +84,23 @@ struct DecisionLog {
 impl EgressProxies {
     /// Describes a proxy without starting it. The image only gives its container a root folder.
     pub fn prepare(self: &Arc<Self>, folders: &Folders, image: &Image) -> EgressProxy {
-        let mut spec = self.containers.base_spec(format!("{EGRESS_PREFIX}{}", folders.id()), image);
+        let mut spec = self
+            .containers
+            .base_spec(format!("{EGRESS_PREFIX}{}", folders.id()), image);
         spec.limits = LIMITS;
         spec.network = NetworkAccess::Outside;
-        spec.mounts.push(Mount::writable(folders.egress_socket_folder(), EGRESS_FOLDER_IN_PROXY));
+        spec.mounts
+            .push(Mount::writable(folders.egress_socket_folder(), EGRESS_FOLDER_IN_PROXY));
         spec.mounts.push(Mount::read_only(&self.program.folder, Program::MOUNT));
         EgressProxy {
             proxies: self.clone(),
             spec,
             idle_runner: Mutex::default(),
             process: Mutex::default(),
-            log: Arc::new(DecisionLog { decisions: Mutex::default(), refusals: self.refusals.clone() }),
+            log: Arc::new(DecisionLog {
+                decisions: Mutex::default(),
+                refusals: self.refusals.clone(),
+            }),
         }
     }
 
@@ -102,7 +113,9 @@ impl EgressProxies {
         proxy.remove().await?;
         folders.remove()?;
         started.map_err(|error| {
-            ErrorKind::Setup.error(format!("SANDBOX_EGRESS_ALLOW is set, but a trial egress proxy failed: {error}"))
+            ErrorKind::Setup.error(format!(
+                "SANDBOX_EGRESS_ALLOW is set, but a trial egress proxy failed: {error}"
+            ))
         })
     }
 }
@@ -116,7 +129,11 @@ impl EgressProxy {
 
     async fn start_container_and_runner(&self) -> Result<Runner> {
         let containers = &self.proxies.containers;
-        containers.engine.start(&self.spec).await.map_err(|error| error.context("egress"))?;
+        containers
+            .engine
+            .start(&self.spec)
+            .await
+            .map_err(|error| error.context("egress"))?;
         let runner = containers.start_runner(&self.spec.name).await;
         runner.map_err(|error| ErrorKind::Failed.error(error).context("egress"))
     }
@@ -140,7 +157,10 @@ impl EgressProxy {
 
     async fn start_process(&self, rules: Vec<Rule>) -> Result<()> {
         let runner = self.take_runner().await?;
-        let policy = Policy { allow: rules.clone(), ..self.proxies.policy.clone() };
+        let policy = Policy {
+            allow: rules.clone(),
+            ..self.proxies.policy.clone()
+        };
         let request = Request {
             argv: self.proxies.program.argv.clone(),
             env: self.proxies.program.env.clone(),
@@ -151,8 +171,17 @@ impl EgressProxy {
             ..Request::default()
         };
         let (first_line_tx, first_line_rx) = oneshot::channel();
-        let run = run_proxy(runner, request, first_line_tx, self.log.clone(), self.proxies.stopping.clone());
-        *lock(&self.process) = Some(ProxyProcess { rules, task: tokio::spawn(run.in_current_span()) });
+        let run = run_proxy(
+            runner,
+            request,
+            first_line_tx,
+            self.log.clone(),
+            self.proxies.stopping.clone(),
+        );
+        *lock(&self.process) = Some(ProxyProcess {
+            rules,
+            task: tokio::spawn(run.in_current_span()),
+        });
         match timeout(START_TIMEOUT, first_line_rx).await {
             Ok(Ok(line)) if line == READY => Ok(()),
             Ok(Ok(line)) => Err(ErrorKind::Failed.error(format!("the egress proxy did not start: {line:.300}"))),
@@ -207,7 +236,10 @@ impl DecisionLog {
         if decisions.len() == MAX_DECISIONS {
             decisions.pop_front();
         }
-        decisions.push_back(LoggedDecision { time: SystemTime::now(), decision });
+        decisions.push_back(LoggedDecision {
+            time: SystemTime::now(),
+            decision,
+        });
     }
 }
 

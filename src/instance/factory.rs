@@ -46,7 +46,9 @@ impl InstanceFactory {
     /// Starts a container on a fresh workspace. If this fails it leaves nothing behind, provided
     /// that the future is not dropped halfway.
     pub async fn create(&self, image: &Image, limits: Limits) -> Result<Arc<Instance>> {
-        let instance = self.prepare(self.root.new_folders(), image, limits, self.use_overlay).await?;
+        let instance = self
+            .prepare(self.root.new_folders(), image, limits, self.use_overlay)
+            .await?;
         let start = async {
             let to_fill = instance.clone();
             blocking(move || fill_from_template(&to_fill)).await?;
@@ -74,10 +76,15 @@ impl InstanceFactory {
         }
         let mut egress_proxy = None;
         if let Some(proxies) = &self.egress_proxies {
-            spec.mounts.push(Mount::read_only(folders.egress_socket_folder(), EGRESS_FOLDER));
+            spec.mounts
+                .push(Mount::read_only(folders.egress_socket_folder(), EGRESS_FOLDER));
             // The proxy has a network, so it must never run on an image that a caller chose.
             let is_default_image = image.name == self.images.default_name().as_str();
-            let trusted_image = if is_default_image { image.clone() } else { self.images.local_default().await? };
+            let trusted_image = if is_default_image {
+                image.clone()
+            } else {
+                self.images.local_default().await?
+            };
             egress_proxy = Some(proxies.prepare(&folders, &trusted_image));
         }
         Ok(Instance::new(InstanceParts {
@@ -93,7 +100,9 @@ impl InstanceFactory {
     }
 
     fn sandbox_spec(&self, folders: &Folders, image: &Image, limits: Limits) -> ContainerSpec {
-        let mut spec = self.containers.base_spec(format!("{SANDBOX_PREFIX}{}", folders.id()), image);
+        let mut spec = self
+            .containers
+            .base_spec(format!("{SANDBOX_PREFIX}{}", folders.id()), image);
         spec.limits = limits;
         spec.network = NetworkAccess::SandboxNetwork;
         spec.env = remotion::ENVIRONMENT.map(str::to_owned).into();
@@ -130,9 +139,13 @@ impl InstanceFactory {
 fn add_modules_overlay(spec: &mut ContainerSpec, folders: &Folders, template: &Template) {
     let lower = template.folder.join(MODULES);
     if lower.symlink_metadata().is_ok_and(|metadata| metadata.is_dir()) {
-        spec.overlay =
-            Some(Overlay { lower, upper: folders.private.join("upper"), work: folders.private.join("work") });
-        spec.mounts.push(Mount::writable(folders.private.join("handoff"), HANDOFF_FOLDER));
+        spec.overlay = Some(Overlay {
+            lower,
+            upper: folders.private.join("upper"),
+            work: folders.private.join("work"),
+        });
+        spec.mounts
+            .push(Mount::writable(folders.private.join("handoff"), HANDOFF_FOLDER));
     }
 }
 

@@ -29,7 +29,9 @@ struct Module {
 
 impl Sources {
     pub fn read(folder: &Path) -> Self {
-        let mut sources = Self { modules: BTreeMap::new() };
+        let mut sources = Self {
+            modules: BTreeMap::new(),
+        };
         sources.add(Words::new(), &folder.join("lib.rs"), folder);
         sources
     }
@@ -39,7 +41,11 @@ impl Sources {
         module.visit_file(&syn::parse_file(&std::fs::read_to_string(file).unwrap()).unwrap());
         for child in &module.children {
             let folder = children_folder.join(child);
-            let file = if folder.is_dir() { folder.join("mod.rs") } else { folder.with_extension("rs") };
+            let file = if folder.is_dir() {
+                folder.join("mod.rs")
+            } else {
+                folder.with_extension("rs")
+            };
             self.add([&name[..], std::slice::from_ref(child)].concat(), &file, &folder);
         }
         self.modules.insert(name, module);
@@ -59,7 +65,9 @@ impl Sources {
     /// Follows a path from a module to the module that defines it. A local name, or one of another
     /// crate, gives the module in which the search ended.
     fn resolve(&self, from: &[String], path: &[String]) -> Words {
-        let Some((first, rest)) = path.split_first() else { return from.to_vec() };
+        let Some((first, rest)) = path.split_first() else {
+            return from.to_vec();
+        };
         let module = &self.modules[from];
         match first.as_str() {
             "crate" => self.resolve(&[], rest),
@@ -83,7 +91,12 @@ impl Module {
         let with = |word: &syn::Ident| [prefix, &[word.to_string()]].concat();
         let (alias, path) = match tree {
             UseTree::Path(path) => return self.add_use(&with(&path.ident), &path.tree, is_export),
-            UseTree::Group(group) => return group.items.iter().for_each(|tree| self.add_use(prefix, tree, is_export)),
+            UseTree::Group(group) => {
+                return group
+                    .items
+                    .iter()
+                    .for_each(|tree| self.add_use(prefix, tree, is_export));
+            }
             UseTree::Name(name) if name.ident == "self" => (prefix[prefix.len() - 1].clone(), prefix.to_vec()),
             UseTree::Name(name) => (name.ident.to_string(), with(&name.ident)),
             UseTree::Rename(rename) => (rename.rename.to_string(), with(&rename.ident)),

@@ -31,7 +31,10 @@ fn top_module(module: &str) -> &str {
 
 fn row_of(module: &str) -> usize {
     let name = top_module(module);
-    LAYERS.iter().position(|row| row.contains(&name)).unwrap_or_else(|| panic!("add `{name}` to LAYERS"))
+    LAYERS
+        .iter()
+        .position(|row| row.contains(&name))
+        .unwrap_or_else(|| panic!("add `{name}` to LAYERS"))
 }
 
 fn imports_that_do_not_point_down(imports: &Imports) -> Vec<String> {
@@ -57,7 +60,11 @@ fn modules_in_circles(imports: &Imports) -> Vec<&str> {
         }
         seen.contains(start)
     };
-    imports.keys().filter(|module| leads_back(module)).map(String::as_str).collect()
+    imports
+        .keys()
+        .filter(|module| leads_back(module))
+        .map(String::as_str)
+        .collect()
 }
 
 fn own_imports() -> Imports {

@@ -31,16 +31,22 @@ impl Adoption<'_> {
         let mut adoptions = Vec::new();
         for folders in self.root.take_abandoned_folders()? {
             // The sweeper keeps the workspace of a manifest that can't be read, and logs that.
-            let Ok(Some(stored)) = Manifest::read(&folders) else { continue };
+            let Ok(Some(stored)) = Manifest::read(&folders) else {
+                continue;
+            };
             let cause = ErrorKind::Unavailable.error("an earlier daemon left it");
-            self.reservations.mark_unsaved(&stored.manifest.save_names(), &folders, cause);
+            self.reservations
+                .mark_unsaved(&stored.manifest.save_names(), &folders, cause);
             if self.registry.settings.adopt_on_restart && !stored.manifest.ended {
                 let span = run_span(stored.manifest.execution_id);
                 adoptions.push(self.adopt_or_end(folders, stored).instrument(span));
             }
         }
         // Each adoption runs to its end, even if another has failed.
-        let results: Vec<Result<()>> = stream::iter(adoptions).buffer_unordered(ADOPTIONS_AT_ONCE).collect().await;
+        let results: Vec<Result<()>> = stream::iter(adoptions)
+            .buffer_unordered(ADOPTIONS_AT_ONCE)
+            .collect()
+            .await;
         results.into_iter().collect()
     }
 
@@ -61,10 +67,16 @@ impl Adoption<'_> {
 
     /// Gives the run new containers, under today's settings.
     async fn adopt(&self, folders: Folders, stored: StoredManifest) -> Result<Sandbox> {
-        let StoredManifest { manifest, last_activity } = stored;
+        let StoredManifest {
+            manifest,
+            last_activity,
+        } = stored;
         let image = self.images.local(&manifest.image_id.parse()?).await?;
         let limits = self.instances.settings.limits.lowered(manifest.limits);
-        let instance = self.instances.prepare(folders, &image, limits, manifest.overlay).await?;
+        let instance = self
+            .instances
+            .prepare(folders, &image, limits, manifest.overlay)
+            .await?;
         let resumed = self.resume(&instance, manifest, last_activity).await;
         if resumed.is_err() {
             let _ = instance.remove_containers().await;
@@ -76,7 +88,10 @@ impl Adoption<'_> {
         instance.workspace_on_host()?.unlock()?;
         instance.start().await?;
         // The run's variables were never on disk, so it has none now.
-        let sandbox = self.assembler.assemble(instance.clone(), manifest, BTreeMap::new(), None).await?;
+        let sandbox = self
+            .assembler
+            .assemble(instance.clone(), manifest, BTreeMap::new(), None)
+            .await?;
         sandbox.activity().backdate(last_activity);
         sandbox.disk().measure().await;
         sandbox.manifest().write().await?;
@@ -90,7 +105,11 @@ pub fn record_last_activity(registry: &Registry) {
         return;
     }
     for sandbox in registry.list_live() {
-        let last_activity = if sandbox.activity().is_busy() { SystemTime::now() } else { sandbox.last_activity() };
+        let last_activity = if sandbox.activity().is_busy() {
+            SystemTime::now()
+        } else {
+            sandbox.last_activity()
+        };
         Manifest::set_last_activity(&sandbox.instance().folders, last_activity);
     }
 }

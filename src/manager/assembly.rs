@@ -54,7 +54,9 @@ impl Assembler {
         let span = run_span(manifest.execution_id);
         let manifest = LiveManifest::new(manifest, instance.folders.clone(), self.adopt_on_restart);
         let activity = Activity::new(self.tasks.stopping.child_token());
-        let disk = self.disk_watcher.open_account(instance.clone(), activity.ended.clone(), span.clone());
+        let disk = self
+            .disk_watcher
+            .open_account(instance.clone(), activity.ended.clone(), span.clone());
         let executor = Executor::new(ExecutorParts {
             settings: self.exec_settings.clone(),
             env,
@@ -92,7 +94,11 @@ impl Assembler {
 fn proxy_variables() -> Variables {
     let proxy = format!("http://{PROXY_ADDRESS}");
     let mut variables = Variables::new();
-    for (name, value) in [("HTTP_PROXY", &*proxy), ("HTTPS_PROXY", &*proxy), ("NO_PROXY", "localhost,127.0.0.1,::1")] {
+    for (name, value) in [
+        ("HTTP_PROXY", &*proxy),
+        ("HTTPS_PROXY", &*proxy),
+        ("NO_PROXY", "localhost,127.0.0.1,::1"),
+    ] {
         variables.insert(name.to_owned(), value.into());
         variables.insert(name.to_lowercase(), value.into());
     }

@@ -35,14 +35,22 @@ impl Housekeeping {
         };
         let expiry_interval = (self.registry.settings.ttl / 4).min(Duration::from_millis(500));
         let mirror_interval = (self.mirror_ttl / 4).min(MAX_INTERVAL);
-        let retention_interval = self.retain.map_or(MAX_INTERVAL, |retain| (retain / 4).min(MAX_INTERVAL));
+        let retention_interval = self
+            .retain
+            .map_or(MAX_INTERVAL, |retain| (retain / 4).min(MAX_INTERVAL));
         tokio::join!(
             self.every(expiry_interval, "end expired sandboxes", end_expired),
             self.every(Duration::from_secs(2), "note activity", record_activity),
             self.every(Duration::from_secs(1), "sweep", || self.sweeper.sweep()),
-            self.every(Duration::from_secs(30), "look for stray containers", || self.sweeper.remove_stray_containers()),
-            self.every(Duration::from_secs(2), "remove unused templates", || self.templates.remove_unused()),
-            self.every(mirror_interval, "remove unused mirrors", || self.mirrors.remove_unused()),
+            self.every(Duration::from_secs(30), "look for stray containers", || self
+                .sweeper
+                .remove_stray_containers()),
+            self.every(Duration::from_secs(2), "remove unused templates", || self
+                .templates
+                .remove_unused()),
+            self.every(mirror_interval, "remove unused mirrors", || self
+                .mirrors
+                .remove_unused()),
             self.every(retention_interval, "expire workspaces", || self.saves.delete_expired()),
             self.keep_running("watch the disk limits", || self.disk_watcher.watch_sandbox_limits()),
             self.keep_running("watch the free disk", || self.disk_watcher.watch_free_space()),
@@ -60,6 +68,8 @@ impl Housekeeping {
 
     /// Runs an endless loop, and starts it again after a panic. Shutdown drops it.
     async fn keep_running<F: Future<Output = Result<()>>>(&self, what: &str, endless_loop: impl Fn() -> F) {
-        self.stopping.run_until_cancelled(self.every(Duration::from_millis(10), what, endless_loop)).await;
+        self.stopping
+            .run_until_cancelled(self.every(Duration::from_millis(10), what, endless_loop))
+            .await;
     }
 }

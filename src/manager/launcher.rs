@@ -56,7 +56,11 @@ impl Launcher {
     }
 
     async fn find_image(&self, options: &RunOptions) -> Result<CurrentImage> {
-        match self.images.current(options.image.as_ref().unwrap_or(self.images.default_name())).await {
+        match self
+            .images
+            .current(options.image.as_ref().unwrap_or(self.images.default_name()))
+            .await
+        {
             Err(error) if error.has_code(ErrorCode::NoImage) => {
                 Err(error.with_code(ErrorCode::PullFailed).context("pull failed"))
             }
@@ -66,11 +70,16 @@ impl Launcher {
 
     /// The pool has only instances with the default image and limits.
     async fn get_instance(&self, image: &Image, options: &RunOptions) -> Result<Arc<Instance>> {
-        let is_default_image = options.image.as_ref().is_none_or(|name| name == self.images.default_name());
+        let is_default_image = options
+            .image
+            .as_ref()
+            .is_none_or(|name| name == self.images.default_name());
         if is_default_image && options.limits == RequestedLimits::default() {
             self.pool.take_or_create(image).await
         } else {
-            self.instances.create(image, self.instances.settings.limits.lowered(options.limits)).await
+            self.instances
+                .create(image, self.instances.settings.limits.lowered(options.limits))
+                .await
         }
     }
 
@@ -85,7 +94,10 @@ impl Launcher {
         let origin = self.fill_workspace(instance, id, &options).await?;
         let has_added_files = origin.restored.is_some() || options.checkout.is_some();
         let manifest = self.new_manifest(instance, id, &image.image, &options, origin);
-        let sandbox = self.assembler.assemble(instance.clone(), manifest, options.env, image.warning).await?;
+        let sandbox = self
+            .assembler
+            .assemble(instance.clone(), manifest, options.env, image.warning)
+            .await?;
         if has_added_files {
             // Otherwise the first command would be blamed for writing all of them.
             sandbox.disk().measure().await;
@@ -131,7 +143,10 @@ impl Launcher {
         origin: WorkspaceOrigin,
     ) -> Manifest {
         let now = SystemTime::now();
-        let now_in_micros = now.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_micros() as u64;
+        let now_in_micros = now
+            .duration_since(SystemTime::UNIX_EPOCH)
+            .unwrap_or_default()
+            .as_micros() as u64;
         // This run's save must count as newer than the one that it began from, even if a clock is wrong.
         let stamp = now_in_micros.max(origin.restored.map_or(0, |version| version.stamp + 1));
         Manifest {
@@ -147,7 +162,10 @@ impl Launcher {
             commit: origin.commit,
             key: options.key.clone(),
             retain: self.saves.retains_runs(),
-            version: Version { stamp, epoch: options.claim.map_or(0, |claim| claim.epoch) },
+            version: Version {
+                stamp,
+                epoch: options.claim.map_or(0, |claim| claim.epoch),
+            },
             restored: Some(origin.restored.unwrap_or_default()),
             inject_token: options.inject_token,
             token_hashes: Vec::new(),
@@ -156,7 +174,10 @@ impl Launcher {
     }
 
     async fn run_setup(&self, sandbox: &Sandbox, setup: Command, run_time_limit: Option<Duration>) -> Result<()> {
-        let timeout = setup.timeout.unwrap_or(self.default_setup_timeout).min(run_time_limit.unwrap_or(Duration::MAX));
+        let timeout = setup
+            .timeout
+            .unwrap_or(self.default_setup_timeout)
+            .min(run_time_limit.unwrap_or(Duration::MAX));
         let output = sandbox.exec(setup.timeout(timeout)).await?;
         match output.exit.failure() {
             Some(failure) => Err(ErrorKind::Failed.error(failure.message).with_output(output.text)),

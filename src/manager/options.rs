@@ -55,9 +55,15 @@ impl OptionsChecker {
             self.check_egress(rules)?;
         }
         if let Some(checkout) = &options.checkout
-            && !checkout.spellings().iter().any(|spelling| self.policy.allowed_repositories.allow(spelling))
+            && !checkout
+                .spellings()
+                .iter()
+                .any(|spelling| self.policy.allowed_repositories.allow(spelling))
         {
-            return Err(forbidden(format!("the repository {}", checkout.url), "SANDBOX_GIT_ALLOW"));
+            return Err(forbidden(
+                format!("the repository {}", checkout.url),
+                "SANDBOX_GIT_ALLOW",
+            ));
         }
         if let Some(key) = &options.key {
             check_label("workspaceKey", key)?;
@@ -66,15 +72,26 @@ impl OptionsChecker {
             self.exec.check(setup)?;
         }
         self.max_limits.check(options.limits)?;
-        check_environment(options.env.iter().map(|(name, value)| (name.as_str(), value.expose_secret())))
+        check_environment(
+            options
+                .env
+                .iter()
+                .map(|(name, value)| (name.as_str(), value.expose_secret())),
+        )
     }
 
     fn check_image(&self, image: &ImageName) -> Result<()> {
-        let is_listed = image.spellings().iter().any(|spelling| self.policy.allowed_images.allow(spelling));
+        let is_listed = image
+            .spellings()
+            .iter()
+            .any(|spelling| self.policy.allowed_images.allow(spelling));
         if is_listed || *image == self.default_image {
             return Ok(());
         }
-        Err(forbidden(format!("the image {}", image.as_str()), "SANDBOX_IMAGE_ALLOW"))
+        Err(forbidden(
+            format!("the image {}", image.as_str()),
+            "SANDBOX_IMAGE_ALLOW",
+        ))
     }
 
     fn check_egress(&self, rules: &[Rule]) -> Result<()> {

@@ -53,7 +53,10 @@ impl Pool {
                 self.metrics.pool_claims.with_label_values(&["hit"]).inc();
                 return Ok(instance);
             }
-            tracing::info!(container = instance.spec.name, "discarding a pooled container that is dead or outdated");
+            tracing::info!(
+                container = instance.spec.name,
+                "discarding a pooled container that is dead or outdated"
+            );
             self.instances.discard(instance);
         }
         self.metrics.pool_claims.with_label_values(&["miss"]).inc();

@@ -54,9 +54,15 @@ type RunTable = HashMap<ExecutionId, RunState>;
 
 #[derive(Clone)]
 enum RunState {
-    Starting { task: SharedTask<Sandbox>, cancel: CancellationToken },
+    Starting {
+        task: SharedTask<Sandbox>,
+        cancel: CancellationToken,
+    },
     Live(Sandbox),
-    Ending { task: SharedTask<()>, key: Option<String> },
+    Ending {
+        task: SharedTask<()>,
+        key: Option<String>,
+    },
 }
 
 #[derive(Clone, Copy, strum::IntoStaticStr)]
@@ -96,7 +102,12 @@ impl Registry {
         loop {
             let RunToAwait { state, is_new } = self.admit(id, options)?;
             match state {
-                RunState::Starting { task, .. } => return Ok(Created { sandbox: task.await?, is_new }),
+                RunState::Starting { task, .. } => {
+                    return Ok(Created {
+                        sandbox: task.await?,
+                        is_new,
+                    });
+                }
                 RunState::Live(sandbox) => return Ok(Created { sandbox, is_new }),
                 RunState::Ending { task, .. } => {
                     // Whether the teardown succeeded is for its own caller to hear.
@@ -111,22 +122,34 @@ impl Registry {
         if self.tasks.stopping.is_cancelled() {
             return Err(Error::stopping());
         }
-        let known = runs.iter().map(|(&id, state)| KnownRun { id, key_being_saved: state.key_being_saved() });
+        let known = runs.iter().map(|(&id, state)| KnownRun {
+            id,
+            key_being_saved: state.key_being_saved(),
+        });
         match admission::decide(id, options.key.as_deref(), known, self.settings.max_sandboxes) {
             CreateDecision::JoinExisting => {
                 if let RunState::Live(sandbox) = &runs[&id] {
                     sandbox.activity().touch();
                 }
-                Ok(RunToAwait { state: runs[&id].clone(), is_new: false })
+                Ok(RunToAwait {
+                    state: runs[&id].clone(),
+                    is_new: false,
+                })
             }
-            CreateDecision::WaitFor(other) => Ok(RunToAwait { state: runs[&other].clone(), is_new: false }),
+            CreateDecision::WaitFor(other) => Ok(RunToAwait {
+                state: runs[&other].clone(),
+                is_new: false,
+            }),
             CreateDecision::Refuse => Err(ErrorKind::Busy.error("sandbox limit reached")),
             CreateDecision::StartNew => {
                 self.free_space.check_minimum()?;
                 let save_names = self.launcher.save_names(id, options);
                 self.reservations.reserve(&save_names)?;
                 let cancel = CancellationToken::new();
-                let task = self.spawn_for(id, self.clone().start_run(id, options.clone(), save_names, cancel.clone()));
+                let task = self.spawn_for(
+                    id,
+                    self.clone().start_run(id, options.clone(), save_names, cancel.clone()),
+                );
                 let state = RunState::Starting { task, cancel };
                 runs.insert(id, state.clone());
                 Ok(RunToAwait { state, is_new: true })
@@ -202,8 +225,12 @@ impl Registry {
     /// Begins to end the runs that have reached their time limit or have been idle for too long.
     pub fn end_expired(self: &Arc<Self>) {
         let now = SystemTime::now();
-        self.end_where(EndReason::TimeLimit, |sandbox| sandbox.manifest().lock().ends_at.is_some_and(|end| end <= now));
-        self.end_where(EndReason::Idle, |sandbox| sandbox.activity().expire_if_idle_for(self.settings.ttl));
+        self.end_where(EndReason::TimeLimit, |sandbox| {
+            sandbox.manifest().lock().ends_at.is_some_and(|end| end <= now)
+        });
+        self.end_where(EndReason::Idle, |sandbox| {
+            sandbox.activity().expire_if_idle_for(self.settings.ttl)
+        });
     }
 
     pub fn end_all_for_shutdown(self: &Arc<Self>) {
@@ -212,7 +239,11 @@ impl Registry {
 
     fn end_where(self: &Arc<Self>, reason: EndReason, is_due: impl Fn(&Sandbox) -> bool) {
         let mut runs = lock(&self.runs.0);
-        let due: Vec<Sandbox> = runs.values().filter_map(RunState::live_sandbox).filter(is_due).collect();
+        let due: Vec<Sandbox> = runs
+            .values()
+            .filter_map(RunState::live_sandbox)
+            .filter(is_due)
+            .collect();
         for sandbox in due {
             self.begin_ending(&mut runs, sandbox, reason);
         }
@@ -237,7 +268,13 @@ impl Registry {
             }
             result
         };
-        runs.insert(id, RunState::Ending { task: self.spawn_for(id, end), key });
+        runs.insert(
+            id,
+            RunState::Ending {
+                task: self.spawn_for(id, end),
+                key,
+            },
+        );
     }
 
     fn spawn_for<T: Clone + Send + 'static>(
@@ -245,7 +282,8 @@ impl Registry {
         id: ExecutionId,
         work: impl Future<Output = Result<T>> + Send + 'static,
     ) -> SharedTask<T> {
-        self.tasks.spawn_shared(work.instrument(tracing::error_span!("run", execution = %id)))
+        self.tasks
+            .spawn_shared(work.instrument(tracing::error_span!("run", execution = %id)))
     }
 
     /// If the run is ending, waits until it has ended.
@@ -262,7 +300,10 @@ impl Registry {
     }
 
     pub fn get_live(&self, id: ExecutionId) -> Result<Sandbox> {
-        lock(&self.runs.0).get(&id).and_then(RunState::live_sandbox).ok_or_else(Error::no_sandbox)
+        lock(&self.runs.0)
+            .get(&id)
+            .and_then(RunState::live_sandbox)
+            .ok_or_else(Error::no_sandbox)
     }
 
     /// Returns the live sandboxes, oldest first.
@@ -287,10 +328,18 @@ impl Registry {
 
 impl RunState {
     fn live_sandbox(&self) -> Option<Sandbox> {
-        if let Self::Live(sandbox) = self { Some(sandbox.clone()) } else { None }
+        if let Self::Live(sandbox) = self {
+            Some(sandbox.clone())
+        } else {
+            None
+        }
     }
 
     fn key_being_saved(&self) -> Option<&str> {
-        if let Self::Ending { key, .. } = self { key.as_deref() } else { None }
+        if let Self::Ending { key, .. } = self {
+            key.as_deref()
+        } else {
+            None
+        }
     }
 }

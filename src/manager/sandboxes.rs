@@ -74,7 +74,13 @@ impl Sandboxes {
 
     /// Refuses new sandboxes and destroys the others, or leaves them for the next start to adopt.
     pub async fn shutdown(&self) -> Result<()> {
-        let ManagerParts { registry, sweeper, engine, tasks, .. } = &*self.parts;
+        let ManagerParts {
+            registry,
+            sweeper,
+            engine,
+            tasks,
+            ..
+        } = &*self.parts;
         let leaves_runs_for_adoption = registry.settings.adopt_on_restart;
         record_last_activity(registry);
         tasks.stopping.cancel();
@@ -83,7 +89,11 @@ impl Sandboxes {
         }
         tasks.wait_for_all().await;
         sweeper.sweep_all_now().await?;
-        if leaves_runs_for_adoption { Ok(()) } else { engine.purge().await }
+        if leaves_runs_for_adoption {
+            Ok(())
+        } else {
+            engine.purge().await
+        }
     }
 
     /// If the run is ending, waits until it has ended.
@@ -108,7 +118,12 @@ impl Sandboxes {
 
     /// Whether a create could succeed now, if there is capacity.
     pub(crate) async fn is_ready(&self) -> bool {
-        let ManagerParts { tasks, free_space, engine, .. } = &*self.parts;
+        let ManagerParts {
+            tasks,
+            free_space,
+            engine,
+            ..
+        } = &*self.parts;
         !tasks.stopping.is_cancelled() && free_space.check_minimum().is_ok() && engine.ping().await.is_ok()
     }
 
@@ -130,9 +145,19 @@ impl Sandboxes {
 
     /// Returns all metrics in Prometheus's text format.
     pub(crate) fn metrics_text(&self) -> String {
-        let ManagerParts { registry, pool, reservations, metrics, .. } = &*self.parts;
+        let ManagerParts {
+            registry,
+            pool,
+            reservations,
+            metrics,
+            ..
+        } = &*self.parts;
         let runs = registry.counts();
-        let unsaved = reservations.all().values().filter(|reservation| reservation.is_unsaved()).count();
+        let unsaved = reservations
+            .all()
+            .values()
+            .filter(|reservation| reservation.is_unsaved())
+            .count();
         let counts = [
             ("starting", runs.starting),
             ("live", runs.live),

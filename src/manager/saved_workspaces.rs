@@ -58,7 +58,14 @@ impl SavedWorkspaces {
                 SaveName::Run(id) if reservation.is_unsaved() => id.to_string(),
                 SaveName::Run(_) => continue,
             };
-            by_key.insert(key, SavedWorkspace { latest_save: None, reservation: Some(reservation), unsaved_folder });
+            by_key.insert(
+                key,
+                SavedWorkspace {
+                    latest_save: None,
+                    reservation: Some(reservation),
+                    unsaved_folder,
+                },
+            );
         }
         for (key, stored) in self.saves.store.keys(MAX_LISTED).await? {
             by_key.entry(key).or_default().latest_save = Some(stored);
@@ -69,7 +76,10 @@ impl SavedWorkspaces {
     /// Reads the key's latest save.
     pub async fn read(&self, key: &str) -> Result<SaveContent> {
         let stored = self.saves.latest(&parse_key(key)?).await?.ok_or_else(not_found)?;
-        Ok(SaveContent { size: stored.size, bytes: self.saves.store.read(&stored).await? })
+        Ok(SaveContent {
+            size: stored.size,
+            bytes: self.saves.store.read(&stored).await?,
+        })
     }
 
     /// Tells why no new run can have that key now, if that is so.
@@ -90,7 +100,9 @@ impl SavedWorkspaces {
         let workspaces = self.clone();
         let key = key.to_owned();
         // Stopping halfway would leave the key reserved, or an older save in place of the deleted work.
-        self.tasks.run_to_completion(async move { workspaces.delete_in_this_task(&key).await }).await
+        self.tasks
+            .run_to_completion(async move { workspaces.delete_in_this_task(&key).await })
+            .await
     }
 
     async fn delete_in_this_task(&self, key: &str) -> Result<()> {
@@ -99,7 +111,11 @@ impl SavedWorkspaces {
         let _reserved = self.reservations.reserve_for_now(&name)?;
         let had_saves = !self.saves.store.versions(&name).await?.is_empty();
         self.saves.store.delete(&name, |_| true).await?;
-        if had_unsaved_work || had_saves { Ok(()) } else { Err(not_found()) }
+        if had_unsaved_work || had_saves {
+            Ok(())
+        } else {
+            Err(not_found())
+        }
     }
 
     /// Removes the manifest of work that is listed under that key, so that the sweeper deletes it
@@ -108,10 +124,18 @@ impl SavedWorkspaces {
         let _paused = self.sweeper.pause().await;
         let of_retained_run = || self.reservations.get(&SaveName::Run(key.parse().ok()?));
         let reservation = self.reservation_of_key(key).or_else(of_retained_run);
-        let Some(Reservation::Unsaved { folders_id, .. }) = reservation else { return Ok(false) };
-        let found = self.root.take_abandoned_folders()?.into_iter().find(|folders| folders.id() == folders_id);
+        let Some(Reservation::Unsaved { folders_id, .. }) = reservation else {
+            return Ok(false);
+        };
+        let found = self
+            .root
+            .take_abandoned_folders()?
+            .into_iter()
+            .find(|folders| folders.id() == folders_id);
         let Some(folders) = found else { return Ok(false) };
-        let save_names = Manifest::read(&folders)?.map(|stored| stored.manifest.save_names()).unwrap_or_default();
+        let save_names = Manifest::read(&folders)?
+            .map(|stored| stored.manifest.save_names())
+            .unwrap_or_default();
         blocking(move || Manifest::remove(&folders)).await?;
         self.reservations.release(&save_names);
         Ok(true)
@@ -120,10 +144,16 @@ impl SavedWorkspaces {
     /// Packs the retained workspace of a run that has ended, just as it would have been packed while live.
     pub async fn export_retained(self: &Arc<Self>, id: ExecutionId) -> Result<Export> {
         self.check_retained_is_saved(id)?;
-        let stored = self.saves.latest(&SaveName::Run(id)).await?.ok_or_else(Error::no_sandbox)?;
+        let stored = self
+            .saves
+            .latest(&SaveName::Run(id))
+            .await?
+            .ok_or_else(Error::no_sandbox)?;
         self.free_space.check_minimum()?;
         // If a caller's hang-up dropped this work, the sweeper would remove folders that are still being filled.
-        self.tasks.run_to_completion(self.clone().unpack_for_export(stored)).await
+        self.tasks
+            .run_to_completion(self.clone().unpack_for_export(stored))
+            .await
     }
 
     async fn unpack_for_export(self: Arc<Self>, stored: Stored) -> Result<Export> {

@@ -98,12 +98,24 @@ impl Startup {
         let image = self.images.current(self.images.default_name()).await?.image;
         self.containers.engine.prepare().await?;
         let extra_ca_file = self.settings.extra_ca_file.as_deref();
-        let extra_ca = extra_ca_file.map(|file| ExtraCa::install(file, &self.root)).transpose()?;
-        let trial = Trial { settings: self.settings.trial, jobs: &self.jobs, image: &image, root: &self.root.path };
+        let extra_ca = extra_ca_file
+            .map(|file| ExtraCa::install(file, &self.root))
+            .transpose()?;
+        let trial = Trial {
+            settings: self.settings.trial,
+            jobs: &self.jobs,
+            image: &image,
+            root: &self.root.path,
+        };
         let findings = trial.run().await?;
         let templates = self.open_templates(&image, findings.owner).await?;
         let egress_proxies = self.set_up_egress(&image, findings.owner).await?;
-        Ok(CheckedMachine { findings, extra_ca, templates, egress_proxies })
+        Ok(CheckedMachine {
+            findings,
+            extra_ca,
+            templates,
+            egress_proxies,
+        })
     }
 
     /// Also unpacks the default image's template, so that the first create need not.
@@ -142,7 +154,12 @@ impl Startup {
         let mirrors = Mirrors::new(self.root.mirrors(), owner, settings.git.mirror_ttl);
         let instances = self.instance_factory(&machine);
         let assembler = self.assembler(disk_watcher.clone());
-        let pool = Pool::new(settings.pool_size, instances.clone(), self.images.clone(), self.metrics.clone());
+        let pool = Pool::new(
+            settings.pool_size,
+            instances.clone(),
+            self.images.clone(),
+            self.metrics.clone(),
+        );
         let launcher = Arc::new(Launcher {
             images: self.images.clone(),
             pool: pool.clone(),
@@ -247,7 +264,12 @@ impl Startup {
             exec_settings: Arc::new(self.settings.exec.clone()),
             file_settings: self.settings.files,
             adopt_on_restart: self.settings.registry.adopt_on_restart,
-            has_open_network: self.settings.engine.network.as_ref().is_some_and(|network| !network.internal),
+            has_open_network: self
+                .settings
+                .engine
+                .network
+                .as_ref()
+                .is_some_and(|network| !network.internal),
             disk_watcher,
             journals: Journals::new(self.settings.exec.buffer_bytes),
             transfers: HostTransfers::new(),

@@ -30,7 +30,12 @@ struct Retry {
 
 impl Sweeper {
     pub fn new(root: Arc<Root>, engine: Arc<dyn Engine>, teardown: Arc<Teardown>) -> Arc<Self> {
-        Arc::new(Self { root, engine, teardown, retries: Mutex::default() })
+        Arc::new(Self {
+            root,
+            engine,
+            teardown,
+            retries: Mutex::default(),
+        })
     }
 
     /// Waits for a sweep that is under way. No other begins until the guard is dropped.
@@ -50,7 +55,10 @@ impl Sweeper {
         let earlier_retries = std::mem::take(&mut *retries);
         for folders in self.root.take_abandoned_folders()? {
             let id = folders.id();
-            let first_attempt = Retry { due: Instant::now(), next_delay: FIRST_RETRY_DELAY };
+            let first_attempt = Retry {
+                due: Instant::now(),
+                next_delay: FIRST_RETRY_DELAY,
+            };
             let retry = earlier_retries.get(id).copied().unwrap_or(first_attempt);
             if retry.due > Instant::now() {
                 retries.insert(id.into(), retry);
@@ -61,7 +69,13 @@ impl Sweeper {
                 Err(error) => {
                     tracing::warn!(sandbox = id, %error, "can't remove what was left, and will try again");
                     let due = Instant::now() + retry.next_delay;
-                    retries.insert(id.into(), Retry { due, next_delay: (retry.next_delay * 2).min(MAX_RETRY_DELAY) });
+                    retries.insert(
+                        id.into(),
+                        Retry {
+                            due,
+                            next_delay: (retry.next_delay * 2).min(MAX_RETRY_DELAY),
+                        },
+                    );
                 }
             }
         }

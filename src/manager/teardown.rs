@@ -25,7 +25,8 @@ impl Teardown {
         sandbox.manifest().mark_ended().await;
         if let Err(cause) = catch_panic(instance.remove_containers()).await {
             let save_names = sandbox.manifest().lock().save_names();
-            self.reservations.mark_unsaved(&save_names, &instance.folders, cause.clone());
+            self.reservations
+                .mark_unsaved(&save_names, &instance.folders, cause.clone());
             return Err(cause);
         }
         self.finish_teardown(&instance.folders).await
@@ -47,7 +48,11 @@ impl Teardown {
     }
 
     async fn save(&self, folders: &Folders, manifest: &Manifest) -> Result<()> {
-        let saved = self.saves.save(folders, manifest).instrument(run_span(manifest.execution_id)).await;
+        let saved = self
+            .saves
+            .save(folders, manifest)
+            .instrument(run_span(manifest.execution_id))
+            .await;
         let Err(cause) = saved else { return Ok(()) };
         self.save_failures.inc();
         let path = folders.workspace.display();

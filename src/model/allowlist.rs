@@ -31,7 +31,13 @@ fn matches(word: &str, argument: &str) -> bool {
 
 impl std::fmt::Display for Allowlist {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let spell = |words: &Vec<String>| if words.is_empty() { "any program".into() } else { words.join(" ") };
+        let spell = |words: &Vec<String>| {
+            if words.is_empty() {
+                "any program".into()
+            } else {
+                words.join(" ")
+            }
+        };
         formatter.write_str(&self.0.iter().map(spell).collect::<Vec<_>>().join(", "))
     }
 }

@@ -22,14 +22,22 @@ pub struct Command {
 impl Command {
     /// A program and its arguments.
     pub fn new<S: Into<String>>(program: impl Into<String>, arguments: impl IntoIterator<Item = S>) -> Self {
-        let argv = std::iter::once(program.into()).chain(arguments.into_iter().map(Into::into)).collect();
-        Self { argv, ..Self::default() }
+        let argv = std::iter::once(program.into())
+            .chain(arguments.into_iter().map(Into::into))
+            .collect();
+        Self {
+            argv,
+            ..Self::default()
+        }
     }
 
     /// Replaces `SANDBOX_EXEC_TIMEOUT`, up to `SANDBOX_EXEC_MAX_TIMEOUT`.
     #[must_use]
     pub fn timeout(self, timeout: Duration) -> Self {
-        Self { timeout: Some(timeout), ..self }
+        Self {
+            timeout: Some(timeout),
+            ..self
+        }
     }
 
     /// Sets a variable for this command alone.
@@ -42,13 +50,19 @@ impl Command {
     /// Runs it in this folder of the workspace.
     #[must_use]
     pub fn cwd(self, folder: impl Into<String>) -> Self {
-        Self { cwd: folder.into(), ..self }
+        Self {
+            cwd: folder.into(),
+            ..self
+        }
     }
 
     /// What it reads from stdin, which is otherwise empty.
     #[must_use]
     pub fn stdin(self, bytes: impl Into<Vec<u8>>) -> Self {
-        Self { stdin: bytes.into(), ..self }
+        Self {
+            stdin: bytes.into(),
+            ..self
+        }
     }
 
     pub(crate) fn check(&self) -> Result<()> {
@@ -65,7 +79,10 @@ impl Command {
 
 /// Its messages quote nothing, since a name may be a whole `NAME=secret` by mistake.
 pub fn check_environment<'a>(env: impl Iterator<Item = (&'a str, &'a str)> + Clone) -> Result<()> {
-    if env.clone().any(|(name, value)| name.is_empty() || name.contains(['=', '\0']) || value.contains('\0')) {
+    if env
+        .clone()
+        .any(|(name, value)| name.is_empty() || name.contains(['=', '\0']) || value.contains('\0'))
+    {
         return Err(ErrorKind::Invalid.error("invalid env: a name is empty or holds `=`, or there is a NUL character"));
     }
     let mut sizes = env.map(|(name, value)| name.len() + value.len() + 2);
@@ -78,6 +95,9 @@ pub fn check_environment<'a>(env: impl Iterator<Item = (&'a str, &'a str)> + Clo
 /// Shows the program alone, since the rest may hold secrets.
 impl fmt::Debug for Command {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_struct("Command").field("program", &self.argv.first()).finish_non_exhaustive()
+        formatter
+            .debug_struct("Command")
+            .field("program", &self.argv.first())
+            .finish_non_exhaustive()
     }
 }

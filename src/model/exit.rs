@@ -51,7 +51,11 @@ impl Exit {
 
     /// For a command that was given up before it reached its runner.
     pub(crate) fn never_started(outcome: Outcome) -> Self {
-        Self { outcome, exit_code: KILLED, duration: Duration::ZERO }
+        Self {
+            outcome,
+            exit_code: KILLED,
+            duration: Duration::ZERO,
+        }
     }
 
     pub(crate) fn failure(&self) -> Option<Failure> {
@@ -59,22 +63,31 @@ impl Exit {
         let (code, cause) = match self.outcome {
             Outcome::Exited if status == 0 => return None,
             Outcome::Exited => (ErrorCode::ExitStatus, format!("exit status {status}")),
-            Outcome::TimedOut(after) => {
-                (ErrorCode::Timeout, format!("signal: killed (timed out after {}s)", after.as_secs_f64()))
-            }
-            Outcome::OutOfMemory(limit) => {
-                (ErrorCode::OutOfMemory, format!("exit status {status} (killed: out of memory, limit {})", Size(limit)))
-            }
+            Outcome::TimedOut(after) => (
+                ErrorCode::Timeout,
+                format!("signal: killed (timed out after {}s)", after.as_secs_f64()),
+            ),
+            Outcome::OutOfMemory(limit) => (
+                ErrorCode::OutOfMemory,
+                format!("exit status {status} (killed: out of memory, limit {})", Size(limit)),
+            ),
             Outcome::ProcessLimit(limit) => {
                 let cause = format!("too many processes and threads, limit {limit}: see SANDBOX_PIDS_LIMIT");
                 (ErrorCode::ProcessLimit, format!("exit status {status} ({cause})"))
             }
             Outcome::Cancelled => (ErrorCode::Cancelled, "signal: killed (cancelled)".into()),
-            Outcome::DiskLimit => {
-                (ErrorCode::DiskLimit, "signal: killed (disk limit reached: delete files to go on)".into())
-            }
-            Outcome::Interrupted => (ErrorCode::Interrupted, "signal: killed (the container was restarted)".into()),
+            Outcome::DiskLimit => (
+                ErrorCode::DiskLimit,
+                "signal: killed (disk limit reached: delete files to go on)".into(),
+            ),
+            Outcome::Interrupted => (
+                ErrorCode::Interrupted,
+                "signal: killed (the container was restarted)".into(),
+            ),
         };
-        Some(Failure { code, message: format!("execution failed: {cause}") })
+        Some(Failure {
+            code,
+            message: format!("execution failed: {cause}"),
+        })
     }
 }

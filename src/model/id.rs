@@ -30,10 +30,13 @@ impl fmt::Display for ExecutionId {
 
 /// For names that callers choose and that end up in URLs and file names.
 pub fn check_label(field: &str, text: &str) -> Result<(), Error> {
-    let is_plain = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._:-".contains(&byte));
+    let is_plain = text
+        .bytes()
+        .all(|byte| byte.is_ascii_alphanumeric() || b"._:-".contains(&byte));
     if is_plain && text.len() <= 128 && text.starts_with(char::is_alphanumeric) {
         return Ok(());
     }
-    Err(ErrorKind::Invalid
-        .error(format!("invalid {field}: use up to 128 letters, digits and `._:-`, starting with a letter or digit")))
+    Err(ErrorKind::Invalid.error(format!(
+        "invalid {field}: use up to 128 letters, digits and `._:-`, starting with a letter or digit"
+    )))
 }

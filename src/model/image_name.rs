@@ -36,15 +36,24 @@ impl ImageName {
     /// The ways in which an operator may have written it in a pattern. The tag counts for nothing
     /// beside a digest, which alone says what is pulled.
     pub fn spellings(&self) -> [String; 4] {
-        let version = self.digest().map_or_else(|| format!(":{}", self.tag()), |digest| format!("@{digest}"));
+        let version = self
+            .digest()
+            .map_or_else(|| format!(":{}", self.tag()), |digest| format!("@{digest}"));
         let short = self.repository();
         let full = self.full_repository();
-        [format!("{short}{version}"), format!("{full}{version}"), short.into(), full]
+        [
+            format!("{short}{version}"),
+            format!("{full}{version}"),
+            short.into(),
+            full,
+        ]
     }
 
     fn parts(&self) -> (&str, &str) {
         let name = self.0.split('@').next().unwrap_or_default();
-        name.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).unwrap_or((name, "latest"))
+        name.rsplit_once(':')
+            .filter(|(_, tag)| !tag.contains('/'))
+            .unwrap_or((name, "latest"))
     }
 }
 
@@ -55,15 +64,21 @@ impl FromStr for ImageName {
         static NAME: LazyLock<Regex> = LazyLock::new(|| {
             let registry = "[a-zA-Z0-9][a-zA-Z0-9.-]*(:[0-9]+)?/";
             let repository = "[a-z0-9]+(([./]|_+|-+)[a-z0-9]+)*";
-            Regex::new(&format!(r"^({registry})?{repository}(:\w[\w.-]*)?(@sha256:[0-9a-f]{{64}})?$"))
-                .expect("a valid pattern")
+            Regex::new(&format!(
+                r"^({registry})?{repository}(:\w[\w.-]*)?(@sha256:[0-9a-f]{{64}})?$"
+            ))
+            .expect("a valid pattern")
         });
         let text = text.trim();
         let invalid = || {
             ErrorKind::Invalid
                 .error("invalid image: write [registry/]name[:tag][@sha256:digest], with the name in lower case")
         };
-        if text.len() <= 512 && NAME.is_match(text) { Ok(Self(text.into())) } else { Err(invalid()) }
+        if text.len() <= 512 && NAME.is_match(text) {
+            Ok(Self(text.into()))
+        } else {
+            Err(invalid())
+        }
     }
 }
 
@@ -82,7 +97,17 @@ mod tests {
         ] {
             assert_eq!(text.parse::<ImageName>().unwrap().spellings()[1], full);
         }
-        for text in ["", "Node", "a/../b", "a//b", "a?b", "dir:/etc", "a:", "a@sha256:1", "-a"] {
+        for text in [
+            "",
+            "Node",
+            "a/../b",
+            "a//b",
+            "a?b",
+            "dir:/etc",
+            "a:",
+            "a@sha256:1",
+            "-a",
+        ] {
             assert!(text.parse::<ImageName>().is_err(), "{text}");
         }
     }

@@ -61,13 +61,19 @@ impl FromStr for Size {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let bytes = parse_size::Config::new().with_binary().parse_size(text).ok();
-        bytes.filter(|bytes| (1..1 << 62).contains(bytes)).map(Self).ok_or("a size above zero, such as 512m or 2g")
+        bytes
+            .filter(|bytes| (1..1 << 62).contains(bytes))
+            .map(Self)
+            .ok_or("a size above zero, such as 512m or 2g")
     }
 }
 
 impl fmt::Display for Size {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match [(30, 'g'), (20, 'm'), (10, 'k')].into_iter().find(|(bits, _)| self.0.trailing_zeros() >= *bits) {
+        match [(30, 'g'), (20, 'm'), (10, 'k')]
+            .into_iter()
+            .find(|(bits, _)| self.0.trailing_zeros() >= *bits)
+        {
             Some((bits, unit)) => write!(formatter, "{}{unit}", self.0 >> bits),
             None => write!(formatter, "{}", self.0),
         }

@@ -31,7 +31,10 @@ impl FromStr for WorkspacePath {
                 _ => kept.push(name),
             }
         }
-        Some(kept.join("/")).filter(|path| path.len() <= MAX_PATH).map(Self).ok_or_else(Error::invalid_path)
+        Some(kept.join("/"))
+            .filter(|path| path.len() <= MAX_PATH)
+            .map(Self)
+            .ok_or_else(Error::invalid_path)
     }
 }
 
@@ -57,7 +60,14 @@ mod tests {
 
     #[test]
     fn spellings_of_one_path_agree() {
-        for text in ["src/a.ts", "/src/a.ts", "/workspace/src/a.ts", r"src\a.ts", "./src//a.ts", "src/b/../a.ts/"] {
+        for text in [
+            "src/a.ts",
+            "/src/a.ts",
+            "/workspace/src/a.ts",
+            r"src\a.ts",
+            "./src//a.ts",
+            "src/b/../a.ts/",
+        ] {
             assert_eq!(parse(text).as_deref(), Some("src/a.ts"), "{text}");
         }
         for text in ["", "/", ".", "/workspace", r"\workspace\", "a/.."] {
@@ -69,7 +79,15 @@ mod tests {
 
     #[test]
     fn leaving_and_impossible_paths_are_refused() {
-        for text in ["..", "/../a", "/workspace/../a", r"a\..\..\b", "a\0", &"n".repeat(256), &"a/".repeat(2049)] {
+        for text in [
+            "..",
+            "/../a",
+            "/workspace/../a",
+            r"a\..\..\b",
+            "a\0",
+            &"n".repeat(256),
+            &"a/".repeat(2049),
+        ] {
             assert_eq!(parse(text), None, "{text}");
         }
     }
@@ -78,8 +96,15 @@ mod tests {
     fn accepted_paths_are_clean_and_stable() {
         let mut random = fastrand::Rng::with_seed(1);
         let parts = ["/", "/", "\\", ".", "..", "a", "é", "workspace", " "];
-        let texts = (0..20_000).map(|_| (0..random.usize(..9)).map(|_| parts[random.usize(..9)]).collect::<String>());
-        let accepted: Vec<String> = texts.filter_map(|text| parse(&text)).filter(|path| !path.is_empty()).collect();
+        let texts = (0..20_000).map(|_| {
+            (0..random.usize(..9))
+                .map(|_| parts[random.usize(..9)])
+                .collect::<String>()
+        });
+        let accepted: Vec<String> = texts
+            .filter_map(|text| parse(&text))
+            .filter(|path| !path.is_empty())
+            .collect();
         assert!(accepted.len() > 10_000);
         for path in accepted {
             assert!(path.split('/').all(|name| !matches!(name, "" | "." | "..")), "{path}");

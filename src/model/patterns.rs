@@ -27,7 +27,11 @@ mod tests {
     #[test]
     fn only_a_final_star_crosses_a_slash() {
         let patterns = Patterns::new(["https://*.a.test/team/*", "node:2*-slim"].into_iter());
-        assert!(["https://git.a.test/team/x/y", "node:22-slim"].iter().all(|text| patterns.allow(text)));
+        assert!(
+            ["https://git.a.test/team/x/y", "node:22-slim"]
+                .iter()
+                .all(|text| patterns.allow(text))
+        );
         for text in [
             "https://b.test/.a.test/team/x",
             "https://git.a.test/teams/x",

@@ -16,7 +16,12 @@ impl Default for Transcript {
 
 impl Transcript {
     pub fn with_limit(limit: usize) -> Self {
-        Self { half: limit / 2, head: Vec::new(), tail: VecDeque::new(), dropped: 0 }
+        Self {
+            half: limit / 2,
+            head: Vec::new(),
+            tail: VecDeque::new(),
+            dropped: 0,
+        }
     }
 
     pub fn push(&mut self, bytes: &[u8]) {
@@ -37,11 +42,17 @@ impl Transcript {
     pub fn into_text(mut self) -> String {
         if self.is_truncated() {
             let partial = self.head.utf8_chunks().last().map_or(0, |chunk| chunk.invalid().len());
-            let orphans = self.tail.iter().take(3).take_while(|&&byte| byte & 0xc0 == 0x80).count();
+            let orphans = self
+                .tail
+                .iter()
+                .take(3)
+                .take_while(|&&byte| byte & 0xc0 == 0x80)
+                .count();
             self.head.truncate(self.head.len() - partial);
             self.tail.drain(..orphans);
             let dropped = self.dropped + (partial + orphans) as u64;
-            self.head.extend(format!("\n[... {dropped} bytes of output dropped ...]\n").bytes());
+            self.head
+                .extend(format!("\n[... {dropped} bytes of output dropped ...]\n").bytes());
         }
         self.head.extend(self.tail);
         String::from_utf8_lossy(&self.head).into_owned()
@@ -56,7 +67,9 @@ mod tests {
     fn any_chunking_keeps_both_ends_whole() {
         let mut random = fastrand::Rng::with_seed(2);
         for _ in 0..2000 {
-            let text: String = (0..random.usize(..60)).map(|_| ['a', 'é', '€', '🎬'][random.usize(..4)]).collect();
+            let text: String = (0..random.usize(..60))
+                .map(|_| ['a', 'é', '€', '🎬'][random.usize(..4)])
+                .collect();
             let mut transcript = Transcript::with_limit(64);
             for chunk in text.as_bytes().chunks(random.usize(1..100)) {
                 transcript.push(chunk);

@@ -22,7 +22,11 @@ pub struct HelperContainers {
 
 impl HelperContainers {
     pub fn new(engine: Arc<dyn Engine>, helper: PathBuf, default_limits: Limits) -> Self {
-        Self { engine, helper, default_limits }
+        Self {
+            engine,
+            helper,
+            default_limits,
+        }
     }
 
     /// Describes a container with the operator's limits and the helper, but no network and no other mount.

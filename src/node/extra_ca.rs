@@ -13,8 +13,13 @@ use std::{
 const BUNDLE_IN_CONTAINER: &str = "/.sandbox/ca.pem";
 const EXTRA_IN_CONTAINER: &str = "/.sandbox/extra-ca.pem";
 const PUBLIC_BUNDLES: [&str; 2] = ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt"];
-const BUNDLE_VARIABLES: [&str; 5] =
-    ["NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE", "GIT_SSL_CAINFO", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE"];
+const BUNDLE_VARIABLES: [&str; 5] = [
+    "NODE_EXTRA_CA_CERTS",
+    "SSL_CERT_FILE",
+    "GIT_SSL_CAINFO",
+    "CURL_CA_BUNDLE",
+    "REQUESTS_CA_BUNDLE",
+];
 
 #[derive(Clone)]
 pub struct ExtraCa {
@@ -30,11 +35,19 @@ impl ExtraCa {
         let refuse = |why: &str| ErrorKind::Setup.error(format!("SANDBOX_EXTRA_CA_FILE {}: {why}", file.display()));
         let text = fs::read_to_string(file).map_err(|error| refuse(&error.to_string()))?;
         if !text.contains("BEGIN CERTIFICATE") || text.contains("PRIVATE KEY") {
-            return Err(refuse("it must hold certificates in PEM and no key, since sandboxes see it"));
+            return Err(refuse(
+                "it must hold certificates in PEM and no key, since sandboxes see it",
+            ));
         }
         let certificates = text.trim_start_matches('\u{feff}');
-        let public = PUBLIC_BUNDLES.iter().find_map(|file| fs::read_to_string(file).ok()).unwrap_or_default();
-        let installed = Self { bundle: root.state_path("ca.pem"), extra: root.state_path("extra-ca.pem") };
+        let public = PUBLIC_BUNDLES
+            .iter()
+            .find_map(|file| fs::read_to_string(file).ok())
+            .unwrap_or_default();
+        let installed = Self {
+            bundle: root.state_path("ca.pem"),
+            extra: root.state_path("extra-ca.pem"),
+        };
         write_atomically(&installed.extra, certificates.as_bytes(), 0o444)?;
         write_atomically(&installed.bundle, format!("{certificates}\n{public}").as_bytes(), 0o444)?;
         Ok(installed)
@@ -42,7 +55,8 @@ impl ExtraCa {
 
     pub fn add_to(&self, spec: &mut ContainerSpec) {
         spec.mounts.push(Mount::read_only(&self.bundle, BUNDLE_IN_CONTAINER));
-        spec.env.extend(BUNDLE_VARIABLES.map(|name| format!("{name}={BUNDLE_IN_CONTAINER}")));
+        spec.env
+            .extend(BUNDLE_VARIABLES.map(|name| format!("{name}={BUNDLE_IN_CONTAINER}")));
         spec.mounts.push(Mount::read_only(&self.extra, EXTRA_IN_CONTAINER));
         spec.env.push(format!("SANDBOX_EXTRA_CA_FILE={EXTRA_IN_CONTAINER}"));
     }

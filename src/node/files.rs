@@ -13,7 +13,9 @@ use std::{
 
 pub fn names_in(folder: &Path) -> Result<Vec<String>> {
     let list = || -> io::Result<Vec<String>> {
-        fs::read_dir(folder)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
+        fs::read_dir(folder)?
+            .map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()))
+            .collect()
     };
     list().doing(format_args!("list {}", folder.display()))
 }

@@ -50,7 +50,12 @@ pub struct Images {
 
 impl Images {
     pub fn new(settings: ImageSettings, engine: Arc<dyn Engine>, tasks: Tasks) -> Arc<Self> {
-        Arc::new(Self { settings, engine, tasks, pulls: Mutex::default() })
+        Arc::new(Self {
+            settings,
+            engine,
+            tasks,
+            pulls: Mutex::default(),
+        })
     }
 
     pub fn default_name(&self) -> &ImageName {
@@ -86,24 +91,43 @@ impl Images {
             return Err(error);
         }
         let image = local.ok_or_else(|| missing(name, &format!("see why it can't be pulled ({error})")))?;
-        let warning = format!("using the local copy of {}, which can't be pulled: {error}", name.as_str());
+        let warning = format!(
+            "using the local copy of {}, which can't be pulled: {error}",
+            name.as_str()
+        );
         tracing::warn!("{}", warning.escape_debug());
-        Ok(CurrentImage { image, warning: Some(warning) })
+        Ok(CurrentImage {
+            image,
+            warning: Some(warning),
+        })
     }
 
     /// Returns the pull of that image that is under way, or starts one.
     fn join_pull(self: &Arc<Self>, name: &ImageName, has_local_copy: bool) -> SharedTask<()> {
-        let start = || self.tasks.spawn_shared(self.clone().pull(name.clone(), has_local_copy).in_current_span());
+        let start = || {
+            self.tasks
+                .spawn_shared(self.clone().pull(name.clone(), has_local_copy).in_current_span())
+        };
         lock(&self.pulls).entry(name.clone()).or_insert_with(start).clone()
     }
 
     async fn pull(self: Arc<Self>, name: ImageName, has_local_copy: bool) -> Result<()> {
-        let timeout = if has_local_copy { TIMEOUT_WITH_LOCAL_COPY } else { TIMEOUT_WITHOUT_LOCAL_COPY };
-        let finished = self.tasks.stopping.run_until_cancelled(self.engine.pull(&name, timeout)).await;
+        let timeout = if has_local_copy {
+            TIMEOUT_WITH_LOCAL_COPY
+        } else {
+            TIMEOUT_WITHOUT_LOCAL_COPY
+        };
+        let finished = self
+            .tasks
+            .stopping
+            .run_until_cancelled(self.engine.pull(&name, timeout))
+            .await;
         let result = finished.unwrap_or_else(|| Err(Error::stopping()));
         tracing::info!(image = name.as_str(), succeeded = result.is_ok(), "pull ended");
 
-        let registry_failed = result.as_ref().is_err_and(|error| error.kind() != ErrorKind::Unavailable);
+        let registry_failed = result
+            .as_ref()
+            .is_err_and(|error| error.kind() != ErrorKind::Unavailable);
         if has_local_copy && registry_failed {
             tokio::spawn(async move {
                 tokio::time::sleep(FAILURE_CACHE_TIME).await;

@@ -38,7 +38,11 @@ pub struct Job {
 
 impl Jobs {
     pub fn new(containers: HelperContainers, root: Arc<Root>, stopping: CancellationToken) -> Self {
-        Self { containers, root, stopping }
+        Self {
+            containers,
+            root,
+            stopping,
+        }
     }
 
     /// Makes the job's private folder. Whatever happens next, call [`Job::finish`].
@@ -46,7 +50,9 @@ impl Jobs {
         let folders = self.root.new_folders();
         make_folder(&folders.private, 0o755, None)?;
         Ok(Job {
-            spec: self.containers.base_spec(format!("{JOB_PREFIX}{}", folders.id()), image),
+            spec: self
+                .containers
+                .base_spec(format!("{JOB_PREFIX}{}", folders.id()), image),
             folders,
             env: Vec::new(),
             max_file_bytes: 0,
@@ -78,7 +84,12 @@ impl Job {
         let message = match status {
             Ok(status) if status.code == 0 => return Ok(output),
             Ok(status) => {
-                let last_line = output.lines().next_back().unwrap_or_default().escape_debug().to_string();
+                let last_line = output
+                    .lines()
+                    .next_back()
+                    .unwrap_or_default()
+                    .escape_debug()
+                    .to_string();
                 format!("exit status {}: {last_line:.300}", status.code)
             }
             Err(error) => error.to_string(),

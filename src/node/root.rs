@@ -80,7 +80,9 @@ impl Root {
         fs::create_dir_all(path).map_err(unusable)?;
         let metadata = fs::metadata(path).map_err(unusable)?;
         if metadata.uid() != rustix::process::geteuid().as_raw() {
-            return Err(refuse("belongs to another user: give it to the daemon's user, or name another folder"));
+            return Err(refuse(
+                "belongs to another user: give it to the daemon's user, or name another folder",
+            ));
         }
         if metadata.mode() & STICKY_BIT != 0 || path.parent().is_none() {
             return Err(refuse("is shared with other programs: name a folder of its own"));
@@ -100,8 +102,13 @@ impl Root {
             Some(host_id) => host_id.clone(),
             None => read_or_make_host_id(&state_folder.join("host-id"))?,
         };
-        let root =
-            Self { path: path.clone(), host_id, state_folder, ids_in_use: Arc::default(), _lock_file: lock_file };
+        let root = Self {
+            path: path.clone(),
+            host_id,
+            state_folder,
+            ids_in_use: Arc::default(),
+            _lock_file: lock_file,
+        };
         fs::create_dir_all(root.private_folders()).map_err(unusable)?;
         // The kernel makes a program that can't be read non-dumpable from its first instruction.
         write_atomically(&root.helper(), HELPER_PROGRAM, 0o111)?;
@@ -158,7 +165,11 @@ impl Root {
         Folders {
             workspace: self.path.join(&id),
             private: self.private_folders().join(&id),
-            in_use: Arc::new(InUseMark { id, ids_in_use: self.ids_in_use.clone(), is_released: false.into() }),
+            in_use: Arc::new(InUseMark {
+                id,
+                ids_in_use: self.ids_in_use.clone(),
+                is_released: false.into(),
+            }),
         }
     }
 }

@@ -55,13 +55,22 @@ struct LastUse {
 
 impl Templates {
     pub fn new(folder: PathBuf, default_image: ImageName, jobs: Jobs, owner: Owner) -> Arc<Self> {
-        Arc::new(Self { folder, default_image, jobs, owner, cache: Mutex::default() })
+        Arc::new(Self {
+            folder,
+            default_image,
+            jobs,
+            owner,
+            cache: Mutex::default(),
+        })
     }
 
     /// Returns the image's template, after unpacking it if this is its first use.
     pub async fn get(&self, image: &Image) -> Result<Arc<Template>> {
         let template = self.note_use(image);
-        template.unpacked.get_or_try_init(|| self.unpack(image, &template)).await?;
+        template
+            .unpacked
+            .get_or_try_init(|| self.unpack(image, &template))
+            .await?;
         Ok(template)
     }
 
@@ -71,8 +80,21 @@ impl Templates {
         let folder = self.folder.join(&name);
         let mut cache = lock(&self.cache);
         let entry = cache.by_folder_name.entry(name);
-        let template = entry.or_insert_with(|| Arc::new(Template { folder, unpacked: OnceCell::new() })).clone();
-        cache.by_image_name.insert(image.name.clone(), LastUse { _template: template.clone(), time: Instant::now() });
+        let template = entry
+            .or_insert_with(|| {
+                Arc::new(Template {
+                    folder,
+                    unpacked: OnceCell::new(),
+                })
+            })
+            .clone();
+        cache.by_image_name.insert(
+            image.name.clone(),
+            LastUse {
+                _template: template.clone(),
+                time: Instant::now(),
+            },
+        );
         template
     }
 
@@ -111,8 +133,12 @@ impl Templates {
     fn rename_unused(&self) -> Result<Vec<PathBuf>> {
         let mut cache = lock(&self.cache);
         let default_image = self.default_image.as_str();
-        cache.by_image_name.retain(|name, last_use| name == default_image || last_use.time.elapsed() < KEEP_TIME);
-        cache.by_folder_name.retain(|_, template| Arc::strong_count(template) > 1);
+        cache
+            .by_image_name
+            .retain(|name, last_use| name == default_image || last_use.time.elapsed() < KEEP_TIME);
+        cache
+            .by_folder_name
+            .retain(|_, template| Arc::strong_count(template) > 1);
         let mut renamed = Vec::new();
         for name in names_in(&self.folder)? {
             if !cache.by_folder_name.contains_key(&name) {

@@ -57,9 +57,18 @@ impl Trial<'_> {
                 findings => return findings,
             }
         };
-        let findings = self.attempt(ModulesMode::Copy).await.map_err(|error| self.explain(error))?;
-        tracing::warn!(reason, "no overlay: each sandbox gets a full copy of node_modules, which is slow");
-        Ok(TrialFindings { overlay_problem: Some(reason), ..findings })
+        let findings = self
+            .attempt(ModulesMode::Copy)
+            .await
+            .map_err(|error| self.explain(error))?;
+        tracing::warn!(
+            reason,
+            "no overlay: each sandbox gets a full copy of node_modules, which is slow"
+        );
+        Ok(TrialFindings {
+            overlay_problem: Some(reason),
+            ..findings
+        })
     }
 
     fn explain(&self, error: Error) -> Error {
@@ -86,10 +95,20 @@ impl Trial<'_> {
         let workspace = private.join("workspace");
         let modules = workspace.join(MODULES);
         let handoff_folder = private.join("handoff");
-        let overlay =
-            Overlay { lower: private.join("lower"), upper: private.join("upper"), work: private.join("work") };
+        let overlay = Overlay {
+            lower: private.join("lower"),
+            upper: private.join("upper"),
+            work: private.join("work"),
+        };
         // They are open to all, because the sandbox's user is not known yet. The root above them is closed.
-        for folder in [&workspace, &modules, &handoff_folder, &overlay.lower, &overlay.upper, &overlay.work] {
+        for folder in [
+            &workspace,
+            &modules,
+            &handoff_folder,
+            &overlay.lower,
+            &overlay.upper,
+            &overlay.work,
+        ] {
             make_folder(folder, 0o777, None)?;
         }
         job.spec.mounts.push(Mount::writable(&workspace, WORKSPACE));
@@ -103,7 +122,9 @@ impl Trial<'_> {
         }
         job.start().await?;
         // The helper makes that file, and prints the memory, process and CPU limits, a line each.
-        let report = job.run(&[HELPER, "probe", &format!("{WORKSPACE}/{MODULES}/mark")]).await?;
+        let report = job
+            .run(&[HELPER, "probe", &format!("{WORKSPACE}/{MODULES}/mark")])
+            .await?;
 
         let marker = fs::metadata(marker_on_host).doing("see a file that the container made")?;
         check_daemon_can_change_files_of(marker.uid())?;
@@ -120,7 +141,12 @@ impl Trial<'_> {
         if !enforces_cpu_limit {
             tracing::warn!("the engine does not enforce the CPU limit: one sandbox can keep all cores busy");
         }
-        Ok(TrialFindings { owner, overlay_problem: None, unenforced_limits, enforces_cpu_limit })
+        Ok(TrialFindings {
+            owner,
+            overlay_problem: None,
+            unenforced_limits,
+            enforces_cpu_limit,
+        })
     }
 
     /// Returns a description of the limits that are not in force, if the operator accepts that.

@@ -19,7 +19,12 @@ pub struct LiveManifest {
 
 impl LiveManifest {
     pub fn new(manifest: Manifest, folders: Folders, is_adoptable: bool) -> Arc<Self> {
-        Arc::new(Self { manifest: Mutex::new(manifest), folders, is_adoptable, write_lock: Mutex::default() })
+        Arc::new(Self {
+            manifest: Mutex::new(manifest),
+            folders,
+            is_adoptable,
+            write_lock: Mutex::default(),
+        })
     }
 
     /// Gives access to the manifest in memory. Call [`LiveManifest::write`] after a change.
@@ -57,7 +62,11 @@ impl LiveManifest {
         blocking(move || {
             let _writing = lock(&writer.write_lock);
             let manifest = writer.lock().clone();
-            if may_write(&manifest) { manifest.write(&writer.folders) } else { Err(Error::no_sandbox()) }
+            if may_write(&manifest) {
+                manifest.write(&writer.folders)
+            } else {
+                Err(Error::no_sandbox())
+            }
         })
         .await
     }

@@ -76,12 +76,22 @@ impl Manifest {
             let message = format!("a run's manifest has format {}: upgrade this daemon", stored.format);
             return Err(ErrorKind::Failed.error(message));
         }
-        let last_activity = file.metadata().and_then(|metadata| metadata.modified()).doing("read a run's manifest")?;
-        Ok(Some(StoredManifest { manifest: stored.run, last_activity }))
+        let last_activity = file
+            .metadata()
+            .and_then(|metadata| metadata.modified())
+            .doing("read a run's manifest")?;
+        Ok(Some(StoredManifest {
+            manifest: stored.run,
+            last_activity,
+        }))
     }
 
     pub fn write(&self, folders: &Folders) -> Result<()> {
-        let json = serde_json::to_vec(&Versioned { format: FORMAT, run: self }).doing("write a manifest")?;
+        let json = serde_json::to_vec(&Versioned {
+            format: FORMAT,
+            run: self,
+        })
+        .doing("write a manifest")?;
         write_atomically(&path(folders), &json, 0o600)
     }
 
@@ -93,7 +103,9 @@ impl Manifest {
     pub fn remove(folders: &Folders) -> Result<()> {
         match fs::remove_file(path(folders)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-            removed => removed.and_then(|()| sync_parent(&path(folders))).doing("remove a run's manifest"),
+            removed => removed
+                .and_then(|()| sync_parent(&path(folders)))
+                .doing("remove a run's manifest"),
         }
     }
 }

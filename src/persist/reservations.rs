@@ -32,9 +32,9 @@ impl Reservation {
     /// The error for a caller who wants the name.
     pub fn to_error(&self) -> Error {
         match self {
-            Self::Live => {
-                ErrorKind::Conflict.error("a live run has this workspace").with_code(ErrorCode::WorkspaceInUse)
-            }
+            Self::Live => ErrorKind::Conflict
+                .error("a live run has this workspace")
+                .with_code(ErrorCode::WorkspaceInUse),
             Self::Unsaved { cause, .. } => {
                 let message = format!("this workspace is not saved yet: {cause}");
                 ErrorKind::Conflict.error(message).with_code(ErrorCode::SavePending)
@@ -61,7 +61,10 @@ impl Reservations {
     /// Reserves one name for as long as the guard lives.
     pub fn reserve_for_now(&self, name: &SaveName) -> Result<ReservationGuard<'_>> {
         self.reserve(std::slice::from_ref(name))?;
-        Ok(ReservationGuard { reservations: self, name: name.clone() })
+        Ok(ReservationGuard {
+            reservations: self,
+            name: name.clone(),
+        })
     }
 
     pub fn mark_live(&self, names: &[SaveName]) {
@@ -69,7 +72,13 @@ impl Reservations {
     }
 
     pub fn mark_unsaved(&self, names: &[SaveName], folders: &Folders, cause: Error) {
-        self.set(names, &Reservation::Unsaved { folders_id: folders.id().into(), cause });
+        self.set(
+            names,
+            &Reservation::Unsaved {
+                folders_id: folders.id().into(),
+                cause,
+            },
+        );
     }
 
     fn set(&self, names: &[SaveName], reservation: &Reservation) {

@@ -91,20 +91,27 @@ impl SaveStore {
     /// Fills a new workspace with the key's save, or else with the execution id's.
     /// Returns the version that was restored, or `None` if there is no save.
     pub async fn restore(&self, request: RestoreRequest<'_>, instance: &Instance) -> Result<Option<Version>> {
-        let Some(stored) = self.find_save_to_restore(&request).await? else { return Ok(None) };
+        let Some(stored) = self.find_save_to_restore(&request).await? else {
+            return Ok(None);
+        };
         // The disk limit is sampled, so a run may have ended somewhat past it. That work must still
         // open, if only so that files can be deleted from it.
         let disk_limit = request.disk_limit_bytes;
         let limits = Limits {
-            written_bytes: Limit { max: disk_limit + disk_limit / 4, setting: "SANDBOX_DISK_LIMIT" },
+            written_bytes: Limit {
+                max: disk_limit + disk_limit / 4,
+                setting: "SANDBOX_DISK_LIMIT",
+            },
             ..Limits::NONE
         };
         match self.unpack(&stored, instance.workspace_on_host()?, limits).await {
             Ok(()) => Ok(Some(stored.version)),
             Err(error) if error.kind() == ErrorKind::TooLarge => {
                 let advice = "raise that, or download the save, which is kept";
-                let message =
-                    format!("the saved work is larger than SANDBOX_DISK_LIMIT, {}: {advice}", Size(disk_limit));
+                let message = format!(
+                    "the saved work is larger than SANDBOX_DISK_LIMIT, {}: {advice}",
+                    Size(disk_limit)
+                );
                 Err(ErrorKind::NoSpace.error(message).with_code(ErrorCode::DiskLimit))
             }
             Err(error) => Err(error),
@@ -190,7 +197,9 @@ impl SaveStore {
         if versions.iter().filter(|stored| stored.version < restored).count() == 1 {
             self.store.delete(&name, |other| other < restored).await?;
         }
-        self.store.set_aside(key, |other| other < saved && other != restored).await
+        self.store
+            .set_aside(key, |other| other < saved && other != restored)
+            .await
     }
 
     async fn pack(&self, folders: &Folders, name: &SaveName, version: Version) -> Result<()> {

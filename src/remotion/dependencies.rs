@@ -19,13 +19,25 @@ pub fn extra_dependencies(project: &str, template: &str) -> Option<Vec<String>> 
 /// The version or range of each package in a `package.json`, by name.
 pub fn declared_dependencies(text: &str) -> serde_json::Result<BTreeMap<String, String>> {
     let manifest = parse(text)?;
-    Ok(manifest.dev_dependencies.into_iter().chain(manifest.dependencies).flatten().collect())
+    Ok(manifest
+        .dev_dependencies
+        .into_iter()
+        .chain(manifest.dependencies)
+        .flatten()
+        .collect())
 }
 
 /// The same, without the development tools that never change a video.
 pub fn needed_dependencies(text: &str) -> serde_json::Result<BTreeMap<String, String>> {
-    const TOOLS: [&str; 7] =
-        ["@types/", "typescript", "@typescript-eslint/", "eslint", "@eslint/", "@remotion/eslint-", "prettier"];
+    const TOOLS: [&str; 7] = [
+        "@types/",
+        "typescript",
+        "@typescript-eslint/",
+        "eslint",
+        "@eslint/",
+        "@remotion/eslint-",
+        "prettier",
+    ];
     let manifest = parse(text)?;
     let mut needed = manifest.dev_dependencies.unwrap_or_default();
     needed.retain(|name, _| !TOOLS.iter().any(|start| name.starts_with(start)));
@@ -40,7 +52,11 @@ fn parse(text: &str) -> serde_json::Result<Manifest> {
 
 fn specs(text: &str) -> Option<BTreeSet<String>> {
     let manifest = parse(text).ok()?;
-    let all = manifest.dependencies.into_iter().chain(manifest.dev_dependencies).flatten();
+    let all = manifest
+        .dependencies
+        .into_iter()
+        .chain(manifest.dev_dependencies)
+        .flatten();
     Some(all.map(|(name, spec)| format!("{name}@{spec}")).collect())
 }
 
@@ -53,7 +69,10 @@ mod tests {
         let template = r#"{"dependencies":{"a":"1","b":"1"},"devDependencies":{"c":"1"}}"#;
         let project = "\u{feff}{\"dependencies\":{\"z\":\"^2\",\"c\":\"1\"},\r\n\"devDependencies\":{\"a\":\"2\"}}";
         assert_eq!(extra_dependencies(project, template).unwrap(), ["a@2", "z@^2"]);
-        assert_eq!(extra_dependencies(r#"{"dependencies":null}"#, template).unwrap(), [""; 0]);
+        assert_eq!(
+            extra_dependencies(r#"{"dependencies":null}"#, template).unwrap(),
+            [""; 0]
+        );
         assert_eq!(extra_dependencies("{", template), None);
         assert_eq!(extra_dependencies(project, ""), None);
     }

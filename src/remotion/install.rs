@@ -35,8 +35,10 @@ pub fn install_command(packages: &[String], project: &Project) -> Result<Command
     if let Some(name) = packages.iter().find(|name| name.len() > 1024 || !NAME.is_match(name)) {
         return Err(ErrorKind::Invalid.error(format!("invalid package name: {name:.200}")));
     }
-    let version =
-        packages.iter().find_map(|name| name.strip_prefix("remotion@")).or(project.remotion_version.as_deref());
+    let version = packages
+        .iter()
+        .find_map(|name| name.strip_prefix("remotion@"))
+        .or(project.remotion_version.as_deref());
     let mut command = Command::new("npm", ["install", "--save", "--"]);
     for name in packages {
         let is_bare = name.strip_prefix("@remotion/").is_some_and(|rest| !rest.contains('@'));
@@ -62,26 +64,44 @@ struct Lockfile {
 
 /// The version of a package in the text of a `package-lock.json`.
 pub fn locked_version(lockfile: &str, name: &str) -> Option<String> {
-    serde_json::from_str::<Lockfile>(lockfile).ok()?.packages.remove(&format!("node_modules/{name}"))?.version
+    serde_json::from_str::<Lockfile>(lockfile)
+        .ok()?
+        .packages
+        .remove(&format!("node_modules/{name}"))?
+        .version
 }
 
 impl Project {
     /// Whether `package.json` asks for that package in a range that leaves out the project's Remotion.
     fn wants_another_version(&self, name: &str) -> bool {
         let range = self.declared.get(name).and_then(|range| Range::parse(range).ok());
-        let version = self.remotion_version.as_ref().and_then(|version| Version::parse(version).ok());
-        range.zip(version).is_some_and(|(range, version)| !range.satisfies(&version))
+        let version = self
+            .remotion_version
+            .as_ref()
+            .and_then(|version| Version::parse(version).ok());
+        range
+            .zip(version)
+            .is_some_and(|(range, version)| !range.satisfies(&version))
     }
 
     /// `read` gives the text of one of its files.
     pub fn read(read: impl Fn(&str) -> Option<String>) -> Self {
-        let declared = read("package.json").and_then(|text| declared_dependencies(&text).ok()).unwrap_or_default();
+        let declared = read("package.json")
+            .and_then(|text| declared_dependencies(&text).ok())
+            .unwrap_or_default();
         let is_exact = |version: &String| EXACT_VERSION.is_match(version);
         let locked = || locked_version(&read("package-lock.json")?, "remotion");
-        let installed = || serde_json::from_str::<Package>(&read("node_modules/remotion/package.json")?).ok()?.version;
+        let installed = || {
+            serde_json::from_str::<Package>(&read("node_modules/remotion/package.json")?)
+                .ok()?
+                .version
+        };
         // A restored project may name another version than the image's node_modules has, and npm follows it.
         let named = declared.get("remotion").cloned().filter(is_exact);
-        Self { remotion_version: named.or_else(locked).or_else(installed).filter(is_exact), declared }
+        Self {
+            remotion_version: named.or_else(locked).or_else(installed).filter(is_exact),
+            declared,
+        }
     }
 }
 
@@ -91,18 +111,36 @@ mod tests {
 
     fn installed(packages: &str, version: Option<&str>) -> String {
         let packages: Vec<String> = packages.split(' ').map(str::to_owned).collect();
-        let declared = [("@remotion/a".into(), "^4.0.1".into()), ("@remotion/own".into(), "^4.0.5".into())].into();
-        install_command(&packages, &Project { declared, remotion_version: version.map(Into::into) }).unwrap().argv[4..]
+        let declared = [
+            ("@remotion/a".into(), "^4.0.1".into()),
+            ("@remotion/own".into(), "^4.0.5".into()),
+        ]
+        .into();
+        install_command(
+            &packages,
+            &Project {
+                declared,
+                remotion_version: version.map(Into::into),
+            },
+        )
+        .unwrap()
+        .argv[4..]
             .join(" ")
     }
 
     #[test]
     fn only_remotions_packages_without_a_version_get_the_projects() {
         assert_eq!(
-            installed("@remotion/a @remotion/b@4.0.2 @remotion/own remotion-x @other/c", Some("4.0.1")),
+            installed(
+                "@remotion/a @remotion/b@4.0.2 @remotion/own remotion-x @other/c",
+                Some("4.0.1")
+            ),
             "@remotion/a@4.0.1 @remotion/b@4.0.2 @remotion/own remotion-x @other/c"
         );
-        assert_eq!(installed("@remotion/own remotion@4.0.9", Some("4.0.1")), "@remotion/own@4.0.9 remotion@4.0.9");
+        assert_eq!(
+            installed("@remotion/own remotion@4.0.9", Some("4.0.1")),
+            "@remotion/own@4.0.9 remotion@4.0.9"
+        );
         assert_eq!(installed("@remotion/a", None), "@remotion/a");
     }
 

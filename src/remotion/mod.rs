@@ -40,10 +40,15 @@ pub const ENVIRONMENT: [&str; 6] = [
 /// Tells a Remotion command where the browser is, and spares it the start-up of `npx`.
 pub fn adapt(request: &mut Request) {
     let words: Vec<&str> = request.argv.iter().map(String::as_str).collect();
-    let ["npx", "remotion", "render" | "still" | "compositions", options @ ..] = &words[..] else { return };
+    let ["npx", "remotion", "render" | "still" | "compositions", options @ ..] = &words[..] else {
+        return;
+    };
     // Clients pass --chromium-executable, which Remotion 4 ignores. It would then download a browser.
     let given = option(options, "--browser-executable");
-    let browser = given.or(option(options, "--chromium-executable")).unwrap_or(BROWSER).to_owned();
+    let browser = given
+        .or(option(options, "--chromium-executable"))
+        .unwrap_or(BROWSER)
+        .to_owned();
     if given.is_none() {
         request.argv.insert(3, format!("--browser-executable={browser}"));
     }
@@ -67,17 +72,25 @@ pub fn is_preview(argv: &[String]) -> bool {
 
 /// Whether a name in `TMPDIR` is that of a render's scratch files, which only a clean exit removes.
 pub fn is_scratch_file(name: &str) -> bool {
-    let starts =
-        ["remotion-", "react-motion-render", "puppeteer_dev_chrome_profile-", "org.chromium.", ".org.chromium."];
+    let starts = [
+        "remotion-",
+        "react-motion-render",
+        "puppeteer_dev_chrome_profile-",
+        "org.chromium.",
+        ".org.chromium.",
+    ];
     starts.iter().any(|start| name.starts_with(start))
 }
 
 /// The value of `--name=value` or `--name value`.
 fn option<'a>(words: &[&'a str], name: &str) -> Option<&'a str> {
-    let values = words.iter().enumerate().filter_map(|(at, word)| match word.strip_prefix(name)? {
-        "" => words.get(at + 1).copied().filter(|value| !value.starts_with('-')),
-        rest => rest.strip_prefix('='),
-    });
+    let values = words
+        .iter()
+        .enumerate()
+        .filter_map(|(at, word)| match word.strip_prefix(name)? {
+            "" => words.get(at + 1).copied().filter(|value| !value.starts_with('-')),
+            rest => rest.strip_prefix('='),
+        });
     values.rev().find(|value| !value.is_empty())
 }
 
@@ -87,7 +100,11 @@ mod tests {
 
     fn adapted(line: &str) -> Request {
         let argv = line.split(' ').map(str::to_owned).collect();
-        let mut request = Request { argv, cwd: WORKSPACE.into(), ..Request::default() };
+        let mut request = Request {
+            argv,
+            cwd: WORKSPACE.into(),
+            ..Request::default()
+        };
         adapt(&mut request);
         request
     }
@@ -98,11 +115,21 @@ mod tests {
             ("npx remotion compositions", BROWSER),
             ("npx remotion still Main --chromium-executable=/a", "/a"),
             ("npx remotion render --chromium-executable /b Main", "/b"),
-            ("npx remotion render --chromium-executable=/a --browser-executable /c", "/c"),
+            (
+                "npx remotion render --chromium-executable=/a --browser-executable /c",
+                "/c",
+            ),
         ] {
             let request = adapted(line);
             let words: Vec<&str> = request.shortcut.iter().map(String::as_str).collect();
-            assert_eq!(words.iter().filter(|word| word.starts_with("--browser-executable")).count(), 1, "{line}");
+            assert_eq!(
+                words
+                    .iter()
+                    .filter(|word| word.starts_with("--browser-executable"))
+                    .count(),
+                1,
+                "{line}"
+            );
             assert_eq!(option(&words, "--browser-executable"), Some(browser), "{line}");
             assert_eq!(request.needs, [browser]);
             assert_eq!(request.shortcut[1..], request.argv[2..]);

@@ -36,13 +36,23 @@ impl ProgressReader {
 }
 
 fn parse(line: &[u8]) -> Option<Progress> {
-    let stages = [("Bundling ", Stage::Bundling), ("Rendered ", Stage::Rendering), ("Encoded ", Stage::Encoding)];
-    let (rest, stage) =
-        stages.into_iter().find_map(|(word, stage)| Some((line.strip_prefix(word.as_bytes())?, stage)))?;
+    let stages = [
+        ("Bundling ", Stage::Bundling),
+        ("Rendered ", Stage::Rendering),
+        ("Encoded ", Stage::Encoding),
+    ];
+    let (rest, stage) = stages
+        .into_iter()
+        .find_map(|(word, stage)| Some((line.strip_prefix(word.as_bytes())?, stage)))?;
     let figures = str::from_utf8(rest.split(|byte| b", ".contains(byte)).next()?).ok()?;
-    let (done, total) =
-        figures.strip_suffix('%').map_or_else(|| figures.split_once('/'), |done| Some((done, "100")))?;
-    Some(Progress { stage, done: done.parse().ok()?, total: total.parse().ok()? })
+    let (done, total) = figures
+        .strip_suffix('%')
+        .map_or_else(|| figures.split_once('/'), |done| Some((done, "100")))?;
+    Some(Progress {
+        stage,
+        done: done.parse().ok()?,
+        total: total.parse().ok()?,
+    })
 }
 
 #[cfg(test)]
@@ -58,10 +68,24 @@ mod tests {
         );
         for size in 1..text.len() {
             let mut reader = ProgressReader::default();
-            let found: Vec<_> = text.as_bytes().chunks(size).flat_map(|chunk| reader.read(chunk)).collect();
-            let ends: Vec<_> = found.chunk_by(|a, b| a.stage == b.stage).map(|run| run[run.len() - 1]).collect();
+            let found: Vec<_> = text
+                .as_bytes()
+                .chunks(size)
+                .flat_map(|chunk| reader.read(chunk))
+                .collect();
+            let ends: Vec<_> = found
+                .chunk_by(|a, b| a.stage == b.stage)
+                .map(|run| run[run.len() - 1])
+                .collect();
             let ends: Vec<_> = ends.iter().map(|end| (end.stage, end.done, end.total)).collect();
-            assert_eq!(ends, [(Stage::Bundling, 100, 100), (Stage::Rendering, 9, 9), (Stage::Encoding, 9, 9)]);
+            assert_eq!(
+                ends,
+                [
+                    (Stage::Bundling, 100, 100),
+                    (Stage::Rendering, 9, 9),
+                    (Stage::Encoding, 9, 9)
+                ]
+            );
             assert!(size > 1 || found.len() == 5);
         }
     }

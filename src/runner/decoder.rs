@@ -37,7 +37,9 @@ impl Decoder {
                 return Ok(Some(Reply::Output(stream, piece)));
             }
             self.held.push(input.get_u8());
-            let Some((header, payload)) = self.held.split_first_chunk::<HEADER_LEN>() else { continue };
+            let Some((header, payload)) = self.held.split_first_chunk::<HEADER_LEN>() else {
+                continue;
+            };
             let mut reply = None;
             match protocol::parse_header(*header).ok_or(Garbled)? {
                 (Kind::Pong, 0) => reply = Some(Reply::Pong),
@@ -84,13 +86,24 @@ mod tests {
     #[test]
     fn chunking_changes_nothing_even_in_damaged_input() {
         let mut random = fastrand::Rng::with_seed(3);
-        let status = Status { cause: Cause::TimedOut, code: 137, oom_kills: 2, peak_mib: 70_000 };
+        let status = Status {
+            cause: Cause::TimedOut,
+            code: 137,
+            oom_kills: 2,
+            peak_mib: 70_000,
+        };
         let mut refused = 0;
         for _ in 0..3000 {
             let text: Vec<u8> = (0..random.usize(1..20)).map(|_| random.u8(..)).collect();
             let mut bytes = [frame(Kind::Pong, &[]), frame(Kind::Stderr, &text), status.encode()].concat();
-            let output = text.iter().map(|&byte| Reply::Output(Stream::Stderr, vec![byte].into()));
-            let expected = [Reply::Pong].into_iter().chain(output).chain([Reply::Exit(status)]).collect();
+            let output = text
+                .iter()
+                .map(|&byte| Reply::Output(Stream::Stderr, vec![byte].into()));
+            let expected = [Reply::Pong]
+                .into_iter()
+                .chain(output)
+                .chain([Reply::Exit(status)])
+                .collect();
             assert_eq!(decode(&bytes, random.usize(1..40)), (expected, true));
 
             let at = random.usize(..bytes.len());
@@ -106,11 +119,22 @@ mod tests {
     fn requests_survive_the_wire_and_cut_ones_are_refused() {
         let mut random = fastrand::Rng::with_seed(4);
         for _ in 0..500 {
-            let mut list = || (0..random.usize(..4)).map(|_| random.char(..).to_string()).collect::<Vec<_>>();
+            let mut list = || {
+                (0..random.usize(..4))
+                    .map(|_| random.char(..).to_string())
+                    .collect::<Vec<_>>()
+            };
             let argv = list();
             let env = list();
             let cwd = list().concat();
-            let request = Request { argv, env, cwd, stdin: vec![16], timeout_ms: random.u64(..), ..Request::default() };
+            let request = Request {
+                argv,
+                env,
+                cwd,
+                stdin: vec![16],
+                timeout_ms: random.u64(..),
+                ..Request::default()
+            };
             let payload = &request.encode()[HEADER_LEN..];
             assert!(Request::decode(payload) == Some(request));
             assert!(Request::decode(&payload[..random.usize(..payload.len())]).is_none());

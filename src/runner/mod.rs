@@ -59,7 +59,10 @@ pub struct OutputSink {
 
 impl OutputSink {
     pub fn new(live: mpsc::Sender<Chunk>) -> Self {
-        Self { live, backlog: VecDeque::new() }
+        Self {
+            live,
+            backlog: VecDeque::new(),
+        }
     }
 }
 
@@ -71,13 +74,21 @@ pub struct Runner {
 
 impl Runner {
     pub fn new(pipe: Pipe) -> Self {
-        Self { pipe, unread: Bytes::new(), decoder: Decoder::default() }
+        Self {
+            pipe,
+            unread: Bytes::new(),
+            decoder: Decoder::default(),
+        }
     }
 
     pub async fn ping(&mut self, time_limit: Duration) -> Result<(), RunnerError> {
         let exchange = async {
             self.send(&protocol::frame(Kind::Ping, &[])).await?;
-            if self.receive().await? == Reply::Pong { Ok(()) } else { Err(RunnerError::Garbled) }
+            if self.receive().await? == Reply::Pong {
+                Ok(())
+            } else {
+                Err(RunnerError::Garbled)
+            }
         };
         timeout(time_limit, exchange).await.unwrap_or(Err(RunnerError::Silent))
     }
@@ -117,7 +128,9 @@ impl Runner {
             }
         }
         let ending = self.end(output, cancel.is_cancelled());
-        tokio::time::timeout_at(Instant::now() + GRACE, ending).await.unwrap_or(Err(RunnerError::Silent))
+        tokio::time::timeout_at(Instant::now() + GRACE, ending)
+            .await
+            .unwrap_or(Err(RunnerError::Silent))
     }
 
     /// Runs one of the daemon's own commands, and returns up to 64 KiB of its output.

@@ -36,9 +36,20 @@ impl Download {
             transfer.count_as_large().await?;
         }
         // This uses the change time, because a command can set the modification time.
-        let version =
-            format!("{:x}-{:x}-{:x}.{:x}", metadata.ino(), metadata.len(), metadata.ctime(), metadata.ctime_nsec());
-        Ok(Self { transfer, file: Arc::new(file), unread: 0..metadata.len(), version, downloaded_bytes })
+        let version = format!(
+            "{:x}-{:x}-{:x}.{:x}",
+            metadata.ino(),
+            metadata.len(),
+            metadata.ctime(),
+            metadata.ctime_nsec()
+        );
+        Ok(Self {
+            transfer,
+            file: Arc::new(file),
+            unread: 0..metadata.len(),
+            version,
+            downloaded_bytes,
+        })
     }
 
     /// A text that changes whenever the file does.
@@ -64,12 +75,18 @@ impl Download {
         let offset = self.unread.start;
         let mut chunk = vec![0; self.remaining().min(CHUNK_BYTES) as usize];
         // What is in the page cache is read on this thread, which saves two thread switches.
-        let cached =
-            preadv2(&self.file, &mut [IoSliceMut::new(&mut chunk)], offset, ReadWriteFlags::NOWAIT).unwrap_or(0);
+        let cached = preadv2(
+            &self.file,
+            &mut [IoSliceMut::new(&mut chunk)],
+            offset,
+            ReadWriteFlags::NOWAIT,
+        )
+        .unwrap_or(0);
         if cached < chunk.len() {
             let file = self.file.clone();
             let read_the_rest = move || {
-                file.read_exact_at(&mut chunk[cached..], offset + cached as u64).doing("read the file")?;
+                file.read_exact_at(&mut chunk[cached..], offset + cached as u64)
+                    .doing("read the file")?;
                 Ok(chunk)
             };
             chunk = blocking(read_the_rest).await?;

@@ -45,18 +45,41 @@ impl Export {
         limits: Limits,
         downloaded_bytes: IntCounter,
     ) -> Result<Self> {
-        Self::begin(Source::Sandbox { transfer, instance, downloaded_bytes }, limits).await
+        Self::begin(
+            Source::Sandbox {
+                transfer,
+                instance,
+                downloaded_bytes,
+            },
+            limits,
+        )
+        .await
     }
 
     pub async fn of_unpacked_save(workspace: Workspace, folders: Folders, limits: Limits) -> Result<Self> {
-        Self::begin(Source::Save { workspace: Arc::new(workspace), _folders: folders }, limits).await
+        Self::begin(
+            Source::Save {
+                workspace: Arc::new(workspace),
+                _folders: folders,
+            },
+            limits,
+        )
+        .await
     }
 
     async fn begin(source: Source, limits: Limits) -> Result<Self> {
-        let packer = source.with_workspace(move |workspace| workspace.pack(Flavor::Exchange, &limits)).await?;
+        let packer = source
+            .with_workspace(move |workspace| workspace.pack(Flavor::Exchange, &limits))
+            .await?;
         // An archive that might pass the limit on its packed size is packed once for nothing, so
         // that the caller gets an error instead of a reply that breaks off.
-        let mut export = Self { totals: packer.totals, source, packer: packer.trial(&limits), limits, sent_bytes: 0 };
+        let mut export = Self {
+            totals: packer.totals,
+            source,
+            packer: packer.trial(&limits),
+            limits,
+            sent_bytes: 0,
+        };
         while export.next().await?.is_some() {}
         export.packer = Some(packer);
         export.sent_bytes = 0;

@@ -43,9 +43,14 @@ pub struct ProjectStatus {
 impl Files {
     pub async fn list(&self, path: &str, recursive: bool, max_entries: usize) -> Result<Vec<Entry>> {
         let path: WorkspacePath = path.parse()?;
-        let list = if recursive { Workspace::list_tree } else { Workspace::list };
+        let list = if recursive {
+            Workspace::list_tree
+        } else {
+            Workspace::list
+        };
         let mut lease = self.activity.lease()?;
-        self.under_lease(&mut lease, move |workspace| list(workspace, &path, max_entries)).await
+        self.under_lease(&mut lease, move |workspace| list(workspace, &path, max_entries))
+            .await
     }
 
     pub async fn remove(&self, path: &str) -> Result<()> {
@@ -85,7 +90,10 @@ impl Files {
         let transfer = self.begin_transfer()?;
         // The generation is read first, so that a restart during the staging is noticed at the commit.
         let staged_in = self.instance.generation();
-        let staged = self.instance.with_workspace(move |workspace| workspace.stage(&path)).await?;
+        let staged = self
+            .instance
+            .with_workspace(move |workspace| workspace.stage(&path))
+            .await?;
         Ok(Upload {
             transfer,
             instance: self.instance.clone(),
@@ -104,7 +112,13 @@ impl Files {
         let mut transfer = self.begin_transfer()?;
         transfer.count_as_large().await?;
         let downloaded_bytes = self.metrics.downloaded_bytes.clone();
-        Export::of_sandbox(transfer, self.instance.clone(), self.settings.archive_limits, downloaded_bytes).await
+        Export::of_sandbox(
+            transfer,
+            self.instance.clone(),
+            self.settings.archive_limits,
+            downloaded_bytes,
+        )
+        .await
     }
 
     /// Begins to receive an archive.
@@ -114,8 +128,14 @@ impl Files {
         self.disk.upload_space().reserve(0).await?;
         transfer.count_as_large().await?;
         let uploaded_bytes = self.metrics.uploaded_bytes.clone();
-        Import::begin(transfer, self.instance.clone(), self.disk.clone(), self.settings.archive_limits, uploaded_bytes)
-            .await
+        Import::begin(
+            transfer,
+            self.instance.clone(),
+            self.disk.clone(),
+            self.settings.archive_limits,
+            uploaded_bytes,
+        )
+        .await
     }
 
     pub async fn project_status(&self) -> Result<ProjectStatus> {

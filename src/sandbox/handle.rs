@@ -90,7 +90,9 @@ impl Sandbox {
     /// Adds npm packages to the project.
     pub async fn install(&self, packages: &[String]) -> Result<Output> {
         let read_project = |workspace: &Arc<Workspace>| {
-            Ok(remotion::Project::read(|path| workspace.text(path, MAX_PROJECT_FILE_BYTES)))
+            Ok(remotion::Project::read(|path| {
+                workspace.text(path, MAX_PROJECT_FILE_BYTES)
+            }))
         };
         let project = self.parts.instance.with_workspace(read_project).await?;
         let command = remotion::install_command(packages, &project)?;

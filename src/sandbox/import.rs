@@ -55,7 +55,15 @@ impl Import {
         let path = new_scratch_path(&instance);
         let create = move |_: &_| create_unnamed_file(&path).doing("make room for the archive");
         let archive = instance.with_workspace(create).await?;
-        Ok(Self { transfer, instance, disk, limits, archive, size: 0, uploaded_bytes })
+        Ok(Self {
+            transfer,
+            instance,
+            disk,
+            limits,
+            archive,
+            size: 0,
+            uploaded_bytes,
+        })
     }
 
     /// Fails if that many more bytes could not be received, so that they are refused before they are sent.
@@ -102,7 +110,10 @@ impl Import {
         let workspace = self.instance.workspace_on_host()?;
         workspace.apply(&staged, replace)?;
         self.transfer.lease.count_as_activity();
-        Ok(Imported { totals, extra_dependencies: extra_dependencies(&workspace, &self.instance.template.folder) })
+        Ok(Imported {
+            totals,
+            extra_dependencies: extra_dependencies(&workspace, &self.instance.template.folder),
+        })
     }
 }
 

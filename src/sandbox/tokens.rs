@@ -40,7 +40,12 @@ impl RunTokens {
 
 /// Makes a token, and adds its hash to the manifest.
 pub fn add_token(manifest: &mut Manifest) -> SecretString {
-    let token = format!("run_{}_{}{}", manifest.execution_id, Uuid::new_v4().simple(), Uuid::new_v4().simple());
+    let token = format!(
+        "run_{}_{}{}",
+        manifest.execution_id,
+        Uuid::new_v4().simple(),
+        Uuid::new_v4().simple()
+    );
     manifest.token_hashes.push(sha256(token.as_bytes()));
     token.into()
 }

@@ -53,11 +53,18 @@ impl HostTransfers {
 
 impl Transfers {
     pub fn new(host: HostTransfers) -> Self {
-        Self { host, large: Arc::new(Semaphore::new(MAX_LARGE_PER_SANDBOX)) }
+        Self {
+            host,
+            large: Arc::new(Semaphore::new(MAX_LARGE_PER_SANDBOX)),
+        }
     }
 
     pub fn begin(&self, lease: Lease) -> Transfer {
-        Transfer { lease, limits: self.clone(), large_permits: None }
+        Transfer {
+            lease,
+            limits: self.clone(),
+            large_permits: None,
+        }
     }
 
     /// Waits until no import is unpacking on this host.
@@ -87,7 +94,13 @@ impl Transfer {
     }
 
     pub async fn unpacking_permit(&self) -> Result<OwnedSemaphorePermit> {
-        self.limits.host.unpacking.clone().acquire_owned().await.map_err(|_| Error::no_sandbox())
+        self.limits
+            .host
+            .unpacking
+            .clone()
+            .acquire_owned()
+            .await
+            .map_err(|_| Error::no_sandbox())
     }
 }
 

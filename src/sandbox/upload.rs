@@ -58,7 +58,8 @@ impl Upload {
             return Ok(self);
         }
         self.size = 0;
-        self.change_file(|file| file.set_len(0).and_then(|()| file.rewind())).await
+        self.change_file(|file| file.set_len(0).and_then(|()| file.rewind()))
+            .await
     }
 
     async fn change_file(mut self, change: impl FnOnce(&mut File) -> io::Result<()> + Send + 'static) -> Result<Self> {
@@ -73,12 +74,18 @@ impl Upload {
     pub async fn commit(self) -> Result<()> {
         // The whole upload moves to the blocking thread, which finishes even if the caller hangs up.
         let instance = self.instance.clone();
-        instance.with_workspace(move |workspace| self.commit_to(workspace)).await
+        instance
+            .with_workspace(move |workspace| self.commit_to(workspace))
+            .await
     }
 
     fn commit_to(mut self, workspace: &Arc<Workspace>) -> Result<()> {
         let was_restarted = self.instance.generation() != self.staged_in;
-        let staged = if was_restarted { workspace.stage_again(self.staged)? } else { self.staged };
+        let staged = if was_restarted {
+            workspace.stage_again(self.staged)?
+        } else {
+            self.staged
+        };
         workspace.commit(staged)?;
         self.uploaded_bytes.inc_by(self.size);
         self.transfer.lease.count_as_activity();

@@ -11,7 +11,10 @@ pub struct Options(pub Vec<(String, SecretString)>);
 
 impl Options {
     fn get(&self, wanted: &str) -> Option<&str> {
-        self.0.iter().find(|(name, _)| name == wanted).map(|(_, value)| value.expose_secret())
+        self.0
+            .iter()
+            .find(|(name, _)| name == wanted)
+            .map(|(_, value)| value.expose_secret())
     }
 }
 
@@ -23,14 +26,24 @@ pub fn open(bucket: &str, prefix: &str, options: &Options, time_limit: Duration)
         let advice = "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or unset it to use the machine's role";
         return Err(ErrorKind::Setup.error(format!("AWS_PROFILE is not supported: {advice}")));
     }
-    let is_plain =
-        options.0.iter().any(|(name, value)| name.contains("ENDPOINT") && value.expose_secret().starts_with("http://"));
-    let mut client =
-        ClientOptions::new().with_allow_http(is_plain).with_timeout_disabled().with_read_timeout(time_limit);
+    let is_plain = options
+        .0
+        .iter()
+        .any(|(name, value)| name.contains("ENDPOINT") && value.expose_secret().starts_with("http://"));
+    let mut client = ClientOptions::new()
+        .with_allow_http(is_plain)
+        .with_timeout_disabled()
+        .with_read_timeout(time_limit);
     if let Some(file) = options.get("AWS_CA_BUNDLE") {
-        client = certificates_in(file)?.into_iter().fold(client, ClientOptions::with_root_certificate);
+        client = certificates_in(file)?
+            .into_iter()
+            .fold(client, ClientOptions::with_root_certificate);
     }
-    let retry = RetryConfig { max_retries: 3, retry_timeout: Duration::from_secs(10), ..RetryConfig::default() };
+    let retry = RetryConfig {
+        max_retries: 3,
+        retry_timeout: Duration::from_secs(10),
+        ..RetryConfig::default()
+    };
     let mut builder = AmazonS3Builder::new().with_client_options(client).with_retry(retry);
     for (name, value) in &options.0 {
         if let Ok(key) = name.to_lowercase().parse() {
@@ -38,7 +51,10 @@ pub fn open(bucket: &str, prefix: &str, options: &Options, time_limit: Duration)
         }
     }
     let unusable = |error| ErrorKind::Setup.error(format!("SANDBOX_STORE can't be used: {error}"));
-    Ok(Arc::new(PrefixStore::new(builder.with_bucket_name(bucket).build().map_err(unusable)?, prefix)))
+    Ok(Arc::new(PrefixStore::new(
+        builder.with_bucket_name(bucket).build().map_err(unusable)?,
+        prefix,
+    )))
 }
 
 fn certificates_in(file: &str) -> Result<Vec<Certificate>> {

@@ -41,7 +41,11 @@ const MAX_PART_TIME: Duration = Duration::from_secs(MAX_PAUSE.as_secs() + PART a
 #[derive(Clone, Debug)]
 pub enum Settings {
     Folder(PathBuf),
-    Bucket { bucket: String, prefix: String, options: Options },
+    Bucket {
+        bucket: String,
+        prefix: String,
+        options: Options,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -87,18 +91,34 @@ impl Store {
                     .map_err(|error| unusable(&error))?;
                 let files = LocalFileSystem::new_with_prefix(folder).map_err(|error| unusable(&error))?;
                 let files = Arc::new(files.with_fsync(true).with_automatic_cleanup(true));
-                Ok(Self { objects: files.clone(), uploads: files, folder: Some(folder.clone()) })
+                Ok(Self {
+                    objects: files.clone(),
+                    uploads: files,
+                    folder: Some(folder.clone()),
+                })
             }
-            Settings::Bucket { bucket, prefix, options } => {
+            Settings::Bucket {
+                bucket,
+                prefix,
+                options,
+            } => {
                 let open = |time_limit| bucket::open(bucket, prefix, options, time_limit);
-                Ok(Self { objects: open(MAX_PAUSE)?, uploads: open(MAX_PART_TIME)?, folder: None })
+                Ok(Self {
+                    objects: open(MAX_PAUSE)?,
+                    uploads: open(MAX_PART_TIME)?,
+                    folder: None,
+                })
             }
         }
     }
 
     /// Oldest first.
     pub async fn versions(&self, name: &SaveName) -> Result<Vec<Stored>> {
-        let mut versions: Vec<Stored> = self.list(&name.folder()).map_ok(|(_, stored)| stored).try_collect().await?;
+        let mut versions: Vec<Stored> = self
+            .list(&name.folder())
+            .map_ok(|(_, stored)| stored)
+            .try_collect()
+            .await?;
         versions.sort_by_key(|stored| stored.version);
         Ok(versions)
     }
@@ -124,9 +144,10 @@ impl Store {
         }
         match self.objects.get(&stored.path).await.map_err(unavailable)? {
             // In larger reads than the library's own.
-            object_store::GetResult { payload: object_store::GetResultPayload::File(file, _), .. } => {
-                Ok(tokio_util::io::ReaderStream::with_capacity(tokio::fs::File::from_std(file), 256 << 10).boxed())
-            }
+            object_store::GetResult {
+                payload: object_store::GetResultPayload::File(file, _),
+                ..
+            } => Ok(tokio_util::io::ReaderStream::with_capacity(tokio::fs::File::from_std(file), 256 << 10).boxed()),
             object => Ok(object.into_stream().map_err(io::Error::other).boxed()),
         }
     }
@@ -159,7 +180,12 @@ impl Store {
 
     /// Moves each of a key's versions that `chosen` picks to a key of its own, where a person can find it.
     pub async fn set_aside(&self, key: &str, chosen: impl Fn(Version) -> bool) -> Result<()> {
-        for stored in self.versions(&SaveName::Key(key.into())).await?.iter().filter(|stored| chosen(stored.version)) {
+        for stored in self
+            .versions(&SaveName::Key(key.into()))
+            .await?
+            .iter()
+            .filter(|stored| chosen(stored.version))
+        {
             // A key may have 128 characters.
             let new_key = format!("{key:.96}.displaced-{}", stored.version.stamp);
             tracing::warn!(key, new_key, "setting a save aside: a later run has saved its key");
@@ -172,7 +198,12 @@ impl Store {
 
     /// Deletes the versions that `doomed` picks.
     pub async fn delete(&self, name: &SaveName, doomed: impl Fn(Version) -> bool) -> Result<()> {
-        for stored in self.versions(name).await?.iter().filter(|stored| doomed(stored.version)) {
+        for stored in self
+            .versions(name)
+            .await?
+            .iter()
+            .filter(|stored| doomed(stored.version))
+        {
             self.delete_one(stored).await?;
         }
         Ok(())
@@ -181,7 +212,11 @@ impl Store {
     /// Deletes the workspaces of runs that ended more than `age` ago.
     pub async fn expire_runs(&self, age: Duration) -> Result<()> {
         let delete = async |(_, stored): (String, Stored)| {
-            if stored.is_older_than(age) { self.delete_one(&stored).await } else { Ok(()) }
+            if stored.is_older_than(age) {
+                self.delete_one(&stored).await
+            } else {
+                Ok(())
+            }
         };
         self.list(&"runs".into()).try_for_each(delete).await
     }
@@ -195,11 +230,27 @@ impl Store {
 
     /// Each with its key or execution id.
     fn list(&self, folder: &Path) -> BoxStream<'static, Result<(String, Stored)>> {
-        let describe = |ObjectMeta { location, size, last_modified, .. }: ObjectMeta| {
+        let describe = |ObjectMeta {
+                            location,
+                            size,
+                            last_modified,
+                            ..
+                        }: ObjectMeta| {
             let (stamp, epoch) = location.filename()?.split_once('.')?.0.split_once('-')?;
-            let version = Version { stamp: stamp.parse().ok()?, epoch: epoch.parse().ok()? };
+            let version = Version {
+                stamp: stamp.parse().ok()?,
+                epoch: epoch.parse().ok()?,
+            };
             let name = location.as_ref().split('/').nth(1)?.to_owned();
-            Some((name, Stored { version, size, saved_at: last_modified.into(), path: location }))
+            Some((
+                name,
+                Stored {
+                    version,
+                    size,
+                    saved_at: last_modified.into(),
+                    path: location,
+                },
+            ))
         };
         self.objects
             .list(Some(folder))
@@ -218,7 +269,10 @@ impl Stored {
 impl SaveName {
     /// The names that a run with this key, and retained under this id, is saved under.
     pub fn all_of(key: Option<&str>, retained_id: Option<ExecutionId>) -> Vec<Self> {
-        key.map(|key| Self::Key(key.into())).into_iter().chain(retained_id.map(Self::Run)).collect()
+        key.map(|key| Self::Key(key.into()))
+            .into_iter()
+            .chain(retained_id.map(Self::Run))
+            .collect()
     }
 
     fn folder(&self) -> Path {
@@ -236,7 +290,10 @@ impl SaveName {
 /// Without the body of S3's answer, which may repeat the access key and the signed request.
 fn unavailable(error: impl fmt::Display) -> Error {
     let text = error.to_string();
-    let code = text.split_once("<Code>").and_then(|(_, rest)| rest.split('<').next()).unwrap_or_default();
+    let code = text
+        .split_once("<Code>")
+        .and_then(|(_, rest)| rest.split('<').next())
+        .unwrap_or_default();
     let cause = text.split('<').next().unwrap_or_default();
     ErrorKind::Unavailable
         .error(format!("the workspace store failed: {cause}{code}"))

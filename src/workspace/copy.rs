@@ -36,7 +36,9 @@ pub fn copy_contents(from: &Path, to: &Path, skip: Option<&str>, owner: Option<(
             continue;
         };
         if let Some((copy, owner_may)) = copy {
-            copy.set_permissions(Permissions::from_mode(metadata.permissions().mode() & 0o777 | owner_may))?;
+            copy.set_permissions(Permissions::from_mode(
+                metadata.permissions().mode() & 0o777 | owner_may,
+            ))?;
             copy.set_modified(metadata.modified()?)?;
         }
         if let Some((user, group)) = owner {

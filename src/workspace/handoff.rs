@@ -30,7 +30,11 @@ pub fn receive(socket_folder: &Path, folder: &Path, owner: Owner) -> Result<Work
     // This leaves the container a mount that nothing can be written to.
     let removed = fs::remove_file(socket_folder.join(SOCKET_NAME)).and_then(|()| fs::remove_dir(socket_folder));
     removed.doing("close the handoff")?;
-    Ok(Workspace { root, owner, modules: Modules::Mounted(namespace) })
+    Ok(Workspace {
+        root,
+        owner,
+        modules: Modules::Mounted(namespace),
+    })
 }
 
 fn descriptors(folder: &Path) -> io::Result<[OwnedFd; 2]> {
@@ -46,7 +50,12 @@ fn descriptors(folder: &Path) -> io::Result<[OwnedFd; 2]> {
     stream.set_read_timeout(Some(TIMEOUT))?;
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
-    rustix::net::recvmsg(&stream, &mut [IoSliceMut::new(&mut [0])], &mut control, RecvFlags::CMSG_CLOEXEC)?;
+    rustix::net::recvmsg(
+        &stream,
+        &mut [IoSliceMut::new(&mut [0])],
+        &mut control,
+        RecvFlags::CMSG_CLOEXEC,
+    )?;
     let received = match control.drain().next() {
         Some(RecvAncillaryMessage::ScmRights(descriptors)) => descriptors.collect(),
         _ => Vec::new(),

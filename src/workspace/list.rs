@@ -44,7 +44,10 @@ impl Workspace {
     pub fn list(&self, path: &WorkspacePath, most: usize) -> Result<Vec<Entry>> {
         let path = self.reachable(path)?;
         let folder = self.open_to_list(path)?;
-        let mut listing = Listing { most, ..Listing::default() };
+        let mut listing = Listing {
+            most,
+            ..Listing::default()
+        };
         for name in names(rustix::io::fcntl_dupfd_cloexec(&folder, 0).map_err(refusal)?).map_err(refusal)? {
             let name = name.map_err(refusal)?;
             if let Ok(stat) = rustix::fs::statat(&folder, &name, AtFlags::SYMLINK_NOFOLLOW) {
@@ -57,23 +60,38 @@ impl Workspace {
     /// The entries below a folder, by path, but none below a `node_modules` that is among them.
     pub fn list_tree(&self, path: &WorkspacePath, most: usize) -> Result<Vec<Entry>> {
         let path = self.reachable(path)?;
-        let mut listing = Listing { most, ..Listing::default() };
-        let visit = |found: Found<'_>| {
-            listing.add(self.entry(found.path, found.name, *found.stat)).map(|()| found.name != MODULES)
+        let mut listing = Listing {
+            most,
+            ..Listing::default()
         };
-        Walk { path: path.into(), unlock: false, visit }.run(self.open_to_list(path)?)?;
+        let visit = |found: Found<'_>| {
+            listing
+                .add(self.entry(found.path, found.name, *found.stat))
+                .map(|()| found.name != MODULES)
+        };
+        Walk {
+            path: path.into(),
+            unlock: false,
+            visit,
+        }
+        .run(self.open_to_list(path)?)?;
         Ok(listing.sorted())
     }
 
     fn open_to_list(&self, path: &Path) -> Result<OwnedFd> {
-        self.resolve(path, OFlags::RDONLY | OFlags::DIRECTORY).map_err(|errno| match errno {
-            Errno::NOTDIR if self.stat(path).is_ok() => Error::invalid_path(),
-            errno => refusal(errno),
-        })
+        self.resolve(path, OFlags::RDONLY | OFlags::DIRECTORY)
+            .map_err(|errno| match errno {
+                Errno::NOTDIR if self.stat(path).is_ok() => Error::invalid_path(),
+                errno => refusal(errno),
+            })
     }
 
     fn entry(&self, path: &Path, name: &OsStr, own: Stat) -> Entry {
-        let stat = if kind(&own).is_symlink() { self.stat(path).unwrap_or(own) } else { own };
+        let stat = if kind(&own).is_symlink() {
+            self.stat(path).unwrap_or(own)
+        } else {
+            own
+        };
         let since_epoch = Duration::new(stat.st_mtime.clamp(0, LAST_SECOND) as u64, stat.st_mtime_nsec as u32);
         Entry {
             name: name.to_string_lossy().into_owned(),
@@ -96,8 +114,11 @@ impl Listing {
     fn add(&mut self, entry: Entry) -> Result<()> {
         self.path_bytes += entry.path.len();
         if self.entries.len() == self.most || self.path_bytes > self.most * MEAN_PATH {
-            let message =
-                format!("more than {} entries, or {} bytes of paths, to list", self.most, self.most * MEAN_PATH);
+            let message = format!(
+                "more than {} entries, or {} bytes of paths, to list",
+                self.most,
+                self.most * MEAN_PATH
+            );
             return Err(ErrorKind::TooLarge.error(message).with_code(ErrorCode::TooManyEntries));
         }
         self.entries.push(entry);

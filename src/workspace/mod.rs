@@ -66,7 +66,11 @@ pub struct Workspace {
 impl Workspace {
     /// `folder` is the daemon's own path, no part of which a sandbox can change.
     pub fn open(folder: &Path, owner: Owner, modules: Modules) -> Result<Self> {
-        Ok(Self { root: open_folder(folder).doing("open the workspace")?, owner, modules })
+        Ok(Self {
+            root: open_folder(folder).doing("open the workspace")?,
+            owner,
+            modules,
+        })
     }
 
     /// Gives the root's owner back the rights to it, which a sandbox can take away.
@@ -80,7 +84,11 @@ impl Workspace {
         let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY;
         let file = File::from(self.resolve(self.reachable(path)?, flags).map_err(refusal)?);
         let metadata = file.metadata().doing("inspect the file")?;
-        if metadata.is_file() { Ok((file, metadata)) } else { Err(Error::invalid_path()) }
+        if metadata.is_file() {
+            Ok((file, metadata))
+        } else {
+            Err(Error::invalid_path())
+        }
     }
 
     pub fn check_cwd(&self, path: &WorkspacePath) -> Result<()> {
@@ -90,7 +98,8 @@ impl Workspace {
 
     /// Whether anything has that name.
     pub fn has(&self, path: &WorkspacePath) -> bool {
-        self.resolve(path.as_str().as_ref(), OFlags::PATH | OFlags::NOFOLLOW).is_ok()
+        self.resolve(path.as_str().as_ref(), OFlags::PATH | OFlags::NOFOLLOW)
+            .is_ok()
     }
 
     /// The text of a file, up to `limit` bytes of it.
@@ -104,14 +113,18 @@ impl Workspace {
 
     /// A mounted `node_modules` can't be removed, so being empty stands for that.
     pub fn has_modules(&self) -> bool {
-        let Ok(folder) = self.resolve(MODULES.as_ref(), OFlags::RDONLY | OFlags::DIRECTORY) else { return false };
+        let Ok(folder) = self.resolve(MODULES.as_ref(), OFlags::RDONLY | OFlags::DIRECTORY) else {
+            return false;
+        };
         matches!(self.modules, Modules::Plain) || names(folder).is_ok_and(|mut names| names.next().is_some())
     }
 
     fn reachable<'a>(&self, path: &'a impl AsRef<Path>) -> Result<&'a Path> {
         let path = path.as_ref();
         if matches!(self.modules, Modules::Absent) && path.starts_with(MODULES) {
-            return Err(Error::not_running("node_modules is back once a command has restarted it"));
+            return Err(Error::not_running(
+                "node_modules is back once a command has restarted it",
+            ));
         }
         Ok(path)
     }
@@ -144,7 +157,11 @@ fn open_beneath(folder: impl AsFd, path: &Path, flags: OFlags, resolve: ResolveF
     const ATTEMPTS: usize = 64;
     let mut how = OpenHow::new((flags | OFlags::CLOEXEC).bits() as i32, 0);
     how.resolve = ResolveFlags::BENEATH | resolve;
-    let path = if path.as_os_str().is_empty() { Path::new(".") } else { path };
+    let path = if path.as_os_str().is_empty() {
+        Path::new(".")
+    } else {
+        path
+    };
     for _ in 0..ATTEMPTS {
         match openat2::openat2(Some(folder.as_fd().as_raw_fd()), path, &how) {
             // SAFETY: the call has just made this descriptor, and nothing else owns it.

@@ -37,7 +37,11 @@ impl Workspace {
         let is_mount_point = name == MODULES
             && !matches!(self.modules, Modules::Plain)
             && same_entry(&fs::fstat(parent)?, &fs::fstat(&self.root)?);
-        if is_mount_point { empty(&enter(parent, name)?) } else { remove_at(parent, name) }
+        if is_mount_point {
+            empty(&enter(parent, name)?)
+        } else {
+            remove_at(parent, name)
+        }
     }
 }
 
@@ -68,7 +72,12 @@ fn empty(top: &OwnedFd) -> Result<(), Errno> {
 /// Removes what is in `folder`, and tells whether something was moved to `top` instead.
 fn sweep(top: &OwnedFd, folder: &OwnedFd, depth: usize) -> Result<bool, Errno> {
     let mut moved = false;
-    let listing = fs::openat(folder, ".", OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
+    let listing = fs::openat(
+        folder,
+        ".",
+        OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC,
+        Mode::empty(),
+    )?;
     for name in names(listing)? {
         let name = name?;
         if unlink(folder.as_fd(), &name)? {
@@ -112,6 +121,11 @@ pub(super) fn enter(parent: BorrowedFd<'_>, name: &OsStr) -> Result<OwnedFd, Err
 
 /// An entry that vanished or changed its kind is dealt with on the next round.
 fn tolerating_races(result: Result<(), Errno>) -> Result<(), Errno> {
-    result
-        .or_else(|errno| if matches!(errno, Errno::NOENT | Errno::NOTDIR | Errno::LOOP) { Ok(()) } else { Err(errno) })
+    result.or_else(|errno| {
+        if matches!(errno, Errno::NOENT | Errno::NOTDIR | Errno::LOOP) {
+            Ok(())
+        } else {
+            Err(errno)
+        }
+    })
 }

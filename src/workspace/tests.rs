@@ -22,7 +22,12 @@ pub(super) fn fixture() -> Fixture {
     fs::create_dir(&outside).unwrap();
     fs::write(outside.join("file"), "secret").unwrap();
     let owner = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
-    Fixture { workspace: Workspace::open(&inside, owner, Modules::Plain).unwrap(), inside, outside, _folder: folder }
+    Fixture {
+        workspace: Workspace::open(&inside, owner, Modules::Plain).unwrap(),
+        inside,
+        outside,
+        _folder: folder,
+    }
 }
 
 impl Fixture {
@@ -34,7 +39,11 @@ impl Fixture {
 
     pub fn read(&self, path: &str) -> Result<String> {
         let mut content = String::new();
-        self.workspace.read(&path.parse()?)?.0.read_to_string(&mut content).unwrap();
+        self.workspace
+            .read(&path.parse()?)?
+            .0
+            .read_to_string(&mut content)
+            .unwrap();
         Ok(content)
     }
 }
@@ -70,7 +79,10 @@ fn a_folder_swapped_for_a_link_never_leads_outside() {
         }
         done.store(true, Ordering::Relaxed);
     });
-    assert!(by_path_escaped > 0 && confined_worked > 0, "{by_path_escaped} escapes by path, {confined_worked} writes");
+    assert!(
+        by_path_escaped > 0 && confined_worked > 0,
+        "{by_path_escaped} escapes by path, {confined_worked} writes"
+    );
     assert_eq!(fs::read_dir(&at.outside).unwrap().count(), 1);
     assert_eq!(fs::read(at.outside.join("file")).unwrap(), b"secret");
 }
@@ -80,7 +92,12 @@ fn an_abandoned_write_leaves_no_trace() {
     let at = fixture();
     at.write("kept", "old").unwrap();
     for path in ["kept", "new/folder/file"] {
-        at.workspace.stage(&path.parse().unwrap()).unwrap().file.write_all(b"half").unwrap();
+        at.workspace
+            .stage(&path.parse().unwrap())
+            .unwrap()
+            .file
+            .write_all(b"half")
+            .unwrap();
     }
     assert_eq!(at.read("kept").unwrap(), "old");
     assert_eq!(fs::read_dir(&at.inside).unwrap().count(), 1);
@@ -90,14 +107,22 @@ fn an_abandoned_write_leaves_no_trace() {
 fn a_write_follows_a_final_link_only_while_it_stays_inside() {
     let at = fixture();
     fs::create_dir(at.inside.join("a")).unwrap();
-    for (target, link) in [("../b/made", "a/inside"), ("../../outside/new", "a/outside"), ("loop", "a/loop")] {
+    for (target, link) in [
+        ("../b/made", "a/inside"),
+        ("../../outside/new", "a/outside"),
+        ("loop", "a/loop"),
+    ] {
         symlink(target, at.inside.join(link)).unwrap();
     }
     symlink(at.outside.join("new"), at.inside.join("a/absolute")).unwrap();
     at.write("a/inside", "content").unwrap();
     assert_eq!(at.read("b/made").unwrap(), "content");
     for path in ["a/outside", "a/absolute", "a/loop", "a", "", "b/made/below"] {
-        assert_eq!(at.write(path, "content").unwrap_err().to_string(), "invalid path", "{path}");
+        assert_eq!(
+            at.write(path, "content").unwrap_err().to_string(),
+            "invalid path",
+            "{path}"
+        );
     }
     assert!(!at.outside.join("new").exists());
 }

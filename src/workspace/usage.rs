@@ -31,7 +31,14 @@ impl Usage {
             }
         };
         let (parent, name) = split(folder)?;
-        let top = open_folder(parent).and_then(|parent| enter(parent.as_fd(), name)).doing("measure the workspace")?;
-        Walk { path: "".into(), unlock: true, visit }.run(top)
+        let top = open_folder(parent)
+            .and_then(|parent| enter(parent.as_fd(), name))
+            .doing("measure the workspace")?;
+        Walk {
+            path: "".into(),
+            unlock: true,
+            visit,
+        }
+        .run(top)
     }
 }

@@ -48,7 +48,13 @@ impl<F: FnMut(Found<'_>) -> Result<bool>> Walk<F> {
                 stat => stat.map_err(refusal)?,
             };
             self.path.push(&name);
-            if (self.visit)(Found { folder, name: &name, path: &self.path, stat: &stat })? && kind(&stat).is_dir() {
+            if (self.visit)(Found {
+                folder,
+                name: &name,
+                path: &self.path,
+                stat: &stat,
+            })? && kind(&stat).is_dir()
+            {
                 if depth + 1 == MAX_DEPTH {
                     return Err(ErrorKind::TooLarge.error(format!("folders are nested {MAX_DEPTH} or more deep")));
                 }
@@ -67,6 +73,11 @@ impl<F: FnMut(Found<'_>) -> Result<bool>> Walk<F> {
         if self.unlock && stat.st_mode & 0o500 != 0o500 && !rustix::process::geteuid().is_root() {
             return enter(folder, name);
         }
-        fs::openat(folder, name, OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())
+        fs::openat(
+            folder,
+            name,
+            OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC,
+            Mode::empty(),
+        )
     }
 }

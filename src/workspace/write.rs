@@ -42,14 +42,20 @@ impl Workspace {
     /// Copies content that was staged through an earlier container's mounts, from which no rename leads here.
     pub fn stage_again(&self, mut earlier: Staged) -> Result<Staged> {
         let mut staged = self.stage_at(self.reachable(&earlier.target)?)?;
-        earlier.file.rewind().and_then(|()| io::copy(&mut earlier.file, &mut staged.file)).doing("write the file")?;
+        earlier
+            .file
+            .rewind()
+            .and_then(|()| io::copy(&mut earlier.file, &mut staged.file))
+            .doing("write the file")?;
         Ok(staged)
     }
 
     fn stage_at(&self, path: &Path) -> Result<Staged> {
         let (target, mode) = self.write_target(path)?;
         let mut folders = target.ancestors().skip(1).map(|path| self.resolve_folder(path));
-        let folder = folders.find(|folder| !matches!(folder, Err(Errno::NOENT))).unwrap_or(Err(Errno::NOENT));
+        let folder = folders
+            .find(|folder| !matches!(folder, Err(Errno::NOENT)))
+            .unwrap_or(Err(Errno::NOENT));
         let folder = folder.map_err(write_refusal)?;
 
         // A file with no name leaves nothing behind even in a crash, but not every file system has them.
@@ -57,11 +63,19 @@ impl Workspace {
         let (file, name) = match fs::openat(&folder, ".", flags | OFlags::TMPFILE, Mode::RUSR | Mode::WUSR) {
             Err(Errno::OPNOTSUPP) => {
                 let name = staging_name();
-                (fs::openat(&folder, &name, flags | OFlags::CREATE | OFlags::EXCL, Mode::WUSR), Some(name))
+                (
+                    fs::openat(&folder, &name, flags | OFlags::CREATE | OFlags::EXCL, Mode::WUSR),
+                    Some(name),
+                )
             }
             file => (file, None),
         };
-        let staged = Staged { file: file.map_err(refusal)?.into(), target, folder, name };
+        let staged = Staged {
+            file: file.map_err(refusal)?.into(),
+            target,
+            folder,
+            name,
+        };
         give(staged.file.as_fd(), self.owner, mode).map_err(refusal)?;
         Ok(staged)
     }
@@ -73,8 +87,14 @@ impl Workspace {
             Some(source) => source,
             None => {
                 let source = staging_name();
-                fs::linkat(CWD, by_descriptor(&staged.file), &staged.folder, &source, AtFlags::SYMLINK_FOLLOW)
-                    .map_err(write_refusal)?;
+                fs::linkat(
+                    CWD,
+                    by_descriptor(&staged.file),
+                    &staged.folder,
+                    &source,
+                    AtFlags::SYMLINK_FOLLOW,
+                )
+                .map_err(write_refusal)?;
                 staged.name.insert(source)
             }
         };
@@ -157,5 +177,9 @@ fn staging_name() -> String {
 
 /// For a write, a file or a dangling link where a folder should be makes the path a bad one.
 fn write_refusal(errno: Errno) -> Error {
-    if matches!(errno, Errno::NOTDIR | Errno::NOENT) { Error::invalid_path() } else { refusal(errno) }
+    if matches!(errno, Errno::NOTDIR | Errno::NOENT) {
+        Error::invalid_path()
+    } else {
+        refusal(errno)
+    }
 }

@@ -32,7 +32,10 @@ pub struct ProjectFiles {
 impl ProjectFiles {
     /// `folder` must be canonical. `included` are paths from it that are sent in any case.
     pub fn find(folder: &Path, included: &[PathBuf]) -> Result<Self> {
-        let mut files = Self { folder: folder.into(), ..Self::default() };
+        let mut files = Self {
+            folder: folder.into(),
+            ..Self::default()
+        };
         let is_in_repository = folder.ancestors().any(|folder| folder.join(".git").exists());
         // A downloaded project is no repository yet. Its own .gitignore counts, and those above it don't.
         files.walk(
@@ -45,7 +48,9 @@ impl ProjectFiles {
         files.skip_links_to_unsent_files();
         for name in LOCKFILES {
             if files.sent.remove(name).is_some() {
-                files.skipped.insert(name.into(), "the ranges in package.json choose the versions");
+                files
+                    .skipped
+                    .insert(name.into(), "the ranges in package.json choose the versions");
             }
         }
         for path in included {
@@ -53,7 +58,10 @@ impl ProjectFiles {
             files.walk(WalkBuilder::new(folder.join(path)).standard_filters(false))?;
         }
         if !files.sent.contains_key("package.json") {
-            let reason = files.skipped.get(Path::new("package.json")).unwrap_or(&"in a folder that git ignores");
+            let reason = files
+                .skipped
+                .get(Path::new("package.json"))
+                .unwrap_or(&"in a folder that git ignores");
             return Err(ErrorKind::Invalid.error(format!("package.json is {reason}: --include package.json sends it")));
         }
         Ok(files)
@@ -63,9 +71,17 @@ impl ProjectFiles {
     fn skip_links_to_unsent_files(&mut self) {
         let is_sent = |name: &String| {
             let target = self.folder.join(name).canonicalize().unwrap_or_default();
-            self.relative(&target).to_str().is_some_and(|target| self.sent.contains_key(target))
+            self.relative(&target)
+                .to_str()
+                .is_some_and(|target| self.sent.contains_key(target))
         };
-        for name in self.sent.keys().filter(|name| !is_sent(name)).cloned().collect::<Vec<_>>() {
+        for name in self
+            .sent
+            .keys()
+            .filter(|name| !is_sent(name))
+            .cloned()
+            .collect::<Vec<_>>()
+        {
             self.sent.remove(&name);
             self.skipped.insert(name.into(), "a link to a file that is not sent");
         }
@@ -73,7 +89,11 @@ impl ProjectFiles {
 
     /// The text of npm's lockfile, if the user has included it.
     pub fn lockfile(&self) -> Option<String> {
-        fs::read_to_string(self.folder.join(LOCKFILES.iter().find(|name| self.sent.contains_key(**name))?)).ok()
+        fs::read_to_string(
+            self.folder
+                .join(LOCKFILES.iter().find(|name| self.sent.contains_key(**name))?),
+        )
+        .ok()
     }
 
     fn walk(&mut self, walk: &mut WalkBuilder) -> Result<()> {
@@ -89,11 +109,17 @@ impl ProjectFiles {
             let metadata = path.metadata().doing(format_args!("read {}", path.display()))?;
             if metadata.is_dir() {
                 let names = fs::read_dir(&path).and_then(|names| names.collect::<io::Result<Vec<_>>>());
-                present.extend(names.doing(format_args!("read {}", path.display()))?.iter().map(fs::DirEntry::path));
+                present.extend(
+                    names
+                        .doing(format_args!("read {}", path.display()))?
+                        .iter()
+                        .map(fs::DirEntry::path),
+                );
             } else if let Some(name) = self.relative(&path).to_str().filter(|_| metadata.is_file()) {
                 self.sent.insert(name.into(), metadata.len());
             } else {
-                self.skipped.insert(self.relative(&path).into(), "not a plain file with a name in UTF-8");
+                self.skipped
+                    .insert(self.relative(&path).into(), "not a plain file with a name in UTF-8");
             }
             visited.insert(path);
             if visited.len() > MAX_FILES {
@@ -101,8 +127,12 @@ impl ProjectFiles {
                 return Err(ErrorKind::TooLarge.error(format!("the project has over {MAX_FILES} files: {advice}")));
             }
         }
-        for path in present.iter().filter(|path| !visited.contains(*path) && !is_never_sent(path)) {
-            self.skipped.insert(self.relative(path).into(), self.why_not_visited(path));
+        for path in present
+            .iter()
+            .filter(|path| !visited.contains(*path) && !is_never_sent(path))
+        {
+            self.skipped
+                .insert(self.relative(path).into(), self.why_not_visited(path));
         }
         Ok(())
     }
@@ -125,7 +155,10 @@ impl ProjectFiles {
         let mut by_reason = BTreeMap::<&str, Vec<String>>::new();
         for (path, reason) in &self.skipped {
             let slash = if self.folder.join(path).is_dir() { "/" } else { "" };
-            by_reason.entry(reason).or_default().push(format!("{}{slash}", path.display()));
+            by_reason
+                .entry(reason)
+                .or_default()
+                .push(format!("{}{slash}", path.display()));
         }
         let describe = |(reason, mut names): (&str, Vec<String>)| {
             if names.len() > MAX_NAMED {
@@ -148,17 +181,30 @@ impl ProjectFiles {
             remote.say("--include PATH sends one of these all the same");
         }
         let empty_archive = tar::Builder::new(Vec::new()).into_inner().doing("make an archive")?;
-        remote.client.import(remote.id, stream::iter([Ok(empty_archive.into())])).await?;
+        remote
+            .client
+            .import(remote.id, stream::iter([Ok(empty_archive.into())]))
+            .await?;
 
         remote.bar.set_length(self.sent.values().sum());
         let upload = async |name: &String| {
-            let file = tokio::fs::File::open(self.folder.join(name)).await.doing(format_args!("read {name}"))?;
+            let file = tokio::fs::File::open(self.folder.join(name))
+                .await
+                .doing(format_args!("read {name}"))?;
             let bar = remote.bar.clone();
             let content =
                 ReaderStream::with_capacity(file, 256 << 10).inspect_ok(move |chunk| bar.inc(chunk.len() as u64));
-            remote.client.upload(remote.id, name, content).await.map_err(|error| error.context(printable(name)))
+            remote
+                .client
+                .upload(remote.id, name, content)
+                .await
+                .map_err(|error| error.context(printable(name)))
         };
-        stream::iter(self.sent.keys()).map(upload).buffer_unordered(UPLOADS_AT_ONCE).try_collect().await
+        stream::iter(self.sent.keys())
+            .map(upload)
+            .buffer_unordered(UPLOADS_AT_ONCE)
+            .try_collect()
+            .await
     }
 }
 
@@ -187,15 +233,27 @@ mod tests {
             fs::create_dir_all(file.parent().unwrap()).unwrap();
             fs::write(file, "").unwrap();
         }
-        fs::write(project.join(".gitignore"), "\u{feff}.env\r\nout\r\n*.log\r\n!keep.log\r\n").unwrap();
+        fs::write(
+            project.join(".gitignore"),
+            "\u{feff}.env\r\nout\r\n*.log\r\n!keep.log\r\n",
+        )
+        .unwrap();
         fs::write(top.join(".gitignore"), "dist\n").unwrap();
-        for (link, target) in [("inside", "dist"), ("outside", "../media"), ("broken", "none"), ("src/up", "..")] {
+        for (link, target) in [
+            ("inside", "dist"),
+            ("outside", "../media"),
+            ("broken", "none"),
+            ("src/up", ".."),
+        ] {
             symlink(target, project.join(link)).unwrap();
         }
         let sent = |files: &ProjectFiles| files.sent.keys().cloned().collect::<Vec<_>>().join(" ");
 
         let found = ProjectFiles::find(&project, &[]).unwrap();
-        assert_eq!(sent(&found), ".gitignore dist/a.js inside/a.js package.json src/a.tsx src/keep.log");
+        assert_eq!(
+            sent(&found),
+            ".gitignore dist/a.js inside/a.js package.json src/a.tsx src/keep.log"
+        );
         assert_eq!(
             found.describe_skipped(),
             [
@@ -214,13 +272,22 @@ mod tests {
             sent(&found),
             ".env .gitignore outside/clip.mp4 package-lock.json package.json src/a.tsx src/keep.log"
         );
-        assert_eq!(found.describe_skipped()[0], "skipping inside/a.js (a link to a file that is not sent)");
-        assert_eq!(found.describe_skipped()[3..], ["skipping dist/, out/, src/b.log (ignored by git)"]);
+        assert_eq!(
+            found.describe_skipped()[0],
+            "skipping inside/a.js (a link to a file that is not sent)"
+        );
+        assert_eq!(
+            found.describe_skipped()[3..],
+            ["skipping dist/, out/, src/b.log (ignored by git)"]
+        );
 
         fs::remove_file(project.join("package.json"))
             .and_then(|()| symlink("../media/clip.mp4", project.join("package.json")))
             .unwrap();
         let refusal = ProjectFiles::find(&project, &[]).err().unwrap().to_string();
-        assert!(refusal.starts_with("package.json is a link out of the project"), "{refusal}");
+        assert!(
+            refusal.starts_with("package.json is a link out of the project"),
+            "{refusal}"
+        );
     }
 }

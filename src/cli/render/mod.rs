@@ -25,7 +25,15 @@ pub async fn run(client: &Client, asked: Arguments) -> Result<ExitCode> {
     let mut was_created = false;
     let work = async {
         remote.announce("creating");
-        client.create(remote.id, &CreateOptions { pool: asked.pool.clone(), ..CreateOptions::default() }).await?;
+        client
+            .create(
+                remote.id,
+                &CreateOptions {
+                    pool: asked.pool.clone(),
+                    ..CreateOptions::default()
+                },
+            )
+            .await?;
         was_created = true;
         render(&remote, &plan, asked.composition.as_deref()).await
     };
@@ -59,7 +67,10 @@ async fn render(remote: &Remote<'_>, plan: &Plan, composition: Option<&str>) -> 
 
     let Some(product) = &plan.product else {
         let output = remote.remotion(plan.listing()).await?;
-        let table = output.rsplit("The following compositions are available:").next().unwrap_or_default();
+        let table = output
+            .rsplit("The following compositions are available:")
+            .next()
+            .unwrap_or_default();
         remote.bar.suspend(|| print(printable(table.trim())));
         return Ok(());
     };
@@ -70,7 +81,12 @@ async fn render(remote: &Remote<'_>, plan: &Plan, composition: Option<&str>) -> 
     remote.remotion(plan.rendering(product, &composition)).await?;
 
     remote.announce("fetching");
-    let Product { remote_path, local_path, is_folder, .. } = product;
+    let Product {
+        remote_path,
+        local_path,
+        is_folder,
+        ..
+    } = product;
     if *is_folder {
         fetch_frames(remote, remote_path, local_path).await?;
     } else {
@@ -83,19 +99,34 @@ async fn render(remote: &Remote<'_>, plan: &Plan, composition: Option<&str>) -> 
 /// The project's own code can put anything in that folder, so only images are fetched from it.
 async fn fetch_frames(remote: &Remote<'_>, from: &str, to: &Path) -> Result<()> {
     for file in remote.client.list_tree(remote.id, from).await? {
-        let name = file.path.strip_prefix(from).and_then(|rest| rest.strip_prefix('/')).unwrap_or_default();
-        let is_image = name.rsplit_once('.').is_some_and(|(_, extension)| plan::STILL_FORMATS.contains(&extension));
+        let name = file
+            .path
+            .strip_prefix(from)
+            .and_then(|rest| rest.strip_prefix('/'))
+            .unwrap_or_default();
+        let is_image = name
+            .rsplit_once('.')
+            .is_some_and(|(_, extension)| plan::STILL_FORMATS.contains(&extension));
         if is_image && !name.contains('/') && !to.join(name).is_symlink() {
             fetch(remote.client, remote.id, &file.path, &to.join(name), &remote.bar).await?;
         } else {
-            remote.say(&format!("warning: skipping {}, which is no frame or would replace a link", file.path));
+            remote.say(&format!(
+                "warning: skipping {}, which is no frame or would replace a link",
+                file.path
+            ));
         }
     }
     Ok(())
 }
 
 fn only_composition(listed: &str) -> Result<String> {
-    match listed.lines().next_back().unwrap_or_default().split_whitespace().collect::<Vec<_>>()[..] {
+    match listed
+        .lines()
+        .next_back()
+        .unwrap_or_default()
+        .split_whitespace()
+        .collect::<Vec<_>>()[..]
+    {
         [only] => Ok(only.into()),
         ref all => Err(ErrorKind::Invalid.error(format!(
             "choose with --composition among the project's {}: {}",

@@ -27,23 +27,35 @@ impl Dependency<'_> {
 
     fn describe(&self) -> String {
         let in_image = self.in_image.as_ref().map_or("none".into(), Version::to_string);
-        format!("  {}: the project asks for {}, and the image has {in_image}", self.name, self.range)
+        format!(
+            "  {}: the project asks for {}, and the image has {in_image}",
+            self.name, self.range
+        )
     }
 }
 
 pub async fn provide(remote: &Remote<'_>, declared: &BTreeMap<String, String>, lockfile: Option<&str>) -> Result<()> {
     let mut dependencies = Vec::new();
     for (name, range) in declared {
-        dependencies.push(Dependency { name, range: range.trim(), in_image: installed_version(remote, name).await });
+        dependencies.push(Dependency {
+            name,
+            range: range.trim(),
+            in_image: installed_version(remote, name).await,
+        });
     }
     // Whichever package is named, npm installs all that the lockfile lists.
     let locked = |name: &String| Some(format!("{name}@{}", locked_version(lockfile?, name)?));
-    let wanted = declared.keys().find_map(locked).map_or_else(|| to_install(&dependencies), |one| vec![one]);
+    let wanted = declared
+        .keys()
+        .find_map(locked)
+        .map_or_else(|| to_install(&dependencies), |one| vec![one]);
     if wanted.is_empty() {
         return Ok(());
     }
     remote.announce("installing");
-    let Err(error) = remote.client.install(remote.id, &wanted).await else { return Ok(()) };
+    let Err(error) = remote.client.install(remote.id, &wanted).await else {
+        return Ok(());
+    };
 
     // The render goes on, since a near version usually works and the video may not use a missing package.
     remote.say("warning: going on with the image's packages, which differ from the project's:");
@@ -56,7 +68,10 @@ pub async fn provide(remote: &Remote<'_>, declared: &BTreeMap<String, String>, l
              Or put the image's versions in package.json, or build an image that has the project's.",
         );
     } else {
-        remote.say(&format!("They could not be installed: {error}\n{}", error.output().unwrap_or_default().trim_end()));
+        remote.say(&format!(
+            "They could not be installed: {error}\n{}",
+            error.output().unwrap_or_default().trim_end()
+        ));
     }
     Ok(())
 }
@@ -64,7 +79,9 @@ pub async fn provide(remote: &Remote<'_>, declared: &BTreeMap<String, String>, l
 /// Given a name alone, npm takes the range from `package.json`. A range would let it pick a newer
 /// `@remotion/*` than the image's Remotion, which refuses that, so those get the image's version.
 fn to_install(dependencies: &[Dependency<'_>]) -> Vec<String> {
-    let remotion = dependencies.iter().find(|dependency| dependency.name == "remotion" && dependency.is_satisfied());
+    let remotion = dependencies
+        .iter()
+        .find(|dependency| dependency.name == "remotion" && dependency.is_satisfied());
     let kept_version = remotion.and_then(|remotion| remotion.in_image.as_ref());
     let argument = |dependency: &Dependency<'_>| match kept_version {
         Some(version) if dependency.name.starts_with("@remotion/") && dependency.admits(version) => {
@@ -72,11 +89,19 @@ fn to_install(dependencies: &[Dependency<'_>]) -> Vec<String> {
         }
         _ => dependency.name.into(),
     };
-    dependencies.iter().filter(|dependency| !dependency.is_satisfied()).map(argument).collect()
+    dependencies
+        .iter()
+        .filter(|dependency| !dependency.is_satisfied())
+        .map(argument)
+        .collect()
 }
 
 async fn installed_version(remote: &Remote<'_>, name: &str) -> Option<Version> {
-    let (size, content) = remote.client.download(remote.id, &format!("node_modules/{name}/package.json")).await.ok()?;
+    let (size, content) = remote
+        .client
+        .download(remote.id, &format!("node_modules/{name}/package.json"))
+        .await
+        .ok()?;
     if size > MAX_MANIFEST_BYTES {
         return None;
     }
@@ -90,16 +115,39 @@ mod tests {
 
     /// Each dependency is its name, its range and the image's version, if there is one.
     fn installs(dependencies: &[(&str, &str, &str)]) -> String {
-        let dependency = |&(name, range, version)| Dependency { name, range, in_image: Version::parse(version).ok() };
+        let dependency = |&(name, range, version)| Dependency {
+            name,
+            range,
+            in_image: Version::parse(version).ok(),
+        };
         to_install(&dependencies.iter().map(dependency).collect::<Vec<_>>()).join(" ")
     }
 
     #[test]
     fn the_images_package_is_used_exactly_where_it_satisfies_the_range() {
-        for range in ["^4.0.0", "~4.2", "4.x", "*", "", "latest", ">=3 <5", "3 || 4", "4.2.1", "4.0.0 - 4.9.0"] {
+        for range in [
+            "^4.0.0",
+            "~4.2",
+            "4.x",
+            "*",
+            "",
+            "latest",
+            ">=3 <5",
+            "3 || 4",
+            "4.2.1",
+            "4.0.0 - 4.9.0",
+        ] {
             assert_eq!(installs(&[("a", range, "4.2.1")]), "", "{range}");
         }
-        for range in ["^3.0.0", "^4.3.0", "4.2.0", "next", "file:../a", "npm:b@4.2.1", "github:a/b#4.2.1"] {
+        for range in [
+            "^3.0.0",
+            "^4.3.0",
+            "4.2.0",
+            "next",
+            "file:../a",
+            "npm:b@4.2.1",
+            "github:a/b#4.2.1",
+        ] {
             assert_eq!(installs(&[("a", range, "4.2.1")]), "a", "{range}");
         }
         assert_eq!(installs(&[("a", "*", "")]), "a");
@@ -108,7 +156,10 @@ mod tests {
     #[test]
     fn remotions_packages_stay_at_one_version() {
         let remotion = ("remotion", "^4.0.0", "4.0.5");
-        assert_eq!(installs(&[remotion, ("@remotion/a", "^4.0.0", "")]), "@remotion/a@4.0.5");
+        assert_eq!(
+            installs(&[remotion, ("@remotion/a", "^4.0.0", "")]),
+            "@remotion/a@4.0.5"
+        );
         assert_eq!(installs(&[remotion, ("@remotion/a", "^4.0.9", "")]), "@remotion/a");
     }
 }

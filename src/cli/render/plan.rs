@@ -36,20 +36,38 @@ impl Plan {
     pub fn new(asked: &Arguments) -> Result<Self> {
         let manifest = asked.dir.join("package.json");
         if !manifest.is_file() {
-            return Err(invalid(format!("{} is no project: it has no package.json", asked.dir.display())));
+            return Err(invalid(format!(
+                "{} is no project: it has no package.json",
+                asked.dir.display()
+            )));
         }
         let dependencies = needed_dependencies(&read(&manifest)?)
             .map_err(|error| invalid(format!("{} is not valid: {error}", manifest.display())))?;
-        let dir = asked.dir.canonicalize().doing(format_args!("read {}", asked.dir.display()))?;
+        let dir = asked
+            .dir
+            .canonicalize()
+            .doing(format_args!("read {}", asked.dir.display()))?;
 
         let mut options = asked.options.clone();
         let props = take_props(&mut options).or(asked.props.clone());
         let is_sequence = asked.sequence || options.iter().any(|option| option == "--sequence");
         options.retain(|option| option != "--sequence");
-        let entry = asked.entry.as_deref().map(|entry| path_in_project(&dir, entry)).transpose()?;
-        let included = asked.include.iter().map(|path| path_in_project(&dir, path)).collect::<Result<Vec<_>>>()?;
+        let entry = asked
+            .entry
+            .as_deref()
+            .map(|entry| path_in_project(&dir, entry))
+            .transpose()?;
+        let included = asked
+            .include
+            .iter()
+            .map(|path| path_in_project(&dir, path))
+            .collect::<Result<Vec<_>>>()?;
         Ok(Self {
-            product: if asked.list { None } else { Some(Product::new(asked, is_sequence)?) },
+            product: if asked.list {
+                None
+            } else {
+                Some(Product::new(asked, is_sequence)?)
+            },
             props: props.map(|props| read_props(&dir, &props)).transpose()?,
             // The dot keeps a name that starts with a dash from being read as an option.
             entry: entry.map(|entry| format!("./{}", entry.display())),
@@ -70,7 +88,13 @@ impl Plan {
 
     pub fn rendering(&self, product: &Product, composition: &str) -> Vec<String> {
         let names = [composition.to_owned(), product.remote_path.clone()];
-        self.arguments(product.subcommand, names.into_iter().chain(product.option.clone()).chain(self.options.clone()))
+        self.arguments(
+            product.subcommand,
+            names
+                .into_iter()
+                .chain(product.option.clone())
+                .chain(self.options.clone()),
+        )
     }
 
     fn arguments(&self, subcommand: &str, rest: impl IntoIterator<Item = String>) -> Vec<String> {
@@ -94,9 +118,19 @@ impl Product {
             // The project may bring an `out` of its own, whose files must not come back as frames.
             let remote_path = format!("out/frames-{}", ExecutionId::random());
             let option = Some("--sequence".into());
-            return Ok(Self { remote_path, local_path, is_folder: true, subcommand: "render", option });
+            return Ok(Self {
+                remote_path,
+                local_path,
+                is_folder: true,
+                subcommand: "render",
+                option,
+            });
         }
-        let default = if asked.frame.is_some() { "still.png" } else { "video.mp4" };
+        let default = if asked.frame.is_some() {
+            "still.png"
+        } else {
+            "video.mp4"
+        };
         let local_path = output_or(asked, default)?;
         let extension = local_path.extension().filter(|_| !local_path.is_dir());
         let extension = extension.ok_or_else(|| invalid(format!("--output must name a file, such as {default}")))?;
@@ -130,7 +164,9 @@ fn output_or(asked: &Arguments, default: &str) -> Result<PathBuf> {
 
 /// Removes `--props` from Remotion's options, since a file that it names is on this machine.
 fn take_props(options: &mut Vec<String>) -> Option<String> {
-    let position = options.iter().position(|option| option == "--props" || option.starts_with("--props="))?;
+    let position = options
+        .iter()
+        .position(|option| option == "--props" || option.starts_with("--props="))?;
     let option = options.remove(position);
     match option.strip_prefix("--props=") {
         Some(value) => Some(value.into()),
@@ -139,7 +175,11 @@ fn take_props(options: &mut Vec<String>) -> Option<String> {
 }
 
 fn read_props(project: &Path, props: &str) -> Result<String> {
-    let json = if props.trim_start().starts_with('{') { props.into() } else { read(&locate(project, props.as_ref()))? };
+    let json = if props.trim_start().starts_with('{') {
+        props.into()
+    } else {
+        read(&locate(project, props.as_ref()))?
+    };
     let json = json.trim_start_matches('\u{feff}');
     match serde_json::from_str::<serde::de::IgnoredAny>(json) {
         Ok(_) => Ok(json.into()),

@@ -18,8 +18,17 @@ pub struct Remote<'a> {
 
 impl<'a> Remote<'a> {
     pub fn new(client: &'a Client, id: ExecutionId, shows_output: bool) -> Self {
-        let bar = if shows_output { ProgressBar::hidden() } else { progress_bar("{percent:>3}%") };
-        Self { client, id, bar, shows_output }
+        let bar = if shows_output {
+            ProgressBar::hidden()
+        } else {
+            progress_bar("{percent:>3}%")
+        };
+        Self {
+            client,
+            id,
+            bar,
+            shows_output,
+        }
     }
 
     /// With no terminal there is no bar, so each step gets a line.
@@ -41,7 +50,9 @@ impl<'a> Remote<'a> {
     }
 
     pub async fn write(&self, path: &str, content: String) -> Result<()> {
-        self.client.upload(self.id, path, stream::iter([Ok(content.into())])).await
+        self.client
+            .upload(self.id, path, stream::iter([Ok(content.into())]))
+            .await
     }
 
     /// Runs Remotion to its end, and gives its stdout.

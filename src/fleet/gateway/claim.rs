@@ -69,11 +69,22 @@ impl Claim {
     /// The claim after a new run has taken it. A holder that it still had is noted as displaced.
     pub fn given_to(self, holder: Holder) -> Self {
         let displaced = self.holder.as_ref().map(|(host, _)| (host.pool.clone(), self.epoch()));
-        Self { holder: Some(holder), displaced: displaced.or(self.displaced), granted: None, ..self }
+        Self {
+            holder: Some(holder),
+            displaced: displaced.or(self.displaced),
+            granted: None,
+            ..self
+        }
     }
 
     pub fn released(self, pool: &str, saved: Option<Version>) -> Self {
-        Self { holder: None, granted: None, last_pool: Some(pool.into()), saved: saved.max(self.saved), ..self }
+        Self {
+            holder: None,
+            granted: None,
+            last_pool: Some(pool.into()),
+            saved: saved.max(self.saved),
+            ..self
+        }
     }
 
     pub fn judge_save(self, pool: &str, version: Version) -> SaveVerdict {
@@ -108,7 +119,12 @@ impl Claim {
         if is_taken || self.saved > granted.saved || !self.is_open_to(&own_host.pool) {
             return HoldVerdict::Lost;
         }
-        HoldVerdict::Reclaims(Self { holder: Some(holder), saved: granted.saved, granted: Some(granted.epoch), ..self })
+        HoldVerdict::Reclaims(Self {
+            holder: Some(holder),
+            saved: granted.saved,
+            granted: Some(granted.epoch),
+            ..self
+        })
     }
 }
 
@@ -119,22 +135,36 @@ mod tests {
     use proptest::{prelude::*, sample::Index};
 
     fn holder(pool: &str, host: &str) -> Holder {
-        (HostAddress { pool: pool.into(), host: host.into() }, ExecutionId::random())
+        (
+            HostAddress {
+                pool: pool.into(),
+                host: host.into(),
+            },
+            ExecutionId::random(),
+        )
     }
 
     #[test]
     fn a_claim_in_the_first_format_keeps_its_meaning() {
         let text = r#"{"holder":[{"pool":"p","host":"h"},"0b2e7c4e-6f0a-4a53-9d0e-3c1f6a1c2b77"],
             "saved":{"stamp":5,"epoch":2},"displaced":["p",3]}"#;
-        let claim = Claim { revision: 7, ..serde_json::from_str(text).unwrap() };
+        let claim = Claim {
+            revision: 7,
+            ..serde_json::from_str(text).unwrap()
+        };
         assert!(claim.is_of("p", 7) && !claim.is_of("other", 7) && claim.saved == Some(Version { stamp: 5, epoch: 2 }));
     }
 
     #[test]
     fn a_missing_claim_is_taken_again_under_its_old_epoch_and_a_taken_one_is_not() {
         let own = holder("p", "a");
-        let granted = KeyClaim { epoch: 40, saved: Some(Version { stamp: 5, epoch: 2 }) };
-        let HoldVerdict::Reclaims(claim) = Claim::default().judge_hold(own.clone(), granted) else { panic!() };
+        let granted = KeyClaim {
+            epoch: 40,
+            saved: Some(Version { stamp: 5, epoch: 2 }),
+        };
+        let HoldVerdict::Reclaims(claim) = Claim::default().judge_hold(own.clone(), granted) else {
+            panic!()
+        };
         let claim = Claim { revision: 1, ..claim };
         assert!(claim.is_of("p", 40) && claim.saved == granted.saved);
         assert_eq!(claim.clone().judge_hold(own.clone(), granted), HoldVerdict::Holds);
@@ -145,9 +175,20 @@ mod tests {
 
     #[test]
     fn a_claim_that_went_back_to_an_earlier_run_does_not_end_the_live_one() {
-        let earlier = Claim { holder: Some(holder("p", "a")), revision: 7, ..Claim::default() };
-        let judge = |saved| earlier.clone().judge_hold(holder("p", "b"), KeyClaim { epoch: 10, saved });
-        assert!(matches!(judge(Some(Version { stamp: 5, epoch: 7 })), HoldVerdict::Reclaims(_)));
+        let earlier = Claim {
+            holder: Some(holder("p", "a")),
+            revision: 7,
+            ..Claim::default()
+        };
+        let judge = |saved| {
+            earlier
+                .clone()
+                .judge_hold(holder("p", "b"), KeyClaim { epoch: 10, saved })
+        };
+        assert!(matches!(
+            judge(Some(Version { stamp: 5, epoch: 7 })),
+            HoldVerdict::Reclaims(_)
+        ));
         assert_eq!(judge(Some(Version { stamp: 5, epoch: 3 })), HoldVerdict::Lost);
     }
 
@@ -199,7 +240,14 @@ mod tests {
 
     #[test]
     fn a_host_can_not_record_a_save_of_another_pools_key() {
-        let claim = Claim { revision: 3, ..Claim::default() }.released("p", None);
-        assert_eq!(claim.judge_save("other", Version { stamp: 9, epoch: 1 }), SaveVerdict::Superseded);
+        let claim = Claim {
+            revision: 3,
+            ..Claim::default()
+        }
+        .released("p", None);
+        assert_eq!(
+            claim.judge_save("other", Version { stamp: 9, epoch: 1 }),
+            SaveVerdict::Superseded
+        );
     }
 }

@@ -36,8 +36,13 @@ impl Claims {
     }
 
     pub async fn get(&self, name: &str) -> Result<Claim> {
-        let Some(entry) = with_timeout(self.bucket.entry(name)).await? else { return Ok(Claim::default()) };
-        Ok(Claim { revision: entry.revision, ..serde_json::from_slice(&entry.value).unwrap_or_default() })
+        let Some(entry) = with_timeout(self.bucket.entry(name)).await? else {
+            return Ok(Claim::default());
+        };
+        Ok(Claim {
+            revision: entry.revision,
+            ..serde_json::from_slice(&entry.value).unwrap_or_default()
+        })
     }
 
     /// Gives the new revision, or none if the claim is no longer at `claim.revision`.
@@ -57,9 +62,15 @@ impl Claims {
         if revision == 0 {
             return Ok(());
         }
-        with_timeout(self.bucket.stream.purge().filter(format!("{}{name}", self.bucket.prefix)).sequence(revision + 1))
-            .await
-            .map(drop)
+        with_timeout(
+            self.bucket
+                .stream
+                .purge()
+                .filter(format!("{}{name}", self.bucket.prefix))
+                .sequence(revision + 1),
+        )
+        .await
+        .map(drop)
     }
 
     /// Removes a run's claim, if it still names that host.
@@ -83,8 +94,15 @@ impl Claims {
                 stream::iter(runs).map(check).buffered(16).try_collect().await
             }
             LedgerRequest::Confirm { host, runs } if is_pool_name(&host) => {
-                let address = HostAddress { pool: pool.into(), host };
-                stream::iter(runs).map(|run| self.confirm(&address, run)).buffered(16).try_collect().await
+                let address = HostAddress {
+                    pool: pool.into(),
+                    host,
+                };
+                stream::iter(runs)
+                    .map(|run| self.confirm(&address, run))
+                    .buffered(16)
+                    .try_collect()
+                    .await
             }
             LedgerRequest::Confirm { .. } => Err(unavailable("that is no host's name")),
             LedgerRequest::ReleaseRun(id, epoch) => {
@@ -97,15 +115,17 @@ impl Claims {
             LedgerRequest::ReleaseKey(key, epoch) => {
                 let claim = self.get(&name_of_key(&key)).await?;
                 if claim.is_of(pool, epoch) {
-                    self.replace_or_fail(&name_of_key(&key), &claim.released(pool, None)).await?;
+                    self.replace_or_fail(&name_of_key(&key), &claim.released(pool, None))
+                        .await?;
                 }
                 Ok(Vec::new())
             }
             LedgerRequest::Record(key, version) => {
                 match self.get(&name_of_key(&key)).await?.judge_save(pool, version) {
-                    SaveVerdict::Counts(Some(claim)) => {
-                        self.replace_or_fail(&name_of_key(&key), &claim).await.map(|()| vec![true])
-                    }
+                    SaveVerdict::Counts(Some(claim)) => self
+                        .replace_or_fail(&name_of_key(&key), &claim)
+                        .await
+                        .map(|()| vec![true]),
                     SaveVerdict::Counts(None) => Ok(vec![true]),
                     SaveVerdict::Undecided => Err(unavailable("the run that has the key now may yet fail")),
                     SaveVerdict::Superseded => Ok(vec![false]),
@@ -120,7 +140,13 @@ impl Claims {
         if let Some((key, claim)) = grant.key {
             granted_claims.push((name_of_key(&key), claim));
         }
-        granted_claims.push((name_of_run(run), KeyClaim { epoch: grant.epoch, saved: None }));
+        granted_claims.push((
+            name_of_run(run),
+            KeyClaim {
+                epoch: grant.epoch,
+                saved: None,
+            },
+        ));
         let mut missing = Vec::new();
         for (name, granted) in granted_claims {
             match self.get(&name).await?.judge_hold((address.clone(), run), granted) {
@@ -137,7 +163,10 @@ impl Claims {
 
     /// If another write came between, the host asks again.
     async fn replace_or_fail(&self, name: &str, claim: &Claim) -> Result<()> {
-        self.replace(name, claim).await?.map(drop).ok_or_else(|| unavailable("the claim changed"))
+        self.replace(name, claim)
+            .await?
+            .map(drop)
+            .ok_or_else(|| unavailable("the claim changed"))
     }
 
     /// Removes the claims of runs that are older than `age` and whose host is lost.
@@ -145,7 +174,9 @@ impl Claims {
         let mut entries = with_timeout(self.bucket.watch_with_history("run.*")).await?;
         while let Ok(Some(Ok(entry))) = tokio::time::timeout(NATS_TIMEOUT, entries.next()).await {
             let claim: Claim = serde_json::from_slice(&entry.value).unwrap_or_default();
-            let is_old = SystemTime::from(entry.created).elapsed().is_ok_and(|elapsed| elapsed > age);
+            let is_old = SystemTime::from(entry.created)
+                .elapsed()
+                .is_ok_and(|elapsed| elapsed > age);
             if is_old && claim.holder.is_none_or(|(address, _)| is_lost(&address)) {
                 self.remove(&entry.key, entry.revision).await?;
             }
@@ -159,9 +190,14 @@ impl Claims {
 
 /// A replicated stream has a second code for a failed compare-and-set, which the library does not know as one.
 fn lost_the_race(error: &UpdateError) -> bool {
-    let codes = [ErrorCode::STREAM_WRONG_LAST_SEQUENCE, ErrorCode::STREAM_WRONG_LAST_SEQUENCE_CONSTANT];
+    let codes = [
+        ErrorCode::STREAM_WRONG_LAST_SEQUENCE,
+        ErrorCode::STREAM_WRONG_LAST_SEQUENCE_CONSTANT,
+    ];
     let causes = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source());
-    causes.filter_map(|cause| cause.downcast_ref::<jetstream::Error>()).any(|cause| codes.contains(&cause.error_code()))
+    causes
+        .filter_map(|cause| cause.downcast_ref::<jetstream::Error>())
+        .any(|cause| codes.contains(&cause.error_code()))
 }
 
 #[cfg(test)]

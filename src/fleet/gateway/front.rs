@@ -48,12 +48,20 @@ impl Gateway {
         let client = connect(settings, "_INBOX".into()).await?;
         let jetstream = jetstream::new(client.clone());
         let no_jetstream = |error: Error| {
-            ErrorKind::Setup.error(format!("NATS needs JetStream, and this login the right to use it: {error}"))
+            ErrorKind::Setup.error(format!(
+                "NATS needs JetStream, and this login the right to use it: {error}"
+            ))
         };
         let streams = Arc::new(Streams::new(client.clone(), settings));
         let claims_created = streams.create_missing().await.map_err(no_jetstream)?;
-        let hosts_bucket = with_timeout(jetstream.get_key_value(HOSTS_BUCKET)).await.map_err(no_jetstream)?;
-        let claims = Claims::new(with_timeout(jetstream.get_key_value(CLAIMS_BUCKET)).await.map_err(no_jetstream)?);
+        let hosts_bucket = with_timeout(jetstream.get_key_value(HOSTS_BUCKET))
+            .await
+            .map_err(no_jetstream)?;
+        let claims = Claims::new(
+            with_timeout(jetstream.get_key_value(CLAIMS_BUCKET))
+                .await
+                .map_err(no_jetstream)?,
+        );
 
         let name = new_name();
         let presence = Arc::new(Presence::default());
@@ -76,13 +84,22 @@ impl Gateway {
             timeout: settings.claim_timeout,
             waiting: Default::default(),
         };
-        Ok(Arc::new(Self { presence, claims, streams, caller, keys, placement }))
+        Ok(Arc::new(Self {
+            presence,
+            claims,
+            streams,
+            caller,
+            keys,
+            placement,
+        }))
     }
 
     /// Lists the hosts by id. Of a host that has just been restarted, only the new process is listed.
     pub fn hosts(&self) -> Vec<KnownHost> {
         let latest_first = self.presence.hosts().into_iter();
-        let mut hosts: Vec<_> = latest_first.map(|(address, info)| KnownHost { address, info }).collect();
+        let mut hosts: Vec<_> = latest_first
+            .map(|(address, info)| KnownHost { address, info })
+            .collect();
         let identity = |host: &KnownHost| (host.info.id.clone(), host.info.pool.clone());
         hosts.sort_by_cached_key(identity);
         hosts.dedup_by_key(|host| identity(host));
@@ -95,7 +112,11 @@ impl Gateway {
     }
 
     pub fn check_contact(&self) -> Result<()> {
-        if self.presence.has_contact() { Ok(()) } else { Err(unavailable("NATS does not answer")) }
+        if self.presence.has_contact() {
+            Ok(())
+        } else {
+            Err(unavailable("NATS does not answer"))
+        }
     }
 
     /// Sends a create to the host that has the run, or finds a host for it.
@@ -166,6 +187,8 @@ async fn remove_claims_of_lost_hosts(claims: Claims, presence: Arc<Presence>) {
     loop {
         sleep(LOST_RUNS_KEPT / 24).await;
         // After a failure, the next round finds the same claims.
-        let _ = claims.remove_old_lost_runs(LOST_RUNS_KEPT, |host| presence.is_lost(host)).await;
+        let _ = claims
+            .remove_old_lost_runs(LOST_RUNS_KEPT, |host| presence.is_lost(host))
+            .await;
     }
 }

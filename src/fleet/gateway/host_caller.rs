@@ -34,7 +34,12 @@ impl HostCaller {
                 table.deliver(frame);
             }
         });
-        Ok(Arc::new(Self { client, gateway_name, presence, calls }))
+        Ok(Arc::new(Self {
+            client,
+            gateway_name,
+            presence,
+            calls,
+        }))
     }
 
     pub async fn call(&self, address: &HostAddress, head: RequestHead, body: Chunks) -> Result<(ResponseHead, Chunks)> {
@@ -48,11 +53,21 @@ impl HostCaller {
             own: format!("sbx.{pool}.up.call.{}.{call_id}", self.gateway_name).into(),
         };
         let call = self.calls.open(self.client.clone(), subjects);
-        let head = encode(&RequestHead { clock: self.presence.clock_of(address), ..head });
+        let head = encode(&RequestHead {
+            clock: self.presence.clock_of(address),
+            ..head
+        });
         let request = stream::iter([Ok(head)]).chain(body).boxed();
-        let mut response = call.run(Role::Caller, request, wait_until_lost(self.presence.clone(), address.clone()));
+        let mut response = call.run(
+            Role::Caller,
+            request,
+            wait_until_lost(self.presence.clone(), address.clone()),
+        );
         let head = serde_json::from_slice(&response.try_next().await?.unwrap_or_default());
-        Ok((head.map_err(|_| unavailable("the host's reply makes no sense"))?, response))
+        Ok((
+            head.map_err(|_| unavailable("the host's reply makes no sense"))?,
+            response,
+        ))
     }
 
     pub async fn call_without_body(&self, address: &HostAddress, head: RequestHead) -> Result<(ResponseHead, Chunks)> {
@@ -70,5 +85,7 @@ async fn wait_until_lost(presence: Arc<Presence>, host: HostAddress) -> Error {
 }
 
 fn host_lost() -> Error {
-    ErrorKind::Unavailable.error("the run's host is lost: create the run again").with_code(ErrorCode::HostLost)
+    ErrorKind::Unavailable
+        .error("the run's host is lost: create the run again")
+        .with_code(ErrorCode::HostLost)
 }

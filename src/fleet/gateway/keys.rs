@@ -25,7 +25,11 @@ pub struct Keys {
 
 impl Keys {
     pub fn new(claims: Claims, presence: Arc<Presence>, caller: Arc<HostCaller>) -> Self {
-        Self { claims, presence, caller }
+        Self {
+            claims,
+            presence,
+            caller,
+        }
     }
 
     /// Returns the key's claim, or fails if a host is still using the key.
@@ -47,10 +51,16 @@ impl Keys {
                 // Meanwhile the run's save may have been recorded, or another run may have taken the key.
                 let current = self.claims.get(&name).await?;
                 let is_free = current.revision == claim.revision || current.holder.is_none();
-                if is_free { Ok(current) } else { Err(Reservation::Live.to_error()) }
+                if is_free {
+                    Ok(current)
+                } else {
+                    Err(Reservation::Live.to_error())
+                }
             }
             409 => Err(Reservation::Live.to_error()),
-            423 => Err(ErrorKind::Conflict.error("this workspace is not saved yet").with_code(ErrorCode::SavePending)),
+            423 => Err(ErrorKind::Conflict
+                .error("this workspace is not saved yet")
+                .with_code(ErrorCode::SavePending)),
             _ => Err(unavailable("the key's host does not answer")),
         }
     }
@@ -71,7 +81,10 @@ impl Keys {
         }
         let saved = current.saved;
         let epoch = self.claims.replace(&name, &current.given_to(holder)).await?;
-        Ok(KeyClaim { epoch: epoch.ok_or_else(|| Reservation::Live.to_error())?, saved })
+        Ok(KeyClaim {
+            epoch: epoch.ok_or_else(|| Reservation::Live.to_error())?,
+            saved,
+        })
     }
 
     /// Removes the key's claim. It fails while a run holds the key.
@@ -92,6 +105,10 @@ impl Keys {
     /// A run that loses its key must not go on if its host comes back.
     async fn take_run_from_lost_host(&self, holder: &Holder) -> Result<()> {
         let (host, _) = holder;
-        if self.presence.is_lost(host) { self.claims.remove_run_of(holder).await } else { Ok(()) }
+        if self.presence.is_lost(host) {
+            self.claims.remove_run_of(holder).await
+        } else {
+            Ok(())
+        }
     }
 }

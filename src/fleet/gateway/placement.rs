@@ -78,15 +78,30 @@ impl Placement {
                 && !self.presence.is_lost(host)
             {
                 let run = Some((run.id, Some(claim.epoch())));
-                let rejoin = RequestHead { run, purpose: Purpose::Rejoin, ..head.clone() };
+                let rejoin = RequestHead {
+                    run,
+                    purpose: Purpose::Rejoin,
+                    ..head.clone()
+                };
                 let (response_head, response_body) = self.caller.call_without_body(host, rejoin).await?;
                 let has_ended = response_head.status == 404;
                 if !has_ended {
                     return Ok((response_head, response_body));
                 }
             }
-            if let Some(placed) = self.find_host(Attempt { run, claim_revision: claim.revision, deadline }).await? {
-                let create = RequestHead { run: Some((run.id, Some(placed.epoch))), purpose: Purpose::Create, ..head };
+            if let Some(placed) = self
+                .find_host(Attempt {
+                    run,
+                    claim_revision: claim.revision,
+                    deadline,
+                })
+                .await?
+            {
+                let create = RequestHead {
+                    run: Some((run.id, Some(placed.epoch))),
+                    purpose: Purpose::Create,
+                    ..head
+                };
                 return self.caller.call(&placed.host, create, body).await;
             }
         }
@@ -98,18 +113,34 @@ impl Placement {
         if let Some(key) = run.key
             && let Err(error) = self.keys.check_free(key).await
         {
-            return if self.was_overtaken(attempt).await? { Ok(None) } else { Err(error) };
+            return if self.was_overtaken(attempt).await? {
+                Ok(None)
+            } else {
+                Err(error)
+            };
         }
         let _waiting = WaitingCreate::new(&self.waiting);
         let mut offers = self.enqueue(run).await?;
-        let Some(offer) = self.wait_for_offer(&mut offers, attempt).await? else { return Ok(None) };
+        let Some(offer) = self.wait_for_offer(&mut offers, attempt).await? else {
+            return Ok(None);
+        };
 
-        let host = HostAddress { pool: run.pool.into(), host: String::from_utf8_lossy(&offer.payload).into() };
+        let host = HostAddress {
+            pool: run.pool.into(),
+            host: String::from_utf8_lossy(&offer.payload).into(),
+        };
         // The host's name goes into subjects, so it must be as plain as a pool's.
-        let grant = if is_pool_name(&host.host) { self.write_claims(attempt, &host).await } else { Ok(None) };
+        let grant = if is_pool_name(&host.host) {
+            self.write_claims(attempt, &host).await
+        } else {
+            Ok(None)
+        };
         let answer: Option<&Grant> = grant.as_ref().ok().and_then(Option::as_ref);
         reply_to_host(&self.client, &offer, run.pool, &answer).await;
-        Ok(grant?.map(|grant| Placed { host, epoch: grant.epoch }))
+        Ok(grant?.map(|grant| Placed {
+            host,
+            epoch: grant.epoch,
+        }))
     }
 
     async fn was_overtaken(&self, attempt: Attempt<'_>) -> Result<bool> {
@@ -150,11 +181,22 @@ impl Placement {
         let run = attempt.run;
         let name = claims::name_of_run(run.id);
         let holder = (host.clone(), run.id);
-        let claim = Claim { holder: Some(holder.clone()), revision: attempt.claim_revision, ..Claim::default() };
-        let Some(epoch) = self.claims.replace(&name, &claim).await? else { return Ok(None) };
-        let Some(key) = run.key else { return Ok(Some(Grant { epoch, key: None })) };
+        let claim = Claim {
+            holder: Some(holder.clone()),
+            revision: attempt.claim_revision,
+            ..Claim::default()
+        };
+        let Some(epoch) = self.claims.replace(&name, &claim).await? else {
+            return Ok(None);
+        };
+        let Some(key) = run.key else {
+            return Ok(Some(Grant { epoch, key: None }));
+        };
         match self.keys.claim(key, holder).await {
-            Ok(key_claim) => Ok(Some(Grant { epoch, key: Some((key.into(), key_claim)) })),
+            Ok(key_claim) => Ok(Some(Grant {
+                epoch,
+                key: Some((key.into(), key_claim)),
+            })),
             Err(error) => {
                 // If this fails too, the next create learns from the host that the run does not exist.
                 let _ = self.claims.remove(&name, epoch).await;

@@ -51,7 +51,9 @@ struct Contact {
 
 impl Presence {
     pub fn has_contact(&self) -> bool {
-        lock(&self.state).contact.is_some_and(|contact| contact.last_echo.elapsed() < ECHO_TIMEOUT)
+        lock(&self.state)
+            .contact
+            .is_some_and(|contact| contact.last_echo.elapsed() < ECHO_TIMEOUT)
     }
 
     pub async fn wait_for_contact(&self) -> Result<()> {
@@ -75,7 +77,10 @@ impl Presence {
         let state = lock(&self.state);
         let mut hosts: Vec<_> = state.hosts.iter().filter(|(host, _)| !state.is_lost(host)).collect();
         hosts.sort_by_key(|(_, last)| Reverse(last.received));
-        hosts.into_iter().map(|(host, last)| (host.clone(), last.heartbeat.info.clone())).collect()
+        hosts
+            .into_iter()
+            .map(|(host, last)| (host.clone(), last.heartbeat.info.clone()))
+            .collect()
     }
 
     /// Writes this gateway's own entry to the bucket, and reads all entries. It never returns.
@@ -108,8 +113,17 @@ impl Presence {
         {
             // Permissions restrict the key that a host writes, but not the value, so the key's pool counts.
             heartbeat.info.pool = pool.into();
-            let address = HostAddress { pool: pool.into(), host: host.into() };
-            lock(&self.state).hosts.insert(address, LastHeartbeat { heartbeat, received: Instant::now() });
+            let address = HostAddress {
+                pool: pool.into(),
+                host: host.into(),
+            };
+            lock(&self.state).hosts.insert(
+                address,
+                LastHeartbeat {
+                    heartbeat,
+                    received: Instant::now(),
+                },
+            );
         }
     }
 }
@@ -120,9 +134,13 @@ impl State {
             Some(contact) if now - contact.last_echo < ECHO_TIMEOUT => contact.first_echo,
             _ => now,
         };
-        self.contact = Some(Contact { first_echo, last_echo: now });
+        self.contact = Some(Contact {
+            first_echo,
+            last_echo: now,
+        });
         if now - first_echo > HOST_TIMEOUT {
-            self.hosts.retain(|_, last| now.saturating_duration_since(last.received) <= HOST_TIMEOUT);
+            self.hosts
+                .retain(|_, last| now.saturating_duration_since(last.received) <= HOST_TIMEOUT);
         }
     }
 
@@ -130,7 +148,9 @@ impl State {
     fn is_lost(&self, host: &HostAddress) -> bool {
         match self.hosts.get(host) {
             Some(last) => last.heartbeat.is_last,
-            None => self.contact.is_some_and(|contact| contact.last_echo - contact.first_echo > HOST_TIMEOUT),
+            None => self
+                .contact
+                .is_some_and(|contact| contact.last_echo - contact.first_echo > HOST_TIMEOUT),
         }
     }
 }
@@ -141,9 +161,16 @@ mod tests {
 
     #[test]
     fn a_host_is_lost_only_after_a_whole_timeout_in_which_it_could_have_been_heard() {
-        let host = HostAddress { pool: "a".into(), host: "b".into() };
+        let host = HostAddress {
+            pool: "a".into(),
+            host: "b".into(),
+        };
         let info = serde_json::json!({"id": "", "pool": "", "engine": "", "capacity": 0, "running": 0, "lastSeen": ""});
-        let heartbeat = Heartbeat { info: serde_json::from_value(info).unwrap(), clock: 0, is_last: false };
+        let heartbeat = Heartbeat {
+            info: serde_json::from_value(info).unwrap(),
+            clock: 0,
+            is_last: false,
+        };
         let mut random = fastrand::Rng::with_seed(9);
         let mut state = State::default();
         let mut now = Instant::now();
@@ -155,7 +182,13 @@ mod tests {
             let is_heard = random.u8(..12) == 0;
             now += Duration::from_secs(if is_outage { random.u64(3..60) } else { 1 });
             if is_heard {
-                state.hosts.insert(host.clone(), LastHeartbeat { heartbeat: heartbeat.clone(), received: now });
+                state.hosts.insert(
+                    host.clone(),
+                    LastHeartbeat {
+                        heartbeat: heartbeat.clone(),
+                        received: now,
+                    },
+                );
             }
             state.note_echo(now);
             silent_seconds = if is_outage || is_heard { 0 } else { silent_seconds + 1 };

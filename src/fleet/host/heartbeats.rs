@@ -35,7 +35,10 @@ impl Heartbeats {
     pub async fn send_regularly<T>(&self) -> T {
         let connection = || connection_count(&self.uplink.client);
         let mut last_heartbeat = Instant::now();
-        let mut confirmation = Some(Confirmation { time: Instant::now(), connection: connection() });
+        let mut confirmation = Some(Confirmation {
+            time: Instant::now(),
+            connection: connection(),
+        });
         loop {
             if self.send(false).await.is_err() {
                 confirmation = None;
@@ -51,7 +54,10 @@ impl Heartbeats {
                 |earlier: &Confirmation| earlier.connection == connection && earlier.time.elapsed() < CONFIRM_INTERVAL;
             if was_silent || !confirmation.as_ref().is_some_and(is_current) {
                 let is_confirmed = self.confirm_claims().await.is_ok();
-                confirmation = is_confirmed.then(|| Confirmation { time: Instant::now(), connection });
+                confirmation = is_confirmed.then(|| Confirmation {
+                    time: Instant::now(),
+                    connection,
+                });
             }
             sleep(HEARTBEAT_INTERVAL).await;
         }
@@ -64,7 +70,11 @@ impl Heartbeats {
 
     async fn send(&self, is_last: bool) -> Result<()> {
         let HostAddress { pool, host } = &self.uplink.address;
-        let heartbeat = Heartbeat { info: HostInfo::of(&self.sandboxes, pool), clock: self.uplink.clock(), is_last };
+        let heartbeat = Heartbeat {
+            info: HostInfo::of(&self.sandboxes, pool),
+            clock: self.uplink.clock(),
+            is_last,
+        };
         let subject = format!("$KV.{HOSTS_BUCKET}.{pool}.{host}");
         with_timeout(self.uplink.client.request(subject, encode(&heartbeat))).await?;
         Ok(())
@@ -73,7 +83,10 @@ impl Heartbeats {
     /// Has the claims that NATS has lost written again, and ends the runs that another host has by now.
     async fn confirm_claims(&self) -> Result<()> {
         for runs in self.runs.needing_claims().chunks(RUNS_PER_REQUEST) {
-            let request = LedgerRequest::Confirm { host: self.uplink.address.host.clone(), runs: runs.into() };
+            let request = LedgerRequest::Confirm {
+                host: self.uplink.address.host.clone(),
+                runs: runs.into(),
+            };
             let answers = self.uplink.ask_ledger(&request).await?;
             for (run, is_still_ours) in runs.iter().zip(answers) {
                 if !is_still_ours {

@@ -48,7 +48,9 @@ impl QueueWorker {
         let mut readiness_checked_at: Option<Instant> = None;
         loop {
             if readiness_checked_at.is_none_or(|time| time.elapsed() > PULL_TIME) {
-                is_ready = timeout(READINESS_TIMEOUT, self.sandboxes.is_ready()).await.unwrap_or(is_ready);
+                is_ready = timeout(READINESS_TIMEOUT, self.sandboxes.is_ready())
+                    .await
+                    .unwrap_or(is_ready);
                 readiness_checked_at = Some(Instant::now());
             }
             while is_ready && pulls.len() < self.runs.free_capacity().div_ceil(PLACES_PER_PULL).min(MAX_PULLS) {
@@ -80,7 +82,9 @@ impl QueueWorker {
 
     async fn pull_one(self: &Arc<Self>, consumer: &PullConsumer) -> Result<()> {
         let mut batch = with_timeout(consumer.batch().max_messages(1).expires(PULL_TIME).messages()).await?;
-        let Ok(Some(message)) = timeout(PULL_TIME + RETRY_DELAY, batch.next()).await else { return Ok(()) };
+        let Ok(Some(message)) = timeout(PULL_TIME + RETRY_DELAY, batch.next()).await else {
+            return Ok(());
+        };
         let message = message.map_err(unavailable)?;
         let worker = self.clone();
         let handle_message = async move {
@@ -101,7 +105,10 @@ impl QueueWorker {
             return deliver_again;
         }
         let HostAddress { pool, host } = &self.uplink.address;
-        let offer = self.uplink.client.request(format!("sbx.{pool}.up.offer.{}", queued.ticket), host.clone().into());
+        let offer = self
+            .uplink
+            .client
+            .request(format!("sbx.{pool}.up.offer.{}", queued.ticket), host.clone().into());
         let answer = timeout(NATS_TIMEOUT, offer).await;
         let grant = match &answer {
             Ok(Ok(message)) => serde_json::from_slice::<Option<Grant>>(&message.payload).unwrap_or_default(),

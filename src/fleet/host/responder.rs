@@ -47,7 +47,13 @@ impl Responder {
 
     fn accept_call(self: &Arc<Self>, calls: &CallTable, first_frame: Message) {
         let Some(peer) = first_frame.reply.clone() else { return };
-        let call = calls.open(self.uplink.client.clone(), Subjects { peer, own: first_frame.subject.clone() });
+        let call = calls.open(
+            self.uplink.client.clone(),
+            Subjects {
+                peer,
+                own: first_frame.subject.clone(),
+            },
+        );
         calls.deliver(first_frame);
 
         // The call itself polls this future. So a caller who leaves drops the handler, just as over HTTP.
@@ -73,7 +79,9 @@ impl Responder {
         if Duration::from_millis(self.uplink.clock().saturating_sub(head.clock)) > HOST_TIMEOUT {
             return Err(unavailable("the request is stale"));
         }
-        let Some((id, epoch)) = head.run else { return Ok(self.route(head, body).await) };
+        let Some((id, epoch)) = head.run else {
+            return Ok(self.route(head, body).await);
+        };
         match head.purpose.clone() {
             Purpose::Route if self.runs.epoch_of(id) == epoch => Ok(self.route(head, body).await),
             Purpose::Route => Ok(self.route(self.hide_own_run(id, head), body).await),
@@ -94,7 +102,12 @@ impl Responder {
             return head;
         }
         let unknown = ExecutionId::random();
-        let after_id = head.uri.splitn(6, '/').nth(5).map(|rest| format!("/{rest}")).unwrap_or_default();
+        let after_id = head
+            .uri
+            .splitn(6, '/')
+            .nth(5)
+            .map(|rest| format!("/{rest}"))
+            .unwrap_or_default();
         head.uri = paths::for_run(paths::SANDBOX, unknown) + &after_id;
         // A run token names its run too.
         for (_, value) in &mut head.headers {
@@ -110,7 +123,11 @@ impl Responder {
         head: RequestHead,
         body: Chunks,
     ) -> Result<Response> {
-        let grant = self.runs.begin_create(id, epoch).await.ok_or_else(|| unavailable("the grant has lapsed"))?;
+        let grant = self
+            .runs
+            .begin_create(id, epoch)
+            .await
+            .ok_or_else(|| unavailable("the grant has lapsed"))?;
         let create = async move {
             let key_claim = grant.key.as_ref().map(|(_, claim)| *claim);
             let response = catch_panic(async { Ok((self.router)(head, key_claim, body).await) }).await;
@@ -154,10 +171,19 @@ impl Responder {
 }
 
 fn empty_response(status: u16) -> Response {
-    (ResponseHead { status, headers: Vec::new() }, stream::empty().boxed())
+    (
+        ResponseHead {
+            status,
+            headers: Vec::new(),
+        },
+        stream::empty().boxed(),
+    )
 }
 
 fn conflict_response(error: &Error) -> Response {
     let headers = vec![("content-type".into(), "application/json".into())];
-    (ResponseHead { status: 409, headers }, stream::iter([Ok(encode(&ErrorBody::of(error)))]).boxed())
+    (
+        ResponseHead { status: 409, headers },
+        stream::iter([Ok(encode(&ErrorBody::of(error)))]).boxed(),
+    )
 }

@@ -46,7 +46,10 @@ impl Phase {
 
 impl ClaimedRuns {
     pub fn new(sandboxes: Sandboxes) -> Self {
-        Self { sandboxes, phases: Mutex::default() }
+        Self {
+            sandboxes,
+            phases: Mutex::default(),
+        }
     }
 
     /// How many runs count against the host's capacity.
@@ -56,7 +59,10 @@ impl ClaimedRuns {
 
     /// A run that has ended keeps its claim while its save is pending, but it does not count.
     fn count_active(&self, phases: &HashMap<ExecutionId, Phase>) -> usize {
-        phases.iter().filter(|(id, phase)| !phase.is_created() || self.sandboxes.has_run(**id)).count()
+        phases
+            .iter()
+            .filter(|(id, phase)| !phase.is_created() || self.sandboxes.has_run(**id))
+            .count()
     }
 
     pub fn free_capacity(&self) -> usize {
@@ -81,7 +87,13 @@ impl ClaimedRuns {
     pub fn finish_offer(&self, id: ExecutionId, grant: Option<Grant>) {
         let mut phases = lock(&self.phases);
         match grant {
-            Some(grant) => phases.insert(id, Phase::Granted { grant, since: Instant::now() }),
+            Some(grant) => phases.insert(
+                id,
+                Phase::Granted {
+                    grant,
+                    since: Instant::now(),
+                },
+            ),
             None => phases.remove(&id),
         };
     }
@@ -125,7 +137,10 @@ impl ClaimedRuns {
             let Some(grant) = phase.grant() else { continue };
             let has_ended = phase.is_created() && self.sandboxes.get(run).is_err();
             if !has_ended || grant.key.as_ref().is_some_and(|(key, _)| self.is_key_reserved(key)) {
-                held.push(HeldRun { run, grant: grant.clone() });
+                held.push(HeldRun {
+                    run,
+                    grant: grant.clone(),
+                });
             }
         }
         held

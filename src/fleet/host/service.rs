@@ -56,7 +56,11 @@ impl FleetHost {
             router: make_router(sandboxes.clone()),
             in_flight: in_flight.clone(),
         });
-        let heartbeats = Heartbeats { uplink: uplink.clone(), sandboxes: sandboxes.clone(), runs: runs.clone() };
+        let heartbeats = Heartbeats {
+            uplink: uplink.clone(),
+            sandboxes: sandboxes.clone(),
+            runs: runs.clone(),
+        };
         Ok(Self {
             uplink,
             sandboxes,
@@ -72,8 +76,12 @@ impl FleetHost {
     /// Once `stop` completes, it takes no more runs, and gives the others `SANDBOX_DRAIN_TIMEOUT` to end.
     pub async fn serve(self, stop: impl Future<Output = ()>) -> Result<()> {
         let HostAddress { pool, host } = &self.uplink.address;
-        let frames =
-            self.uplink.client.subscribe(format!("sbx.{pool}.down.call.{host}.*")).await.map_err(unavailable)?;
+        let frames = self
+            .uplink
+            .client
+            .subscribe(format!("sbx.{pool}.down.call.{host}.*"))
+            .await
+            .map_err(unavailable)?;
         let take_runs_then_shut_down = async {
             tokio::select! {
                 () = stop => {}

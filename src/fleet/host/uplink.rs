@@ -24,8 +24,15 @@ pub struct Uplink {
 impl Uplink {
     pub async fn connect(settings: &Settings) -> Result<Arc<Self>> {
         let client = connect(settings, format!("sbx.{}.down.inbox", settings.pool)).await?;
-        let address = HostAddress { pool: settings.pool.clone(), host: new_name() };
-        Ok(Arc::new(Self { client, address, clock_start: OnceLock::new() }))
+        let address = HostAddress {
+            pool: settings.pool.clone(),
+            host: new_name(),
+        };
+        Ok(Arc::new(Self {
+            client,
+            address,
+            clock_start: OnceLock::new(),
+        }))
     }
 
     /// The host's own clock in milliseconds, as heartbeats and requests carry it.

@@ -51,7 +51,12 @@ pub async fn start(root: &Path, settings: &[(&str, &str)]) -> (Sandboxes, Arc<Mu
     std::fs::create_dir(root.templates().join(format!("image-{user}"))).unwrap();
     let startup = Startup::new(settings, root, Arc::new(engine));
     let templates = startup.open_templates(&image, owner).await.unwrap();
-    let machine = CheckedMachine { findings, extra_ca: None, templates, egress_proxies: None };
+    let machine = CheckedMachine {
+        findings,
+        extra_ca: None,
+        templates,
+        egress_proxies: None,
+    };
     (Sandboxes::new(startup.finish(machine, None).await.unwrap()), world)
 }
 
@@ -63,7 +68,11 @@ pub async fn finish(sandboxes: &Sandboxes, world: &Mutex<World>) {
     assert!(world.containers.is_empty(), "{:?}", world.containers.keys());
     let count = |path: &str| std::fs::read_dir(world.root.join(path)).unwrap().count();
     assert_eq!(
-        (count(""), count(".executor/cells/host"), sandboxes.saved_workspaces().reservations.all().len()),
+        (
+            count(""),
+            count(".executor/cells/host"),
+            sandboxes.saved_workspaces().reservations.all().len()
+        ),
         (1, 0, 0)
     );
 }
@@ -95,7 +104,9 @@ impl Fake {
         let dice = lock(&self.0).faults.as_mut().map_or(2, |random| random.u64(..40));
         sleep(Duration::from_micros(dice * 50)).await;
         let outcome = (dice != 0).then(|| effect(&mut lock(&self.0)));
-        outcome.filter(|_| dice != 1).unwrap_or_else(|| Err(ErrorKind::Unavailable.error("a fault")))
+        outcome
+            .filter(|_| dice != 1)
+            .unwrap_or_else(|| Err(ErrorKind::Unavailable.error("a fault")))
     }
 }
 
@@ -122,7 +133,14 @@ async fn be_runner(mut pipe: DuplexStream, container: String, world: Arc<Mutex<W
 #[async_trait]
 impl Engine for Fake {
     async fn image(&self, name: &ImageName) -> Result<Option<Image>> {
-        self.call(|_| Ok(Some(Image { id: "image".into(), name: name.as_str().into(), ..Image::default() }))).await
+        self.call(|_| {
+            Ok(Some(Image {
+                id: "image".into(),
+                name: name.as_str().into(),
+                ..Image::default()
+            }))
+        })
+        .await
     }
 
     async fn pull(&self, _: &ImageName, _: Duration) -> Result<()> {
@@ -131,7 +149,11 @@ impl Engine for Fake {
 
     async fn start(&self, container: &ContainerSpec) -> Result<()> {
         self.call(|world| {
-            if world.containers.insert(container.name.clone(), CancellationToken::new()).is_some() {
+            if world
+                .containers
+                .insert(container.name.clone(), CancellationToken::new())
+                .is_some()
+            {
                 world.violations.push("a container was started over another".into());
             }
             Ok(())
@@ -140,21 +162,35 @@ impl Engine for Fake {
     }
 
     async fn attach(&self, container: &str) -> Result<Pipe> {
-        let running =
-            |world: &mut World| world.containers.get(container).filter(|killed| !killed.is_cancelled()).cloned();
-        let killed = self.call(|world| running(world).ok_or_else(|| ErrorKind::Conflict.error("it is down"))).await?;
+        let running = |world: &mut World| {
+            world
+                .containers
+                .get(container)
+                .filter(|killed| !killed.is_cancelled())
+                .cloned()
+        };
+        let killed = self
+            .call(|world| running(world).ok_or_else(|| ErrorKind::Conflict.error("it is down")))
+            .await?;
         let (ours, theirs) = tokio::io::duplex(4096);
         tokio::spawn(killed.run_until_cancelled_owned(be_runner(theirs, container.into(), self.0.clone())));
         let (output, input) = tokio::io::split(ours);
-        Ok(Pipe { input: Box::pin(input), output: ReaderStream::new(output).boxed() })
+        Ok(Pipe {
+            input: Box::pin(input),
+            output: ReaderStream::new(output).boxed(),
+        })
     }
 
     async fn kill(&self, container: &str) -> Result<()> {
-        self.call(|world| Ok(world.containers.get(container).map(CancellationToken::cancel))).await.map(drop)
+        self.call(|world| Ok(world.containers.get(container).map(CancellationToken::cancel)))
+            .await
+            .map(drop)
     }
 
     async fn remove(&self, container: &str) -> Result<()> {
-        self.call(|world| Ok(world.containers.remove(container).inspect(CancellationToken::cancel))).await.map(drop)
+        self.call(|world| Ok(world.containers.remove(container).inspect(CancellationToken::cancel)))
+            .await
+            .map(drop)
     }
 
     async fn containers(&self) -> Result<Vec<String>> {

@@ -34,13 +34,24 @@ async fn step(
     let name = ExecutionId::random().to_string();
     match dice {
         0..4 => {
-            let options = RunOptions { key: (dice == 0).then(|| "key".into()), ..RunOptions::default() };
+            let options = RunOptions {
+                key: (dice == 0).then(|| "key".into()),
+                ..RunOptions::default()
+            };
             let before = lock(seen).written.clone();
             let sandbox = sandboxes.create_with(id, &options).await?.sandbox;
-            assert_eq!(*lock(seen).owners.entry(sandbox.container_name().into()).or_insert(id), id);
+            assert_eq!(
+                *lock(seen).owners.entry(sandbox.container_name().into()).or_insert(id),
+                id
+            );
             let live = sandboxes.list();
             assert!(
-                live.len() <= 4 && live.iter().filter(|sandbox| sandbox.manifest().lock().key.is_some()).count() <= 1
+                live.len() <= 4
+                    && live
+                        .iter()
+                        .filter(|sandbox| sandbox.manifest().lock().key.is_some())
+                        .count()
+                        <= 1
             );
             if sandbox.manifest().lock().key.is_some() {
                 let names: HashSet<String> = sandbox.list("").await?.into_iter().map(|entry| entry.name).collect();

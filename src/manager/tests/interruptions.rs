@@ -23,13 +23,18 @@ async fn an_ending_kills_the_processes_that_prolong_file_work() {
     let (has_begun, begun) = tokio::sync::oneshot::channel();
     let work = sandbox.instance().with_workspace(move |_| {
         has_begun.send(()).unwrap();
-        Ok(tokio::runtime::Handle::current().block_on(timeout(PATIENCE, killed.cancelled())).is_ok())
+        Ok(tokio::runtime::Handle::current()
+            .block_on(timeout(PATIENCE, killed.cancelled()))
+            .is_ok())
     });
     let end = async {
         begun.await.unwrap();
         sandboxes.destroy(id).await.unwrap();
     };
-    assert!(tokio::join!(work, end).0.unwrap(), "the container ran for as long as the file work");
+    assert!(
+        tokio::join!(work, end).0.unwrap(),
+        "the container ran for as long as the file work"
+    );
     fake::finish(&sandboxes, &world).await;
 }
 
@@ -39,7 +44,15 @@ async fn a_panic_costs_no_place_no_work_and_no_housekeeping() {
     let (sandboxes, world) = fake::start(folder.path(), &[("MAX_SANDBOXES", "1"), ("SANDBOX_POOL_SIZE", "0")]).await;
     let id = ExecutionId::random();
     lock(&world).panics = 1;
-    assert!(sandboxes.create_with(id, &keyed()).await.err().unwrap().to_string().starts_with("a bug in the daemon"));
+    assert!(
+        sandboxes
+            .create_with(id, &keyed())
+            .await
+            .err()
+            .unwrap()
+            .to_string()
+            .starts_with("a bug in the daemon")
+    );
 
     let sandbox = sandboxes.create_with(id, &keyed()).await.unwrap().sandbox;
     sandbox.write("work", "").await.unwrap();
@@ -49,7 +62,14 @@ async fn a_panic_costs_no_place_no_work_and_no_housekeeping() {
     sandboxes.destroy(id).await.unwrap_err();
     eventually(|| sandboxes.saved_workspaces().reservation_of_key("key").is_none()).await;
     assert_eq!(lock(&world).panics, 0);
-    sandboxes.create_with(id, &keyed()).await.unwrap().sandbox.download("work").await.unwrap();
+    sandboxes
+        .create_with(id, &keyed())
+        .await
+        .unwrap()
+        .sandbox
+        .download("work")
+        .await
+        .unwrap();
     fake::finish(&sandboxes, &world).await;
 }
 
@@ -60,7 +80,13 @@ async fn the_root_stays_locked_while_a_handle_can_change_a_run_that_is_left_for_
     let sandbox = sandboxes.create(ExecutionId::random()).await.unwrap().sandbox;
     sandboxes.shutdown().await.unwrap();
     drop(sandboxes);
-    let is_locked = || Root::open(&RootSettings { path: folder.path().into(), host_id: None }).is_err();
+    let is_locked = || {
+        Root::open(&RootSettings {
+            path: folder.path().into(),
+            host_id: None,
+        })
+        .is_err()
+    };
     assert!(is_locked());
     drop(sandbox);
     eventually(|| !is_locked()).await;
@@ -100,7 +126,14 @@ async fn a_deletion_of_pending_work_is_whole_wherever_its_caller_hangs_up() {
     at_each_wait(&[("SANDBOX_SAVE_MAX_BYTES", "10")], async |sandboxes, nth| {
         let id = ExecutionId::random();
         for content in ["saved", "too large to be saved"] {
-            sandboxes.create_with(id, &keyed()).await.unwrap().sandbox.write("file", content).await.unwrap();
+            sandboxes
+                .create_with(id, &keyed())
+                .await
+                .unwrap()
+                .sandbox
+                .write("file", content)
+                .await
+                .unwrap();
             assert_eq!(sandboxes.destroy(id).await.is_ok(), content == "saved");
         }
         let has_ended = hang_up_at(nth, sandboxes.saved_workspaces().delete("key")).await;
@@ -121,7 +154,11 @@ async fn a_create_a_write_and_an_ending_are_whole_wherever_their_caller_hangs_up
         let written = hang_up_at(nth, sandbox.write("file", "newer")).await;
         let ended = hang_up_at(nth, sandboxes.destroy(id)).await;
 
-        let next = sandboxes.create_with(ExecutionId::random(), &keyed()).await.unwrap().sandbox;
+        let next = sandboxes
+            .create_with(ExecutionId::random(), &keyed())
+            .await
+            .unwrap()
+            .sandbox;
         let content = next.download("file").await.unwrap().next().await.unwrap().unwrap();
         assert!(content == "newer" || content == "old" && !written, "{content:?}");
         created && written && ended
@@ -140,7 +177,14 @@ async fn an_import_holds_its_permit_and_a_measurement_counts_wherever_their_call
             header.set_mode(0o644);
             archive.append_data(&mut header, format!("{index}"), &b"x"[..]).unwrap();
         }
-        let import = sandbox.files().import().await.unwrap().write(archive.into_inner().unwrap().into()).await.unwrap();
+        let import = sandbox
+            .files()
+            .import()
+            .await
+            .unwrap()
+            .write(archive.into_inner().unwrap().into())
+            .await
+            .unwrap();
         let imported = hang_up_at(nth, import.commit(true)).await;
         // With all permits free, no import may be under way.
         sandbox.files().transfers.wait_for_imports().await;
@@ -154,7 +198,10 @@ async fn an_import_holds_its_permit_and_a_measurement_counts_wherever_their_call
 }
 
 fn keyed() -> RunOptions {
-    RunOptions { key: Some("key".into()), ..RunOptions::default() }
+    RunOptions {
+        key: Some("key".into()),
+        ..RunOptions::default()
+    }
 }
 
 async fn eventually(holds: impl Fn() -> bool) {

@@ -28,36 +28,58 @@ impl Workspace {
         } else {
             self.check_merge(staged)?
         }
-        let visit = |Found { folder, name, path, stat }: Found<'_>| {
+        let visit = |Found {
+                         folder,
+                         name,
+                         path,
+                         stat,
+                     }: Found<'_>| {
             let parent = self.real_folder(path.parent().unwrap_or(path)).map_err(refusal)?;
             if kind(stat).is_dir() && enter(parent.as_fd(), name).is_ok() {
                 return Ok(true);
             }
             // A rename replaces a file or link in one step, but neither is nor replaces a folder.
             match fs::renameat(folder, name, &parent, name) {
-                Err(Errno::ISDIR | Errno::NOTDIR) => {
-                    self.remove_in(parent.as_fd(), name).and_then(|()| fs::renameat(folder, name, &parent, name))
-                }
+                Err(Errno::ISDIR | Errno::NOTDIR) => self
+                    .remove_in(parent.as_fd(), name)
+                    .and_then(|()| fs::renameat(folder, name, &parent, name)),
                 moved => moved,
             }
             .map(|()| false)
             .map_err(refusal)
         };
-        Walk { path: "".into(), unlock: false, visit }.run(&staged.root)
+        Walk {
+            path: "".into(),
+            unlock: false,
+            visit,
+        }
+        .run(&staged.root)
     }
 
     fn real_folder(&self, path: &Path) -> Result<OwnedFd, Errno> {
-        open_beneath(&self.root, path, OFlags::PATH | OFlags::DIRECTORY, ResolveFlags::NO_SYMLINKS)
+        open_beneath(
+            &self.root,
+            path,
+            OFlags::PATH | OFlags::DIRECTORY,
+            ResolveFlags::NO_SYMLINKS,
+        )
     }
 
     /// A merge deletes no folder.
     fn check_merge(&self, staged: &Workspace) -> Result<()> {
         let visit = |Found { path, stat, .. }: Found<'_>| match self.real_folder(path) {
-            Ok(_) if !kind(stat).is_dir() => Err(ErrorKind::Conflict
-                .error(format!("{} is a file in the archive and a folder in the workspace", quoted(path)))),
+            Ok(_) if !kind(stat).is_dir() => Err(ErrorKind::Conflict.error(format!(
+                "{} is a file in the archive and a folder in the workspace",
+                quoted(path)
+            ))),
             folder => Ok(folder.is_ok()),
         };
-        Walk { path: "".into(), unlock: false, visit }.run(&staged.root)
+        Walk {
+            path: "".into(),
+            unlock: false,
+            visit,
+        }
+        .run(&staged.root)
     }
 
     /// Removes all but the names that the flavour leaves out.
@@ -67,7 +89,12 @@ impl Workspace {
     }
 
     fn prune_in(&self, folder: &OwnedFd, at: &Path, flavor: Flavor) -> Result<()> {
-        let visit = |Found { folder, name, path, stat }: Found<'_>| {
+        let visit = |Found {
+                         folder,
+                         name,
+                         path,
+                         stat,
+                     }: Found<'_>| {
             if flavor.leaves_out(path) {
                 return Ok(false);
             }
@@ -82,6 +109,11 @@ impl Workspace {
             }
             self.remove_in(folder, name).map(|()| false).map_err(refusal)
         };
-        Walk { path: at.into(), unlock: false, visit }.run(folder)
+        Walk {
+            path: at.into(),
+            unlock: false,
+            visit,
+        }
+        .run(folder)
     }
 }

@@ -12,8 +12,17 @@ use super::{MODULES, TEMPORARY};
 use crate::error::{Error, ErrorCode, ErrorKind, Result};
 use std::path::Path;
 
-const LEFT_OUT_AT_THE_TOP: [&str; 9] =
-    [TEMPORARY, "out", "build", "dist", "tmp", ".cache", ".remotion", ".git", ".npm"];
+const LEFT_OUT_AT_THE_TOP: [&str; 9] = [
+    TEMPORARY,
+    "out",
+    "build",
+    "dist",
+    "tmp",
+    ".cache",
+    ".remotion",
+    ".git",
+    ".npm",
+];
 const MAX_PATH: usize = 4095;
 /// Paths are held in memory, so they have a limit of their own: this much for each entry allowed.
 const MEAN_PATH: u64 = 256;
@@ -45,7 +54,10 @@ pub struct Limit {
 }
 
 impl Limit {
-    const NONE: Self = Self { max: u64::MAX, setting: "" };
+    const NONE: Self = Self {
+        max: u64::MAX,
+        setting: "",
+    };
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -96,17 +108,30 @@ impl Totals {
             .map_err(|error| error.context(quoted(path)))?;
         within(self.files + self.directories, limits.entries, "entries")?;
         let path_limit = limits.entries.max.saturating_mul(MEAN_PATH).max(1 << 20);
-        within(self.path_bytes, Limit { max: path_limit, ..limits.entries }, "bytes of paths")?;
+        within(
+            self.path_bytes,
+            Limit {
+                max: path_limit,
+                ..limits.entries
+            },
+            "bytes of paths",
+        )?;
         within(self.bytes, limits.bytes, "bytes")
     }
 }
 
 fn within(count: u64, Limit { max, setting }: Limit, unit: &str) -> Result<()> {
-    if count > max { Err(too_large(format!("more than {max} {unit} ({setting})"))) } else { Ok(()) }
+    if count > max {
+        Err(too_large(format!("more than {max} {unit} ({setting})")))
+    } else {
+        Ok(())
+    }
 }
 
 fn too_large(why: impl std::fmt::Display) -> Error {
-    ErrorKind::TooLarge.error(format!("the archive is too large: {why}")).with_code(ErrorCode::ArchiveTooLarge)
+    ErrorKind::TooLarge
+        .error(format!("the archive is too large: {why}"))
+        .with_code(ErrorCode::ArchiveTooLarge)
 }
 
 fn quoted(path: &Path) -> String {

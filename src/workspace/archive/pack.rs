@@ -57,7 +57,12 @@ impl Workspace {
         let mut items = Vec::new();
         let mut totals = Totals::default();
         let is_save = flavor == Flavor::Save;
-        let visit = |Found { folder, name, path, stat }: Found<'_>| {
+        let visit = |Found {
+                         folder,
+                         name,
+                         path,
+                         stat,
+                     }: Found<'_>| {
             let content = match kind(stat) {
                 _ if flavor.leaves_out(path) => return Ok(false),
                 fs::FileType::Directory => Content::Folder,
@@ -87,10 +92,21 @@ impl Workspace {
                 Some(_) if stat.st_mode & 0o111 == 0 => (0o644, 0),
                 _ => (0o755, 0),
             };
-            items.push(Item { path: path.into(), content, mode, modified });
+            items.push(Item {
+                path: path.into(),
+                content,
+                mode,
+                modified,
+            });
             Ok(true)
         };
-        Walk { path: "".into(), unlock: is_save, visit }.run(&self.root).map_err(|error| match error.kind() {
+        Walk {
+            path: "".into(),
+            unlock: is_save,
+            visit,
+        }
+        .run(&self.root)
+        .map_err(|error| match error.kind() {
             ErrorKind::TooLarge if error.code().is_none() => too_large(error),
             _ => error,
         })?;
@@ -102,20 +118,36 @@ impl Workspace {
 impl Packer {
     fn new(totals: Totals, flavor: Flavor, items: Arc<Vec<Item>>) -> Self {
         // A run's ending waits for its save.
-        let level = if flavor == Flavor::Save { Compression::new(2) } else { Compression::default() };
-        Self { totals, flavor, items, next: 0, open: None, out: Some(Builder::new(GzEncoder::new(Vec::new(), level))) }
+        let level = if flavor == Flavor::Save {
+            Compression::new(2)
+        } else {
+            Compression::default()
+        };
+        Self {
+            totals,
+            flavor,
+            items,
+            next: 0,
+            open: None,
+            out: Some(Builder::new(GzEncoder::new(Vec::new(), level))),
+        }
     }
 
     /// Another one for the same entries, if only a trial can tell whether they fit when compressed.
     pub fn trial(&self, limits: &Limits) -> Option<Self> {
         let headers = (self.items.len() as u64 + 1) * 4 * BLOCK + self.totals.path_bytes;
         let most = (self.totals.bytes + headers) / 64 * 65;
-        limits.check_packed(most).is_err().then(|| Self::new(self.totals, self.flavor, self.items.clone()))
+        limits
+            .check_packed(most)
+            .is_err()
+            .then(|| Self::new(self.totals, self.flavor, self.items.clone()))
     }
 
     /// The next piece, which may be empty, or `None` at the end.
     pub fn piece(&mut self, workspace: &Workspace) -> Result<Option<Vec<u8>>> {
-        let Some(mut out) = self.out.take() else { return Ok(None) };
+        let Some(mut out) = self.out.take() else {
+            return Ok(None);
+        };
         let mut read = 0;
         let mut buffer = Vec::new();
         while read < PIECE {
@@ -139,7 +171,11 @@ impl Packer {
                 append_header(&mut out, item).doing("write a tar header")?;
                 read += 8 * BLOCK;
             } else {
-                return out.into_inner().and_then(GzEncoder::finish).map(Some).doing("finish the archive");
+                return out
+                    .into_inner()
+                    .and_then(GzEncoder::finish)
+                    .map(Some)
+                    .doing("finish the archive");
             }
         }
         Ok(Some(std::mem::take(self.out.insert(out).get_mut().get_mut())))
@@ -187,8 +223,14 @@ fn open(workspace: &Workspace, item: &Item, size: u64, flavor: Flavor) -> Result
         file => file,
     };
     let file = File::from(file.map_err(|errno| unreadable(item, &refusal(errno)))?);
-    let is_same = file.metadata().is_ok_and(|metadata| metadata.is_file() && metadata.len() == size);
-    if is_same { Ok(file) } else { Err(unreadable(item, &"it changed meanwhile")) }
+    let is_same = file
+        .metadata()
+        .is_ok_and(|metadata| metadata.is_file() && metadata.len() == size);
+    if is_same {
+        Ok(file)
+    } else {
+        Err(unreadable(item, &"it changed meanwhile"))
+    }
 }
 
 fn unreadable(item: &Item, why: &dyn std::fmt::Display) -> Error {

@@ -39,10 +39,16 @@ impl Workspace {
     pub fn unpack(&self, archive: impl Read, flavor: Flavor, limits: &Limits) -> Result<Totals> {
         let mut archive = BufReader::with_capacity(256 << 10, archive);
         let is_gzip = archive.fill_buf().doing("read the archive")?.starts_with(b"\x1f\x8b");
-        let inner: Box<dyn Read> =
-            if is_gzip { Box::new(Members(Some(GzDecoder::new(archive)))) } else { Box::new(archive) };
+        let inner: Box<dyn Read> = if is_gzip {
+            Box::new(Members(Some(GzDecoder::new(archive))))
+        } else {
+            Box::new(archive)
+        };
         let meter = Meter::default();
-        let mut tar = Archive::new(Metered { inner: BufReader::with_capacity(256 << 10, inner), meter: &meter });
+        let mut tar = Archive::new(Metered {
+            inner: BufReader::with_capacity(256 << 10, inner),
+            meter: &meter,
+        });
         let mut unpacker = Unpacker {
             to: self,
             flavor,
@@ -55,14 +61,23 @@ impl Workspace {
         };
 
         // Left-out entries count for nothing else, but still cost time to read past.
-        let most =
-            limits.bytes.max.saturating_mul(2).saturating_add(limits.entries.max.saturating_mul(2048)).max(1 << 30);
+        let most = limits
+            .bytes
+            .max
+            .saturating_mul(2)
+            .saturating_add(limits.entries.max.saturating_mul(2048))
+            .max(1 << 30);
         let mut last = PathBuf::new();
         let corrupt = |last: &Path, why: &dyn Display| match last.as_os_str().is_empty() {
-            true => {
-                invalid(format!("it is not a tar or tar.gz file: {:.200}", why.to_string().escape_debug().to_string()))
-            }
-            false => invalid(format!("it is corrupt at or after {}: {:.200}", quoted(last), why.to_string())),
+            true => invalid(format!(
+                "it is not a tar or tar.gz file: {:.200}",
+                why.to_string().escape_debug().to_string()
+            )),
+            false => invalid(format!(
+                "it is corrupt at or after {}: {:.200}",
+                quoted(last),
+                why.to_string()
+            )),
         };
         meter.allow(MAX_HEADERS);
         for entry in tar.entries().map_err(|error| corrupt(&last, &error))? {
@@ -121,7 +136,12 @@ impl Unpacker<'_> {
             (Mode::from_raw_mode(mode & 0o777), SystemTime::UNIX_EPOCH + since_epoch)
         });
         let extensions = entry.pax_extensions().map_err(|_| refuse("has a corrupt header"))?;
-        if extensions.into_iter().flatten().flatten().any(|field| field.key_bytes().starts_with(b"GNU.sparse")) {
+        if extensions
+            .into_iter()
+            .flatten()
+            .flatten()
+            .any(|field| field.key_bytes().starts_with(b"GNU.sparse"))
+        {
             return Err(refuse("is a sparse file: pack it without --sparse"));
         }
         let clash = |errno| match errno {
@@ -131,15 +151,20 @@ impl Unpacker<'_> {
         match kind {
             EntryType::Directory => {
                 self.folder(&path, &clash)?;
-                self.folders.extend(saved.map(|(mode, modified)| (path, mode, modified)));
+                self.folders
+                    .extend(saved.map(|(mode, modified)| (path, mode, modified)));
                 Ok(())
             }
             EntryType::Symlink if saved.is_some() => {
-                self.links.push((path, entry.link_name_bytes().unwrap_or_default().into_owned()));
+                self.links
+                    .push((path, entry.link_name_bytes().unwrap_or_default().into_owned()));
                 Ok(())
             }
             EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
-                let (parent, file_name) = path.parent().zip(path.file_name()).ok_or_else(|| refuse("has no name"))?;
+                let (parent, file_name) = path
+                    .parent()
+                    .zip(path.file_name())
+                    .ok_or_else(|| refuse("has no name"))?;
                 self.totals.add(&path, Some(entry.size()), self.limits)?;
                 let owner = self.to.owner;
                 let parent = self.folder(parent, &clash)?;
@@ -154,7 +179,9 @@ impl Unpacker<'_> {
                 give(file.as_fd(), owner, saved.map_or(usual, |(mode, _)| mode)).map_err(refusal)
             }
             EntryType::Symlink | EntryType::Link => Err(refuse("is a link, and only files and folders are allowed")),
-            _ => Err(refuse("is a device or other special file, and only files and folders are allowed")),
+            _ => Err(refuse(
+                "is a device or other special file, and only files and folders are allowed",
+            )),
         }
     }
 
@@ -164,11 +191,16 @@ impl Unpacker<'_> {
             let (parent, name) = split(&path)?;
             let parent = self.folder(parent, &refusal)?;
             let made = fs::symlinkat(target, parent, name);
-            made.and_then(|()| fs::chownat(parent, name, user, group, AtFlags::SYMLINK_NOFOLLOW)).map_err(refusal)?;
+            made.and_then(|()| fs::chownat(parent, name, user, group, AtFlags::SYMLINK_NOFOLLOW))
+                .map_err(refusal)?;
         }
         for (path, mode, modified) in self.folders.iter().rev() {
-            let folder =
-                open_beneath(&self.to.root, path, OFlags::RDONLY | OFlags::DIRECTORY, ResolveFlags::NO_SYMLINKS);
+            let folder = open_beneath(
+                &self.to.root,
+                path,
+                OFlags::RDONLY | OFlags::DIRECTORY,
+                ResolveFlags::NO_SYMLINKS,
+            );
             let folder = File::from(folder.map_err(refusal)?);
             folder
                 .set_modified(*modified)
@@ -181,16 +213,27 @@ impl Unpacker<'_> {
     /// Makes what is missing of it.
     fn folder(&mut self, path: &Path, clash: &dyn Fn(Errno) -> Error) -> Result<&OwnedFd> {
         let open = |path: &Path| {
-            open_beneath(&self.to.root, path, OFlags::PATH | OFlags::DIRECTORY, ResolveFlags::NO_SYMLINKS)
+            open_beneath(
+                &self.to.root,
+                path,
+                OFlags::PATH | OFlags::DIRECTORY,
+                ResolveFlags::NO_SYMLINKS,
+            )
         };
         let known = self.parent.take().filter(|(known, _)| known == path);
         let mut folders = path.ancestors().map(|path| Ok((path.to_owned(), open(path)?)));
-        let existing = known.map(Ok).or_else(|| folders.find(|folder| !matches!(folder, Err(Errno::NOENT))));
+        let existing = known
+            .map(Ok)
+            .or_else(|| folders.find(|folder| !matches!(folder, Err(Errno::NOENT))));
         let (mut made, mut folder) = existing.unwrap_or(Err(Errno::NOENT)).map_err(clash)?;
         for name in path.iter().skip(made.iter().count()) {
             made.push(name);
             self.totals.add(&made, None, self.limits)?;
-            folder = self.to.make_folder(folder.as_fd(), name).and_then(|()| open(&made)).map_err(clash)?;
+            folder = self
+                .to
+                .make_folder(folder.as_fd(), name)
+                .and_then(|()| open(&made))
+                .map_err(clash)?;
         }
         Ok(&self.parent.insert((made, folder)).1)
     }
@@ -213,18 +256,25 @@ impl Unpacker<'_> {
             let mut rest = &buffer[..];
             while let Some(first) = rest.chunks(ZEROS.len()).next() {
                 ends_in_a_hole = first == ZEROS;
-                let alike = rest.chunks(ZEROS.len()).take_while(|block| (*block == ZEROS) == ends_in_a_hole);
+                let alike = rest
+                    .chunks(ZEROS.len())
+                    .take_while(|block| (*block == ZEROS) == ends_in_a_hole);
                 let (stretch, after) = rest.split_at(alike.map(<[u8]>::len).sum());
                 if !ends_in_a_hole {
                     self.written += stretch.len() as u64;
                     within(self.written, self.limits.written_bytes, "bytes on disk")?;
-                    file.write_all_at(stretch, position).doing("write a file of the archive")?;
+                    file.write_all_at(stretch, position)
+                        .doing("write a file of the archive")?;
                 }
                 position += stretch.len() as u64;
                 rest = after;
             }
         }
-        if ends_in_a_hole { file.set_len(size).doing("write a file of the archive") } else { Ok(()) }
+        if ends_in_a_hole {
+            file.set_len(size).doing("write a file of the archive")
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -243,7 +293,9 @@ fn relative(name: &Path, is_folder: bool) -> Result<PathBuf, &'static str> {
 }
 
 fn invalid(why: String) -> Error {
-    ErrorKind::Invalid.error(format!("invalid archive: {why}")).with_code(ErrorCode::ArchiveInvalid)
+    ErrorKind::Invalid
+        .error(format!("invalid archive: {why}"))
+        .with_code(ErrorCode::ArchiveInvalid)
 }
 
 /// Gzip members one after another. Zeros may follow them, as bsdtar writes to a pipe.
@@ -257,7 +309,11 @@ impl<R: BufRead> Read for Members<R> {
                 count => return Ok(count),
             }
             let is_last = member.get_mut().fill_buf()?.first().is_none_or(|&byte| byte == 0);
-            self.0 = self.0.take().filter(|_| !is_last).map(|member| GzDecoder::new(member.into_inner()));
+            self.0 = self
+                .0
+                .take()
+                .filter(|_| !is_last)
+                .map(|member| GzDecoder::new(member.into_inner()));
         }
         Ok(0)
     }
