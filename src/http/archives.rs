@@ -19,7 +19,7 @@ use axum::{
 use futures::{TryStreamExt, stream};
 
 /// Packs a workspace's sources, also after the run's end if it is retained.
-#[utoipa::path(get, path = paths::ARCHIVE, operation_id = "exportWorkspace",
+#[utoipa::path(get, path = paths::ARCHIVE, operation_id = "exportWorkspace", tag = "archives",
     responses((status = 200, description = "A gzipped tar", content_type = "application/gzip", body = Binary,
         headers(("X-Workspace-Entries" = u64), ("X-Workspace-Bytes" = u64), ("X-Workspace-Skipped" = u64)))))]
 pub async fn export(app: App, Id(id): Id) -> Reply<Response> {
@@ -52,7 +52,7 @@ fn send(export: Export) -> Response {
 }
 
 /// Checks an archive, and then replaces the workspace with it or merges it in.
-#[utoipa::path(put, path = paths::ARCHIVE, operation_id = "importWorkspace",
+#[utoipa::path(put, path = paths::ARCHIVE, operation_id = "importWorkspace", tag = "archives",
     params(("replace" = Option<bool>, Query)), request_body(content = Binary, content_type = "application/octet-stream"),
     responses((status = 200, description = "Done", body = ImportResult)))]
 pub async fn import(Live(sandbox): Live, query: Query, body: Body) -> Reply<Json<ImportResult>> {

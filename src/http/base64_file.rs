@@ -26,7 +26,7 @@ const MAX_READ: u64 = 64 << 20;
 const FIELD: &str = "contentBase64";
 
 /// Reads a file of up to 64 MiB as base64.
-#[utoipa::path(get, path = paths::FILE_CONTENT, operation_id = "readFile",
+#[utoipa::path(get, path = paths::FILE_CONTENT, operation_id = "readFile", tag = "base64_file",
     params(("path" = String, Query, example = "src/index.ts")),
     responses((status = 200, description = "Done", body = FileContent)))]
 pub async fn read(Live(sandbox): Live, query: Query) -> Reply<Response> {
@@ -46,7 +46,7 @@ pub async fn read(Live(sandbox): Live, query: Query) -> Reply<Response> {
 }
 
 /// Writes a file of up to `SANDBOX_MAX_RENDER_BYTES` from base64, all or nothing.
-#[utoipa::path(put, path = paths::FILE_CONTENT, operation_id = "writeFile",
+#[utoipa::path(put, path = paths::FILE_CONTENT, operation_id = "writeFile", tag = "base64_file",
     params(("path" = String, Query, example = "src/index.ts")),
     request_body = WriteRequest, responses((status = 200, description = "Done", body = Done)))]
 pub async fn write(app: App, Live(sandbox): Live, query: Query, body: Body) -> Reply<Json<Done>> {

@@ -48,7 +48,7 @@ pub async fn receive_command(bodies: &Budget, run: ExecutionId, body: Body) -> R
 }
 
 /// Runs a command to its end, or streams it to a caller who accepts `text/event-stream`.
-#[utoipa::path(post, path = paths::EXEC, operation_id = "exec",
+#[utoipa::path(post, path = paths::EXEC, operation_id = "exec", tag = "exec",
     request_body = ExecRequest,
     responses((status = 200, description = "It succeeded, or its events follow",
         content((ExecResult = "application/json"), (ServerEvent = "text/event-stream")))))]
@@ -66,7 +66,7 @@ pub async fn exec(app: App, Live(sandbox): Live, headers: HeaderMap, body: Body)
 }
 
 /// Installs npm packages.
-#[utoipa::path(post, path = paths::PACKAGES, operation_id = "installPackages",
+#[utoipa::path(post, path = paths::PACKAGES, operation_id = "installPackages", tag = "exec",
     request_body = PackagesRequest, responses((status = 200, description = "Done", body = ExecResult)))]
 pub async fn packages(app: App, Live(sandbox): Live, body: Body) -> Reply<Response> {
     let request: PackagesRequest = app.bodies.parse(Some(sandbox.execution_id()), body).await?;

@@ -29,7 +29,7 @@ use tokio::time::timeout;
 const SMALL_LISTING: usize = 2000;
 
 /// Lists a folder, or a tree.
-#[utoipa::path(get, path = paths::FILES, operation_id = "listFiles",
+#[utoipa::path(get, path = paths::FILES, operation_id = "listFiles", tag = "files",
     params(("path" = Option<String>, Query), ("recursive" = Option<bool>, Query)),
     responses((status = 200, description = "Done", body = Vec<FileEntry>)))]
 pub async fn list(app: App, Live(sandbox): Live, query: Query) -> Reply<Response> {
@@ -53,7 +53,7 @@ pub async fn list(app: App, Live(sandbox): Live, query: Query) -> Reply<Response
 }
 
 /// Removes a file, link or tree, if it is there.
-#[utoipa::path(delete, path = paths::FILES, operation_id = "removeFile",
+#[utoipa::path(delete, path = paths::FILES, operation_id = "removeFile", tag = "files",
     params(("path" = String, Query, example = "src/index.ts")),
     responses((status = 200, description = "Done", body = Done)))]
 pub async fn remove(Live(sandbox): Live, query: Query) -> Reply<Json<Done>> {
@@ -62,7 +62,7 @@ pub async fn remove(Live(sandbox): Live, query: Query) -> Reply<Json<Done>> {
 }
 
 /// Writes a file, all or nothing.
-#[utoipa::path(put, path = paths::FILE_RAW, operation_id = "uploadFile",
+#[utoipa::path(put, path = paths::FILE_RAW, operation_id = "uploadFile", tag = "files",
     params(("path" = String, Query, example = "src/index.ts")),
     request_body(content = Binary, content_type = "application/octet-stream"),
     responses((status = 200, description = "Done", body = Done)))]
@@ -87,7 +87,7 @@ pub async fn upload(Live(sandbox): Live, query: Query, headers: HeaderMap, body:
 }
 
 /// Reads a file, or a range of it.
-#[utoipa::path(method(get, head), path = paths::FILE_RAW, operation_id = "downloadFile",
+#[utoipa::path(method(get, head), path = paths::FILE_RAW, operation_id = "downloadFile", tag = "files",
     params(("path" = String, Query, example = "src/index.ts"),
         ("Range" = Option<String>, Header, nullable = false), ("If-Range" = Option<String>, Header, nullable = false),
         ("If-None-Match" = Option<String>, Header, nullable = false)),

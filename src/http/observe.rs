@@ -16,14 +16,14 @@ pub const METRICS_TYPE: &str = "text/plain; version=0.0.4";
 const READINESS_CACHE_TIME: Duration = Duration::from_secs(1);
 
 /// Tells that the daemon is up.
-#[utoipa::path(get, path = paths::HEALTH, operation_id = "health",
+#[utoipa::path(get, path = paths::HEALTH, operation_id = "health", tag = "observe",
     security(()), responses((status = 200, description = "It is up", body = Health)))]
 pub async fn health() -> Json<Health> {
     Json(Health { status: "ok" })
 }
 
 /// Tells whether sandboxes can be served.
-#[utoipa::path(get, path = paths::READY, operation_id = "ready",
+#[utoipa::path(get, path = paths::READY, operation_id = "ready", tag = "observe",
     security(()),
     responses((status = 200, description = "They can", body = Health),
         (status = 503, description = "They can not", body = ErrorBody)))]
@@ -47,7 +47,7 @@ pub fn readiness_reply(is_ready: bool) -> Reply<Json<Health>> {
 }
 
 /// Gives metrics in Prometheus's format.
-#[utoipa::path(get, path = paths::METRICS, operation_id = "metrics",
+#[utoipa::path(get, path = paths::METRICS, operation_id = "metrics", tag = "observe",
     params(("host" = Option<String>, Query, description = "On a gateway, the id of the host to ask")),
     responses((status = 200, description = "Metrics", content_type = "text/plain", body = String)))]
 pub async fn metrics(app: App) -> impl IntoResponse {
@@ -55,14 +55,14 @@ pub async fn metrics(app: App) -> impl IntoResponse {
 }
 
 /// Lists the hosts that are reporting in. A single daemon lists itself.
-#[utoipa::path(get, path = paths::HOSTS, operation_id = "listHosts",
+#[utoipa::path(get, path = paths::HOSTS, operation_id = "listHosts", tag = "observe",
     responses((status = 200, description = "Done", body = Vec<HostInfo>)))]
 pub async fn hosts(app: App) -> Json<[HostInfo; 1]> {
     Json([HostInfo::of(&app.sandboxes, DEFAULT_POOL)])
 }
 
 /// Tells what a sandbox uses. Asking does not restart its idle time.
-#[utoipa::path(get, path = paths::STATS, operation_id = "getStats",
+#[utoipa::path(get, path = paths::STATS, operation_id = "getStats", tag = "observe",
     responses((status = 200, description = "Done", body = Stats)))]
 pub async fn stats(Live(sandbox): Live) -> Reply<Json<Stats>> {
     let instance = sandbox.instance();

@@ -20,7 +20,7 @@ use axum::{
 use secrecy::ExposeSecret;
 
 /// Creates a sandbox, and answers once all of it is usable.
-#[utoipa::path(post, path = paths::SANDBOXES, operation_id = "createSandbox",
+#[utoipa::path(post, path = paths::SANDBOXES, operation_id = "createSandbox", tag = "sandboxes",
     request_body = CreateRequest,
     responses((status = 201, description = "Created", body = SandboxDescription),
         (status = 200, description = "It existed", body = SandboxDescription)))]
@@ -47,21 +47,21 @@ pub async fn create(app: App, extensions: Extensions, body: Body) -> Reply<(Stat
 }
 
 /// Lists the sandboxes, oldest first.
-#[utoipa::path(get, path = paths::SANDBOXES, operation_id = "listSandboxes",
+#[utoipa::path(get, path = paths::SANDBOXES, operation_id = "listSandboxes", tag = "sandboxes",
     responses((status = 200, description = "Done", body = Vec<SandboxDescription>)))]
 pub async fn list(app: App) -> Json<Vec<SandboxDescription>> {
     Json(app.sandboxes.list().iter().map(SandboxDescription::of).collect())
 }
 
 /// Describes a sandbox.
-#[utoipa::path(get, path = paths::SANDBOX, operation_id = "getSandbox",
+#[utoipa::path(get, path = paths::SANDBOX, operation_id = "getSandbox", tag = "sandboxes",
     responses((status = 200, description = "Done", body = SandboxDescription)))]
 pub async fn get(Live(sandbox): Live) -> Json<SandboxDescription> {
     Json(SandboxDescription::of(&sandbox))
 }
 
 /// Ends a run, and answers once its workspace is saved and gone.
-#[utoipa::path(delete, path = paths::SANDBOX, operation_id = "destroySandbox",
+#[utoipa::path(delete, path = paths::SANDBOX, operation_id = "destroySandbox", tag = "sandboxes",
     responses((status = 200, description = "Done", body = DestroyResult)))]
 pub async fn destroy(app: App, Id(id): Id) -> Reply<Json<DestroyResult>> {
     match app.sandboxes.destroy(id).await {
@@ -75,14 +75,14 @@ pub async fn destroy(app: App, Id(id): Id) -> Reply<Json<DestroyResult>> {
 }
 
 /// The same as deleting the sandbox.
-#[utoipa::path(post, path = paths::COMPLETE, operation_id = "completeSandbox",
+#[utoipa::path(post, path = paths::COMPLETE, operation_id = "completeSandbox", tag = "sandboxes",
     responses((status = 200, description = "Done", body = DestroyResult)))]
 pub async fn complete(app: App, id: Id) -> Reply<Json<DestroyResult>> {
     destroy(app, id).await
 }
 
 /// Makes a token for this run alone.
-#[utoipa::path(post, path = paths::TOKENS, operation_id = "issueToken",
+#[utoipa::path(post, path = paths::TOKENS, operation_id = "issueToken", tag = "sandboxes",
     responses((status = 200, description = "Done", body = Token)))]
 pub async fn issue_token(Live(sandbox): Live) -> Reply<Json<Token>> {
     let token = sandbox.tokens().issue().await?;
@@ -92,7 +92,7 @@ pub async fn issue_token(Live(sandbox): Live) -> Reply<Json<Token>> {
 }
 
 /// Lists the egress proxy's last 1,000 decisions, oldest first.
-#[utoipa::path(get, path = paths::EGRESS, operation_id = "listEgress",
+#[utoipa::path(get, path = paths::EGRESS, operation_id = "listEgress", tag = "sandboxes",
     responses((status = 200, description = "Done", body = Vec<EgressDecision>)))]
 pub async fn egress(Live(sandbox): Live) -> Json<Vec<EgressDecision>> {
     let decisions = sandbox
@@ -104,7 +104,7 @@ pub async fn egress(Live(sandbox): Live) -> Json<Vec<EgressDecision>> {
 }
 
 /// Tells whether a sandbox exists, and whether its project is complete.
-#[utoipa::path(get, path = paths::STATUS, operation_id = "getStatus",
+#[utoipa::path(get, path = paths::STATUS, operation_id = "getStatus", tag = "sandboxes",
     responses((status = 200, description = "Done", body = Status)))]
 pub async fn status(app: App, Id(id): Id) -> Reply<Json<Status>> {
     match status_of_existing(&app.sandboxes, id).await {

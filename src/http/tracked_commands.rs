@@ -19,7 +19,7 @@ use axum::{
 };
 
 /// Starts a command that outlives this connection.
-#[utoipa::path(post, path = paths::EXECS, operation_id = "startExec",
+#[utoipa::path(post, path = paths::EXECS, operation_id = "startExec", tag = "execs",
     request_body = ExecRequest, responses((status = 202, description = "Started", body = ExecId)))]
 pub async fn start(app: App, Live(sandbox): Live, body: Body) -> Reply<(StatusCode, Json<ExecId>)> {
     let received = receive_command(&app.bodies, sandbox.execution_id(), body).await?;
@@ -31,7 +31,7 @@ pub async fn start(app: App, Live(sandbox): Live, body: Body) -> Reply<(StatusCo
 }
 
 /// Lists streamed and detached commands, oldest first.
-#[utoipa::path(get, path = paths::EXECS, operation_id = "listExecs",
+#[utoipa::path(get, path = paths::EXECS, operation_id = "listExecs", tag = "execs",
     responses((status = 200, description = "Done", body = Vec<ExecState>)))]
 pub async fn list(Live(sandbox): Live) -> Json<Vec<ExecState>> {
     Json(
@@ -45,14 +45,14 @@ pub async fn list(Live(sandbox): Live) -> Json<Vec<ExecState>> {
 }
 
 /// Gives a command's state.
-#[utoipa::path(get, path = paths::EXEC_BY_ID, operation_id = "getExec",
+#[utoipa::path(get, path = paths::EXEC_BY_ID, operation_id = "getExec", tag = "execs",
     responses((status = 200, description = "Done", body = ExecState)))]
 pub async fn get(Recorded(record): Recorded) -> Json<ExecState> {
     Json(ExecState::of(&record))
 }
 
 /// Cancels a command, and answers once none of its processes is left.
-#[utoipa::path(delete, path = paths::EXEC_BY_ID, operation_id = "cancelExec",
+#[utoipa::path(delete, path = paths::EXEC_BY_ID, operation_id = "cancelExec", tag = "execs",
     responses((status = 200, description = "Done", body = ExecState)))]
 pub async fn cancel(Recorded(record): Recorded) -> Json<ExecState> {
     record.cancel().await;
@@ -60,7 +60,7 @@ pub async fn cancel(Recorded(record): Recorded) -> Json<ExecState> {
 }
 
 /// Replays a detached command's events, and then follows them.
-#[utoipa::path(get, path = paths::EXEC_EVENTS, operation_id = "followExec",
+#[utoipa::path(get, path = paths::EXEC_EVENTS, operation_id = "followExec", tag = "execs",
     params(("Last-Event-ID" = Option<u64>, Header, nullable = false)),
     responses((status = 200, description = "Events", content_type = "text/event-stream", body = ServerEvent),
         (status = 204, description = "The command has ended, and the caller has seen all of its events")))]

@@ -9,7 +9,7 @@ use axum::{Json, response::Response};
 use futures::StreamExt;
 
 /// Lists the workspaces that have a key.
-#[utoipa::path(get, path = paths::WORKSPACES, operation_id = "listWorkspaces",
+#[utoipa::path(get, path = paths::WORKSPACES, operation_id = "listWorkspaces", tag = "workspaces",
     responses((status = 200, description = "Done", body = Vec<StoredWorkspace>)))]
 pub async fn list(app: App) -> Reply<Json<Vec<StoredWorkspace>>> {
     let by_key = app.sandboxes.saved_workspaces().list().await?;
@@ -22,7 +22,7 @@ pub async fn list(app: App) -> Reply<Json<Vec<StoredWorkspace>>> {
 }
 
 /// Gives a key's last save.
-#[utoipa::path(get, path = paths::WORKSPACE, operation_id = "downloadWorkspace",
+#[utoipa::path(get, path = paths::WORKSPACE, operation_id = "downloadWorkspace", tag = "workspaces",
     responses((status = 200, description = "A gzipped tar", content_type = "application/gzip", body = Binary)))]
 pub async fn download(app: App, Key(key): Key) -> Reply<Response> {
     let save = app.sandboxes.saved_workspaces().read(&key).await?;
@@ -34,7 +34,7 @@ pub async fn download(app: App, Key(key): Key) -> Reply<Response> {
 }
 
 /// Deletes a key's work, saved or not.
-#[utoipa::path(delete, path = paths::WORKSPACE, operation_id = "deleteWorkspace",
+#[utoipa::path(delete, path = paths::WORKSPACE, operation_id = "deleteWorkspace", tag = "workspaces",
     responses((status = 200, description = "Done", body = Done)))]
 pub async fn delete(app: App, Key(key): Key) -> Reply<Json<Done>> {
     app.sandboxes.saved_workspaces().delete(&key).await?;
