@@ -18,7 +18,10 @@ use std::{
     },
     time::Duration,
 };
-use tokio::sync::{Mutex, OwnedSemaphorePermit, RwLock, RwLockWriteGuard, Semaphore};
+use tokio::{
+    sync::{Mutex, OwnedSemaphorePermit, RwLock, RwLockWriteGuard, Semaphore},
+    time::sleep,
+};
 use tracing::Instrument;
 
 const MAX_COMMANDS: usize = 32;
@@ -27,6 +30,8 @@ const MAX_IDLE_RUNNERS: usize = 4;
 const MAX_FILE_THREADS: usize = 8;
 /// An idle runner that takes longer than this to answer is replaced.
 const IDLE_RUNNER_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long the engine is given to notice that a container has died.
+const DEATH_NOTICE_TIME: Duration = Duration::from_secs(1);
 
 /// Counts an instance's restarts, so that a restart that several commands ask for happens once.
 pub type Generation = u64;
@@ -204,21 +209,35 @@ impl Instance {
         if let Some(idle) = self.take_idle_runner().await {
             return Ok(idle);
         }
-        let generation = self.wait_for_restart().await?;
-        let started = if self.last_restart_failed.load(Ordering::Acquire) {
-            Err(ErrorKind::Conflict.error("its last restart failed"))
-        } else {
-            self.start_runner().await
-        };
-        let error = match started {
-            Err(error) if error.kind() == ErrorKind::Conflict => error,
-            started => return started,
-        };
-        // Other commands may only have filled the process table, and a restart would kill them.
-        if error.has_code(ErrorCode::NoRunner) && self.running_commands() > 1 && generation == self.generation() {
-            return Err(ErrorKind::Busy.error(format!("the sandbox has no room for another command: {error}")));
+        let mut has_retried = false;
+        loop {
+            let generation = self.wait_for_restart().await?;
+            let started = if self.last_restart_failed.load(Ordering::Acquire) {
+                Err(ErrorKind::Conflict.error("its last restart failed"))
+            } else {
+                self.start_runner().await
+            };
+            let error = match started {
+                Err(error) if error.kind() == ErrorKind::Conflict => error,
+                started => return started,
+            };
+            // Other commands may only have filled the process table, and a restart would kill them.
+            let may_be_full =
+                error.has_code(ErrorCode::NoRunner) && self.running_commands() > 1 && generation == self.generation();
+            if !may_be_full {
+                tracing::warn!(%error, "the container takes no commands");
+                return self.restart_for_runner(generation).await;
+            }
+            if has_retried {
+                return Err(ErrorKind::Busy.error(format!("the sandbox has no room for another command: {error}")));
+            }
+            // A container that is being killed gives the same error, until the engine has noticed its death.
+            sleep(DEATH_NOTICE_TIME).await;
+            has_retried = true;
         }
-        tracing::warn!(%error, "the container takes no commands");
+    }
+
+    async fn restart_for_runner(&self, generation: Generation) -> Result<ReadyRunner> {
         self.restart(generation).await?;
         self.wait_for_restart().await?;
         self.start_runner().await.map_err(not_running)

@@ -88,6 +88,8 @@ pub struct World {
     pub faults: Option<fastrand::Rng>,
     /// So many of the next calls panic.
     pub panics: usize,
+    /// So many of the next runners end at once, as in a container that is dying or has no room for a process.
+    pub failing_runners: usize,
 }
 
 #[derive(Default)]
@@ -162,6 +164,14 @@ impl Engine for Fake {
     }
 
     async fn attach(&self, container: &str) -> Result<Pipe> {
+        let failing_runners = lock(&self.0).failing_runners;
+        if failing_runners > 0 {
+            lock(&self.0).failing_runners -= 1;
+            return Ok(Pipe {
+                input: Box::pin(tokio::io::sink()),
+                output: futures::stream::empty().boxed(),
+            });
+        }
         let running = |world: &mut World| {
             world
                 .containers

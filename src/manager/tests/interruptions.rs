@@ -2,7 +2,7 @@
 
 use super::fake;
 use crate::{
-    ExecutionId, Sandboxes,
+    Command, ErrorKind, ExecutionId, Sandboxes,
     manager::RunOptions,
     node::{Root, RootSettings},
     task::lock,
@@ -90,6 +90,33 @@ async fn the_root_stays_locked_while_a_handle_can_change_a_run_that_is_left_for_
     assert!(is_locked());
     drop(sandbox);
     eventually(|| !is_locked()).await;
+}
+
+#[tokio::test]
+async fn beside_another_command_a_dying_container_is_restarted_and_a_full_one_is_not() {
+    let folder = tempfile::tempdir().unwrap();
+    let (sandboxes, world) = fake::start(folder.path(), &[("SANDBOX_POOL_SIZE", "0")]).await;
+    let sandbox = sandboxes.create(ExecutionId::random()).await.unwrap().sandbox;
+    drop(sandbox.instance().take_idle_runner().await);
+    let _other_command = sandbox.instance().take_command_slot().unwrap();
+
+    lock(&world).failing_runners = 2;
+    let refusal = sandbox.exec(Command::new("first", [""; 0])).await.unwrap_err();
+    assert_eq!(refusal.kind(), ErrorKind::Busy);
+    assert_eq!(sandbox.instance().generation(), 0);
+
+    lock(&world).containers[sandbox.container_name()].cancel();
+    lock(&world).failing_runners = 1;
+    assert!(
+        sandbox
+            .exec(Command::new("second", [""; 0]))
+            .await
+            .unwrap()
+            .exit
+            .success()
+    );
+    assert_eq!(sandbox.instance().generation(), 1);
+    fake::finish(&sandboxes, &world).await;
 }
 
 /// Drops the work when it waits for the nth time, and tells whether it had ended by then.
