@@ -16,6 +16,8 @@ declare -A usual=(
   [podman]="fonts::generic isolation:: processes:: modules::what pool:: lifecycle::every compose:: images:: egress::each"
   [rootless]="files:: isolation::the isolation::by modules::what lifecycle::every saves::every startup::a_refusal"
 )
+# It runs by itself. Beside other tests on two cores, its stills can pass Remotion's own limit of 30 s for a frame.
+whole_video=render::a_project_in_the_engines_style
 # The contract through a gateway. A full fleet queues, and a host adopts nothing.
 through_gateway=(api:: archives:: exec:: files:: lifecycle:: live:: modules:: options:: processes:: render:: transfers::
   --skip the_limit_refuses --skip variables_reach)
@@ -59,7 +61,8 @@ else
   for engine in "${engines[@]}"; do
     chosen=()
     [ "$extent" = all ] || read -ra chosen <<<"${usual[$engine]}"
-    run "the suite" "$engine" "${chosen[@]}"
+    run "the suite" "$engine" "${chosen[@]}" --skip "$whole_video"
+    if [ "$extent" = all ] || [ "$engine" = docker ]; then run "a whole video" "$engine" "$whole_video"; fi
     if [ "$extent" = all ]; then
       run "an engine's restart" "$engine" --ignored ::alone_
       run "the slow tests" "$engine" --ignored ::slow_
