@@ -124,7 +124,7 @@ impl Instance {
             self.containers.engine.start(&self.spec).await?;
             return Workspace::open(&workspace, owner, Modules::Plain);
         };
-        let handoff_folder = self.folders.private.join("handoff");
+        let handoff_folder = self.folders.handoff_folder();
         let prepare = {
             let mount_point = workspace.join(MODULES);
             let work_folder = overlay.work.clone();

@@ -141,11 +141,11 @@ fn add_modules_overlay(spec: &mut ContainerSpec, folders: &Folders, template: &T
     if lower.symlink_metadata().is_ok_and(|metadata| metadata.is_dir()) {
         spec.overlay = Some(Overlay {
             lower,
-            upper: folders.private.join("upper"),
-            work: folders.private.join("work"),
+            upper: folders.overlay_upper_folder(),
+            work: folders.overlay_work_folder(),
         });
         spec.mounts
-            .push(Mount::writable(folders.private.join("handoff"), HANDOFF_FOLDER));
+            .push(Mount::writable(folders.handoff_folder(), HANDOFF_FOLDER));
     }
 }
 

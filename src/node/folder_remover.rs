@@ -19,7 +19,7 @@ impl FolderRemover {
     pub async fn remove(&self, folders: &Folders) -> Result<()> {
         let try_to_remove = |folders: Folders| blocking(move || folders.remove());
         let first_attempt = try_to_remove(folders.clone()).await;
-        let work = folders.private.join("work");
+        let work = folders.overlay_work_folder();
         if first_attempt.is_ok() || !work.exists() {
             return first_attempt;
         }
@@ -32,7 +32,7 @@ impl FolderRemover {
     async fn clear_overlay_work_folder(&self, work: PathBuf) -> Result<()> {
         let mut job = self.jobs.create(&self.images.local_default().await?)?;
         let lower = job.folders.private.join("lower");
-        let upper = job.folders.private.join("upper");
+        let upper = job.folders.overlay_upper_folder();
         make_folder(&lower, 0o755, None)?;
         make_folder(&upper, 0o755, None)?;
         job.spec.overlay = Some(Overlay { lower, upper, work });

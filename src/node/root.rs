@@ -189,6 +189,21 @@ impl Folders {
         self.private.join("exit")
     }
 
+    /// The folder in which the container's PID 1 offers the workspace's handles.
+    pub fn handoff_folder(&self) -> PathBuf {
+        self.private.join("handoff")
+    }
+
+    /// The upper layer of the overlay on `node_modules`, which holds what the sandbox has changed there.
+    pub fn overlay_upper_folder(&self) -> PathBuf {
+        self.private.join("upper")
+    }
+
+    /// The folder that the kernel needs for that overlay.
+    pub fn overlay_work_folder(&self) -> PathBuf {
+        self.private.join("work")
+    }
+
     /// The private folder goes last, so that the sweeper finds and finishes an interrupted removal.
     pub fn remove(&self) -> Result<()> {
         remove_tree(&self.workspace)?;

@@ -94,11 +94,11 @@ impl Trial<'_> {
         let private = &job.folders.private;
         let workspace = private.join("workspace");
         let modules = workspace.join(MODULES);
-        let handoff_folder = private.join("handoff");
+        let handoff_folder = job.folders.handoff_folder();
         let overlay = Overlay {
             lower: private.join("lower"),
-            upper: private.join("upper"),
-            work: private.join("work"),
+            upper: job.folders.overlay_upper_folder(),
+            work: job.folders.overlay_work_folder(),
         };
         // They are open to all, because the sandbox's user is not known yet. The root above them is closed.
         for folder in [
