@@ -1,15 +1,15 @@
 //! One bare mirror for each repository. A mirror has either one writer or many readers at a time.
 
 use crate::{
-    error::{Doing, Result},
+    error::Result,
     model::sha256,
-    node::{make_folder, names_in},
+    node::{make_folder, names_in, rename_for_removal},
     task::{blocking, lock},
     workspace::{Owner, remove_tree},
 };
 use std::{
     collections::HashMap,
-    fs::{self, File},
+    fs::File,
     path::PathBuf,
     sync::{Arc, Mutex},
     time::{Duration, SystemTime},
@@ -65,9 +65,7 @@ impl Mirrors {
             let folder = self.folder.join(&name);
             let last_use = folder.metadata().and_then(|metadata| metadata.modified());
             if last_use.is_ok_and(|time| time.elapsed().is_ok_and(|idle| idle > self.ttl)) {
-                // It is renamed first, so that a crash can't leave half a mirror under a name that is used.
-                let unused = self.folder.join(format!("unused-{}", uuid::Uuid::new_v4()));
-                fs::rename(&folder, &unused).doing("set a mirror aside")?;
+                let unused = rename_for_removal(&folder)?;
                 blocking(move || remove_tree(&unused)).await?;
             }
         }

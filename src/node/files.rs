@@ -8,8 +8,9 @@ use std::{
     fs::{self, File, Permissions},
     io::{self, Write},
     os::unix::fs::{PermissionsExt, lchown},
-    path::Path,
+    path::{Path, PathBuf},
 };
+use uuid::Uuid;
 
 pub fn names_in(folder: &Path) -> Result<Vec<String>> {
     let list = || -> io::Result<Vec<String>> {
@@ -44,6 +45,14 @@ pub fn write_atomically(path: &Path, content: &[u8], mode: u32) -> Result<()> {
         sync_parent(path)
     };
     write().doing(format_args!("write {}", path.display()))
+}
+
+/// Gives a folder a name that nothing uses, and returns its new path. A removal that is then
+/// interrupted can't leave half the folder under its old name.
+pub fn rename_for_removal(folder: &Path) -> Result<PathBuf> {
+    let new_path = folder.with_file_name(format!("unused-{}", Uuid::new_v4()));
+    fs::rename(folder, &new_path).doing(format_args!("set {} aside", folder.display()))?;
+    Ok(new_path)
 }
 
 /// Makes the creation, renaming or removal of a file survive a power cut.

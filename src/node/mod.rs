@@ -14,7 +14,7 @@ mod trial;
 
 pub use containers::HelperContainers;
 pub use extra_ca::ExtraCa;
-pub use files::{make_folder, names_in, sync_parent, write_atomically};
+pub use files::{make_folder, names_in, rename_for_removal, sync_parent, write_atomically};
 pub use folder_remover::FolderRemover;
 pub use images::{CurrentImage, ImageSettings, Images, PullPolicy};
 pub use job::{Job, Jobs};

@@ -1,7 +1,7 @@
 //! Each image's template: the files that a new workspace starts with. It is unpacked once and then only read.
 
 use super::{
-    files::{make_folder, names_in},
+    files::{make_folder, names_in, rename_for_removal},
     job::{Job, Jobs},
 };
 use crate::{
@@ -21,7 +21,6 @@ use std::{
     time::{Duration, Instant},
 };
 use tokio::sync::OnceCell;
-use uuid::Uuid;
 
 /// How long the template of an image other than the default one is kept for a next run.
 const KEEP_TIME: Duration = Duration::from_secs(3600);
@@ -142,9 +141,7 @@ impl Templates {
         let mut renamed = Vec::new();
         for name in names_in(&self.folder)? {
             if !cache.by_folder_name.contains_key(&name) {
-                let new_path = self.folder.join(format!("unused-{}", Uuid::new_v4()));
-                fs::rename(self.folder.join(name), &new_path).doing("set an unused template aside")?;
-                renamed.push(new_path);
+                renamed.push(rename_for_removal(&self.folder.join(name))?);
             }
         }
         Ok(renamed)
