@@ -15,7 +15,7 @@ pub mod paths;
 mod sandboxes;
 mod workspaces;
 
-pub use common::{Binary, Done};
+pub use common::{Binary, Done, optional_text};
 pub use create::{CheckoutRequest, CreateRequest, Credential, EgressRequest, LimitsRequest, Memory, SetupRequest};
 pub use error::{ErrorBody, kind_of_status, status_of_kind};
 pub use exec::{ExecId, ExecRequest, ExecResult, ExecState, PackagesRequest, RemoteExit};

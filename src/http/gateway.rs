@@ -12,7 +12,7 @@ use super::{
     trace,
 };
 use crate::{
-    api::{CreateRequest, DEFAULT_POOL, Health, HostInfo, paths},
+    api::{CreateRequest, DEFAULT_POOL, Health, HostInfo, optional_text, paths},
     error::{Doing, ErrorKind, Result},
     fleet::{Gateway, HostAddress, RequestHead, is_pool_name},
     metrics,
@@ -111,10 +111,7 @@ async fn forward(app: App, parts: Parts, body: Body) -> Reply<Response> {
 async fn create(app: App, parts: Parts, body: Body) -> Reply<Response> {
     let body = app.bodies.read(None, body).await?;
     let request: CreateRequest = body.parse()?;
-    let pool = Some(request.pool.trim())
-        .filter(|pool| !pool.is_empty())
-        .unwrap_or(DEFAULT_POOL)
-        .to_owned();
+    let pool = optional_text(&request.pool).unwrap_or_else(|| DEFAULT_POOL.to_owned());
     let (run, options) = request.parse()?;
     if !is_pool_name(&pool) {
         let message = "invalid pool: use up to 63 letters, digits, dashes and underscores";
@@ -152,7 +149,8 @@ async fn metrics(app: App, query: Query, parts: Parts) -> Reply<Response> {
     if let Some(id) = query.get("host") {
         let host = hosts.iter().find(|host| host.info.id == id);
         let host = host.ok_or_else(|| ErrorKind::NotFound.error("host not found"))?;
-        return Ok(ask_host(&app.fleet, &host.address, head_of(&parts, true)).await?);
+        let reply = app.fleet.ask_host(&host.address, head_of(&parts, true)).await?;
+        return Ok(response_of(reply));
     }
     let sum = |count: fn(&HostInfo) -> usize| {
         hosts
@@ -235,7 +233,7 @@ async fn merge_lists_of_hosts(fleet: &Arc<Gateway>, parts: &Parts) -> Result<Vec
 
 async fn list_of_host(fleet: &Gateway, host: HostAddress, head: RequestHead) -> Option<Vec<Value>> {
     let fetch = async {
-        let reply = ask_host(fleet, &host, head).await.ok()?;
+        let reply = response_of(fleet.ask_host(&host, head).await.ok()?);
         serde_json::from_slice(&to_bytes(reply.into_body(), MAX_LIST_BYTES).await.ok()?).ok()
     };
     timeout(LIST_TIMEOUT, fetch).await.ok().flatten()
@@ -262,7 +260,8 @@ async fn ask_hosts_for_workspace(app: App, key: String, parts: Parts) -> Reply<R
     // Finding the workspace is better than a 404, and a 404 is better than no answer.
     let mut best = Err(ErrorKind::Unavailable.error("no host is reporting in"));
     for host in app.fleet.hosts() {
-        let reply = ask_host(&app.fleet, &host.address, head_of(&parts, true)).await;
+        let reply = app.fleet.ask_host(&host.address, head_of(&parts, true)).await;
+        let reply = reply.map(response_of);
         if !is_found(&best) && (reply.is_ok() || best.is_err()) {
             best = reply;
         }
@@ -271,9 +270,4 @@ async fn ask_hosts_for_workspace(app: App, key: String, parts: Parts) -> Reply<R
         }
     }
     Ok(best?)
-}
-
-/// Sends a request that has no body.
-async fn ask_host(fleet: &Gateway, host: &HostAddress, head: RequestHead) -> Result<Response> {
-    fleet.call(host, head, stream::empty().boxed()).await.map(response_of)
 }

@@ -145,19 +145,19 @@ impl Gateway {
             let claim = self.claims.get(&claims::name_of_run(run)).await?;
             if let Some((host, _)) = &claim.holder {
                 head.run = Some((run, Some(claim.epoch())));
-                return self.call(host, head, body).await;
+                return self.caller.call(host, head, body).await;
             }
             self.streams.check_claims_are_complete()?;
             head.run = Some((run, None));
         }
         let any_host = self.presence.hosts().into_iter().next();
         let (host, _) = any_host.ok_or_else(|| unavailable("no host is reporting in"))?;
-        self.call(&host, head, body).await
+        self.caller.call(&host, head, body).await
     }
 
-    /// Sends a request to that host.
-    pub async fn call(&self, host: &HostAddress, head: RequestHead, body: Chunks) -> Result<(ResponseHead, Chunks)> {
-        self.caller.call(host, head, body).await
+    /// Sends a request that has no body to that host.
+    pub async fn ask_host(&self, host: &HostAddress, head: RequestHead) -> Result<(ResponseHead, Chunks)> {
+        self.caller.call_without_body(host, head).await
     }
 
     /// Removes a key's claim, before its work is deleted. It fails while a run holds the key.
