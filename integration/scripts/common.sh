@@ -6,7 +6,8 @@ SCRIPTS=$REPO/integration/scripts
 # Private engines, their images and downloaded tools. Outside the checkout, because the rootless
 # engine's user must reach it and socket paths must be short.
 STATE=${SANDBOX_DEV_STATE:-/var/lib/sandbox-executor-dev}
-NETNS=sandbox-executor-dev
+# Engines with another state folder get another network namespace, so two sets can run side by side.
+NETNS=$(basename "$STATE")
 ROOTLESS_USER=sandbox-executor-dev
 RUNTIME_IMAGE=reelbolt-sandbox-runtime:local
 GIT_IMAGE=reelbolt-sandbox-git:local
