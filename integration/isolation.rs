@@ -172,7 +172,9 @@ fn by_default_neither_the_host_nor_a_neighbour_is_in_reach() {
         "lo"
     );
     assert!(!reaches(&sandbox, host, port) && !reaches(&sandbox, "127.0.0.1", port));
-    while_listening(&neighbour, || assert!(!reaches(&sandbox, "127.0.0.1", 7000)));
+    while_listening(&neighbour, || {
+        assert!(reaches(&neighbour, "localhost", 7000) && !reaches(&sandbox, "127.0.0.1", 7000))
+    });
     while_listening(&networked, || {
         assert!(reaches(&networked, &address, 7000) && !reaches(&sandbox, &address, 7000))
     });

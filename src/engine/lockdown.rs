@@ -41,8 +41,12 @@ pub fn lockdown(container: &ContainerSpec, around: Surroundings<'_>) -> Containe
     let volumes = volumes.filter(|folder| ![WORKSPACE, &format!("{WORKSPACE}/{MODULES}"), "/tmp"].contains(folder));
     tmpfs.extend(volumes.map(|folder| (folder, "rw,exec,nosuid,nodev,size=64m,mode=1777")));
     let is_outside = container.network == NetworkAccess::Outside;
+    // Even for the network `none`, Docker's own set-up is about half of a container's start. Without
+    // it the container still has a network namespace of its own, with loopback, but no hosts file.
+    let skips_network_setup = !podman && !is_outside && around.network.is_none();
+    let hosts_mount = skips_network_setup.then(|| super::Mount::read_only(&container.hosts_file, "/etc/hosts"));
     // Binds rather than mounts: only they carry an SELinux label on Podman.
-    let binds = container.mounts.iter().map(|mount| {
+    let binds = container.mounts.iter().chain(&hosts_mount).map(|mount| {
         format!(
             "{}:{}:{},z",
             mount.source.display(),
@@ -106,6 +110,7 @@ pub fn lockdown(container: &ContainerSpec, around: Surroundings<'_>) -> Containe
             test: Some(strings(["NONE"])),
             ..HealthConfig::default()
         }),
+        network_disabled: skips_network_setup.then_some(true),
         working_dir: Some("/".into()),
         env: Some(container.env.clone()),
         // Podman waits this long even when told to force a removal.

@@ -80,6 +80,8 @@ pub struct ContainerSpec {
     pub env: Vec<String>,
     pub mounts: Vec<Mount>,
     pub overlay: Option<Overlay>,
+    /// Names `localhost` and nothing else. It is mounted where the engine gives the container no `/etc/hosts`.
+    pub hosts_file: PathBuf,
 }
 
 #[derive(Clone, Debug)]

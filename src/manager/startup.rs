@@ -69,7 +69,7 @@ impl Startup {
     pub fn new(settings: Settings, root: Root, engine: Arc<dyn Engine>) -> Self {
         let root = Arc::new(root);
         let tasks = Tasks::default();
-        let containers = HelperContainers::new(engine.clone(), root.helper(), settings.instances.limits);
+        let containers = HelperContainers::new(engine.clone(), &root, settings.instances.limits);
         Self {
             images: Images::new(settings.images.clone(), engine, tasks.clone()),
             jobs: Jobs::new(containers.clone(), root.clone(), tasks.stopping.clone()),

@@ -1,5 +1,6 @@
 //! Containers that have this daemon's helper in them.
 
+use super::root::Root;
 use crate::{
     engine::{ContainerSpec, Engine, Image, Mount, NetworkAccess},
     error::{ErrorCode, ErrorKind, Result},
@@ -17,14 +18,16 @@ const RUNNER_START_TIMEOUT: Duration = Duration::from_secs(15);
 pub struct HelperContainers {
     pub engine: Arc<dyn Engine>,
     helper: PathBuf,
+    hosts_file: PathBuf,
     default_limits: Limits,
 }
 
 impl HelperContainers {
-    pub fn new(engine: Arc<dyn Engine>, helper: PathBuf, default_limits: Limits) -> Self {
+    pub fn new(engine: Arc<dyn Engine>, root: &Root, default_limits: Limits) -> Self {
         Self {
             engine,
-            helper,
+            helper: root.helper(),
+            hosts_file: root.hosts_file(),
             default_limits,
         }
     }
@@ -39,6 +42,7 @@ impl HelperContainers {
             env: Vec::new(),
             mounts: vec![Mount::read_only(&self.helper, HELPER)],
             overlay: None,
+            hosts_file: self.hosts_file.clone(),
         }
     }
 

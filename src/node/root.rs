@@ -3,7 +3,7 @@
 //! ```text
 //! <id>/                          a workspace
 //! .executor/lock, host-id
-//! .executor/helper               mounted into every container
+//! .executor/helper, hosts        mounted into containers
 //! .executor/templates/<image>/   an image's template, unpacked
 //! .executor/cells/<host>/<id>/   a container's private folder, which also records that <id>/ is ours
 //! .executor/mirrors/<hash>/      a bare mirror of a git repository
@@ -37,6 +37,7 @@ pub const EGRESS_PREFIX: &str = "rf-exit-";
 pub const JOB_PREFIX: &str = "rf-job-";
 const PREFIXES: [&str; 3] = [SANDBOX_PREFIX, EGRESS_PREFIX, JOB_PREFIX];
 
+const HOSTS: &str = "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n";
 const STICKY_BIT: u32 = 0o1000;
 
 #[derive(Clone, Debug)]
@@ -112,11 +113,16 @@ impl Root {
         fs::create_dir_all(root.private_folders()).map_err(unusable)?;
         // The kernel makes a program that can't be read non-dumpable from its first instruction.
         write_atomically(&root.helper(), HELPER_PROGRAM, 0o111)?;
+        write_atomically(&root.hosts_file(), HOSTS.as_bytes(), 0o444)?;
         Ok(root)
     }
 
     pub fn helper(&self) -> PathBuf {
         self.state_path("helper")
+    }
+
+    pub fn hosts_file(&self) -> PathBuf {
+        self.state_path("hosts")
     }
 
     pub fn templates(&self) -> PathBuf {
