@@ -63,6 +63,8 @@ pub struct DiskState {
 #[derive(Default)]
 struct BusyPeriod {
     usage_at_start: u64,
+    /// Whether files had changed since `usage_at_start` was measured. The next measurement may then lower it.
+    is_start_outdated: bool,
     free_at_start: u64,
     /// The file system's total loss when the helper was last asked for a report.
     lost_at_last_report: u64,
@@ -113,6 +115,7 @@ impl DiskState {
         if self.admitted_commands == 0 {
             self.busy_period = BusyPeriod {
                 usage_at_start: self.usage.bytes,
+                is_start_outdated: self.is_dirty,
                 free_at_start: sample.free.bytes,
                 lost_at_last_report: sample.total_lost.bytes,
                 ..BusyPeriod::default()
@@ -167,6 +170,11 @@ impl DiskState {
             Err(error) => Some(error.to_string()),
         };
         self.usage = usage;
+        // Otherwise files that were deleted just before the commands began would hide as much of their growth.
+        let period = &mut self.busy_period;
+        if std::mem::take(&mut period.is_start_outdated) {
+            period.usage_at_start = period.usage_at_start.min(usage.bytes);
+        }
         self.lost_at_measurement = total_lost;
         // At most a tenth of one core goes into routine measurements of a sandbox.
         self.next_measurement = Some(now + MIN_MEASUREMENT_INTERVAL.max(duration * 10));
@@ -241,6 +249,22 @@ mod tests {
             duration: Duration::ZERO,
         };
         state.record_measurement(measurement, Instant::now());
+    }
+
+    #[test]
+    fn files_that_were_deleted_before_a_command_hide_none_of_its_growth() {
+        let taken_after = |is_deleted_before: bool| {
+            let mut state = DiskState::new(LIMITS);
+            measure(&mut state, 500, Ok(()));
+            state.is_dirty = is_deleted_before;
+            state.note_command_started(SpaceSample::default());
+            measure(&mut state, 0, Ok(()));
+            measure(&mut state, 500, Ok(()));
+            state.next_suspect(0, Instant::now()).taken
+        };
+        assert_eq!(taken_after(true), 500);
+        // A command that replaces files with as many bytes has taken nothing.
+        assert_eq!(taken_after(false), 0);
     }
 
     proptest! {
