@@ -109,5 +109,10 @@ fn slow_a_folder_of_a_million_entries_is_refused_and_removed_in_bounded_memory()
         sandbox.get(route).error(413);
     }
     sandbox.remove("many");
-    assert!(daemon.memory_mib("VmHWM") < 100.0 && sandbox.names("").len() == 4);
+    let peak_mib = daemon.memory_mib("VmHWM");
+    assert!(peak_mib < 100.0, "{peak_mib}");
+    assert_eq!(
+        sandbox.names(""),
+        [".sandbox-tmp", "node_modules", "package.json", "src", "tmp"]
+    );
 }
