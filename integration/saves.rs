@@ -304,9 +304,10 @@ fn the_ca_bundle_of_aws_is_trusted_and_a_profile_is_refused_by_name() {
             .contains("error sending request")
     };
     assert_eq!([is_reached("cert.pem"), is_reached("")], [true, false]);
+    std::fs::write(home.path.join("notes.txt"), "not a certificate").unwrap();
     assert!(
-        home.refusal(&with("AWS_CA_BUNDLE", "key.pem"))
-            .contains("AWS_CA_BUNDLE key.pem: it holds no certificate")
+        home.refusal(&with("AWS_CA_BUNDLE", "notes.txt"))
+            .contains("AWS_CA_BUNDLE notes.txt: it holds no certificate")
     );
     assert!(
         home.refusal(&with("AWS_PROFILE", "work"))
