@@ -25,7 +25,8 @@ use std::{io, process::ExitCode};
 fn main() -> ExitCode {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     let arguments: Vec<&str> = arguments.iter().map(String::as_str).collect();
-    let result = sys::become_non_dumpable().and_then(|()| match arguments[..] {
+    let protected = sys::become_non_dumpable().and_then(|()| sys::forbid_new_privileges());
+    let result = protected.and_then(|()| match arguments[..] {
         ["init"] => init::run(),
         ["runner"] => runner::run(),
         ["probe", file] => jobs::probe(file),

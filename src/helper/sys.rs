@@ -30,13 +30,19 @@ fn checked(result: c_int) -> io::Result<c_int> {
 }
 
 fn set_process_option(option: c_int, value: c_ulong) -> io::Result<()> {
-    // SAFETY: both options that are used take one integer and touch no memory.
+    // SAFETY: all options that are used take one integer and touch no memory.
     checked(unsafe { prctl(option, value, 0 as c_ulong, 0 as c_ulong, 0 as c_ulong) }).map(drop)
 }
 
 pub fn become_non_dumpable() -> io::Result<()> {
     const PR_SET_DUMPABLE: c_int = 4;
     set_process_option(PR_SET_DUMPABLE, 0)
+}
+
+/// No program that this process starts can gain a privilege, by a setuid bit or otherwise.
+pub fn forbid_new_privileges() -> io::Result<()> {
+    const PR_SET_NO_NEW_PRIVS: c_int = 38;
+    set_process_option(PR_SET_NO_NEW_PRIVS, 1)
 }
 
 /// Orphans among this process's descendants become its children, so none can leave its tree.
@@ -62,7 +68,7 @@ struct Filter {
     instructions: *const Instruction,
 }
 
-/// The container's `no-new-privileges` is what lets an ordinary user do this.
+/// An ordinary user may do this only after [`forbid_new_privileges`].
 pub fn install_filter(program: &[Instruction]) -> io::Result<()> {
     const PR_SET_SECCOMP: c_int = 22;
     const SECCOMP_MODE_FILTER: c_ulong = 2;
@@ -96,6 +102,11 @@ pub fn set_nonblocking(fd: &impl AsRawFd) -> io::Result<()> {
 pub fn kill_now(pid: i32) {
     const SIGKILL: c_int = 9;
     kill(pid, SIGKILL);
+}
+
+/// Fails if this process may not send signals to that one. It sends none.
+pub fn check_can_signal(pid: u32) -> io::Result<()> {
+    checked(kill(pid as c_int, 0)).map(drop)
 }
 
 pub enum Reaped {
