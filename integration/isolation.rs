@@ -68,12 +68,18 @@ fn the_container_is_locked_down() {
 
 #[test]
 fn the_operators_limits_and_runtime_reach_the_container() {
+    // Podman can be given only the runtime that it has been set up with.
+    let runtime = if engine::is_docker() {
+        "runc".to_owned()
+    } else {
+        engine::cli(&["info", "--format", "{{.Host.OCIRuntime.Name}}"])
+    };
     let limits = [
         ("SANDBOX_MEMORY_LIMIT", "300m"),
         ("SANDBOX_CPU_LIMIT", "0.5"),
         ("SANDBOX_PIDS_LIMIT", "77"),
         ("SANDBOX_SHM_SIZE", "32m"),
-        ("SANDBOX_RUNTIME", "runc"),
+        ("SANDBOX_RUNTIME", &runtime),
     ];
     let daemon = Daemon::start(&limits);
     let sandbox = daemon.create();
@@ -260,4 +266,22 @@ fn the_helper_can_not_be_read_and_so_is_never_open_to_tracing() {
         ))
     };
     assert_eq!([is_open("555"), is_open("111")], ["yes", "no"]);
+}
+
+#[test]
+fn an_image_that_links_the_helpers_folder_into_the_workspace_runs_no_command() {
+    let image = format!("linked:{}", new_id());
+    engine::derive_image(&image, "ln -s /workspace/a/b /.sandbox");
+    // The control: in such a container, the sandbox's user can replace a file that is mounted there.
+    let options = "run --rm --network none --read-only --user 1000 --tmpfs /workspace:mode=777 --entrypoint sh \
+        --volume /etc/passwd:/.sandbox/helper:ro";
+    let swap = "cd /workspace; mv a old; mkdir -p a/b; echo planted > a/b/helper; cat /.sandbox/helper";
+    let mut control: Vec<&str> = options.split_whitespace().collect();
+    control.extend([image.as_str(), "-c", swap]);
+    assert_eq!(engine::cli(&control), "planted");
+
+    let daemon = Daemon::start(&[("SANDBOX_IMAGE_ALLOW", &image)]);
+    daemon.try_create(&new_id(), json!({"image": image})).error(500);
+    drop(daemon);
+    engine::cli(&["rmi", &image]);
 }

@@ -23,6 +23,10 @@ const SWEEP_INTERVAL: Duration = Duration::from_millis(500);
 const HANDOFF_TIMEOUT: Duration = Duration::from_secs(150);
 
 pub fn run() -> io::Result<()> {
+    // An image could link the helper's folder into the workspace, where a command could replace the next runner.
+    if Path::new(protocol::HELPER).canonicalize()? != Path::new(protocol::HELPER) {
+        return Err(io::Error::other("the image has a link on the helper's path"));
+    }
     let mut relay = Relay::open();
     // The folder is mounted only when the daemon wants the handles; it notices if they don't come.
     let _ = hand_over_workspace();
