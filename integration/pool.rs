@@ -75,9 +75,18 @@ fn a_rebuilt_image_takes_effect_at_once_and_its_old_template_goes_when_unused() 
     };
     std::thread::sleep(Duration::from_secs(3));
     assert_eq!((templates(), old.sh("cat node_modules/version")), (2, "one".into()));
+    // A restart needs the old image, which has lost its name.
+    engine::cli(&["rm", "--force", old.field("containerName")]);
+    assert_eq!(old.sh("cat /opt/remotion-template/node_modules/version"), "one");
     old.complete();
     eventually("the old template to go", || templates() == 1);
     assert_eq!(new.sh("cat node_modules/version"), "two");
+    assert!(
+        !daemon.log().contains("pull"),
+        "an image that was built here is not pulled"
+    );
     drop(daemon);
+    let names = engine::cli(&["image", "inspect", "--format", "{{len .RepoTags}}", &image]);
+    assert_eq!(names, "1", "the daemon leaves no name of its own on the image");
     engine::cli(&["rmi", &image]);
 }

@@ -22,11 +22,12 @@ use std::{
     process::ExitCode,
 };
 
-const CHECKS: [&str; 11] = [
+const CHECKS: [&str; 12] = [
     "settings",
     "openat2",
     "socket",
     "engine",
+    "lingering",
     "ownership",
     "image",
     "root",
@@ -121,7 +122,10 @@ async fn examine(report: &mut Report) -> Option<()> {
     report.ok("openat2", "file access can be confined");
     check_socket(report, &settings)?;
     match EngineClient::connect(settings.engine.clone(), String::new()).await {
-        Ok(engine) => report.ok("engine", engine.describe()),
+        Ok(engine) => {
+            report.ok("engine", engine.describe());
+            check_lingering(report, engine.is_rootless());
+        }
         Err(error) => return report.fail("engine", error, "see the engine's own log"),
     }
     let root = settings.root.path.clone();
@@ -181,6 +185,32 @@ fn check_socket(report: &mut Report, settings: &Settings) -> Option<()> {
     report.fail("socket", format!("nothing listens at {}", paths.join(" or ")), cure)
 }
 
+/// Unless a user lingers, systemd ends that user's engine and containers when the last login ends.
+fn check_lingering(report: &mut Report, is_rootless: bool) {
+    let has_systemd = Path::new("/run/systemd/system").exists();
+    if !is_rootless || !has_systemd {
+        return report.ok("lingering", "only a rootless engine under systemd needs it");
+    }
+    let cure = "run `loginctl enable-linger` as the engine's user";
+    match std::env::var("USER") {
+        Ok(user) if Path::new("/var/lib/systemd/linger").join(&user).exists() => {
+            report.ok("lingering", format!("the services of {user} outlive a logout"));
+        }
+        Ok(user) => report.flaw(
+            "lingering",
+            "warning",
+            format!("all sandboxes end when {user} logs out"),
+            cure,
+        ),
+        Err(_) => report.flaw(
+            "lingering",
+            "warning",
+            "it can't be checked, since USER is not set",
+            cure,
+        ),
+    }
+}
+
 async fn try_sandbox(report: &mut Report, settings: Settings, forgiven: bool) -> Option<()> {
     let image = settings.images.default.as_str().to_owned();
     let has_network = settings.engine.network.is_some();
@@ -194,10 +224,12 @@ async fn try_sandbox(report: &mut Report, settings: Settings, forgiven: bool) ->
             "root",
             "give SANDBOX_ROOT the same path for the daemon and the engine, on a disk that allows programs",
         ),
+        Err(error) if error.has_code(ErrorCode::RuntimeFailed) => ("engine", "correct what is named there"),
+        Err(error) if error.has_code(ErrorCode::NoController) => ("limits", DELEGATION_CURE),
         Err(error) if error.has_code(ErrorCode::Ownership) => ("ownership", "run the daemon as one of those users"),
         _ => ("settings", "correct what is named there"),
     };
-    if started.is_ok() || ["root", "ownership"].contains(&check) {
+    if started.is_ok() || ["root", "engine", "limits", "ownership"].contains(&check) {
         report.ok("image", image);
     }
     let sandboxes = started.map_or_else(|error| report.fail(check, error, cure), Some)?;
@@ -216,16 +248,18 @@ async fn try_sandbox(report: &mut Report, settings: Settings, forgiven: bool) ->
             "overlay",
             "warning",
             why,
-            "for fast creates, put SANDBOX_ROOT on a local ext4, xfs or btrfs disk",
+            "fast creates need SANDBOX_ROOT on a local ext4, xfs or btrfs disk, and a runtime other than gVisor",
         ),
     }
     let cure = "use cgroup v2 and delegate memory, pids and cpu to the engine's user, or accept it with SANDBOX_ALLOW_UNENFORCED_LIMITS=true";
     match &findings.unenforced_limits {
         None if findings.enforces_cpu_limit => report.ok("limits", "memory, pids and CPU are enforced"),
-        None => {
-            let cure = "delegate the cpu controller to the engine's user";
-            report.flaw("limits", "warning", "the engine does not enforce the CPU limit", cure);
-        }
+        None => report.flaw(
+            "limits",
+            "warning",
+            "the engine does not enforce the CPU limit",
+            DELEGATION_CURE,
+        ),
         Some(which) => report.flaw("limits", if forgiven { "warning" } else { "failed" }, which, cure),
     }
     match sandboxes.create(ExecutionId::random()).await {

@@ -2,7 +2,7 @@
 
 use super::{
     ContainerSpec, Engine, Image, Kind, Load, NetworkAccess, Settings,
-    connection::{Connection, found},
+    connection::{Connection, found, log_if_slow},
     lockdown::{Surroundings, USER, lockdown, map, strings},
     turns::Turns,
 };
@@ -23,9 +23,13 @@ use bollard::{
 };
 use futures::StreamExt;
 use std::{collections::HashMap, io, time::Duration};
+use tokio_util::task::AbortOnDropHandle;
 
 /// The label whose value is the host id, on all that a daemon creates.
 pub(super) const HOST_LABEL: &str = "sandbox-executor.host";
+
+/// Rootless Podman copies a whole image the first time that it maps it to the sandbox's user.
+const FIRST_CREATE_LIMIT: Duration = Duration::from_secs(1800);
 
 pub struct EngineClient {
     pub(super) connection: Connection,
@@ -34,11 +38,12 @@ pub struct EngineClient {
     /// Held while the network is created, since Docker 20.10 would make two of one name.
     pub(super) creating_network: tokio::sync::Mutex<()>,
     turns: Option<Turns>,
+    _keep_awake: Option<AbortOnDropHandle<()>>,
 }
 
 impl EngineClient {
     pub async fn connect(settings: Settings, host_id: String) -> Result<Self> {
-        let connection = Connection::open(&settings.sockets).await?;
+        let connection = Connection::open(&settings).await?;
         let facts = &connection.facts;
         tracing::info!(engine = ?facts.kind, version = facts.version, rootless = facts.rootless, "connected to the engine");
         if let Some(runtime) = settings.runtime.as_ref().filter(|_| facts.kind == Kind::Podman)
@@ -54,8 +59,20 @@ impl EngineClient {
                 "on Podman, sandboxes on a network can reach each other and the host, even on an internal one"
             );
         }
+        if facts.uses_gvisor
+            && settings
+                .runtime
+                .as_ref()
+                .is_none_or(|runtime| *runtime == facts.default_runtime)
+        {
+            tracing::warn!(
+                "gVisor is the engine's default runtime, so egress and checkouts work only if it has a network"
+            );
+        }
         let turns = facts.is_rootless_podman().then(|| Turns::at(&facts.socket));
+        let start_keeping_awake = || AbortOnDropHandle::new(tokio::spawn(connection.clone().keep_awake()));
         Ok(Self {
+            _keep_awake: (facts.kind == Kind::Podman).then(start_keeping_awake),
             connection,
             settings,
             host_id,
@@ -74,6 +91,10 @@ impl EngineClient {
         )
     }
 
+    pub fn is_rootless(&self) -> bool {
+        self.connection.facts.rootless
+    }
+
     pub(super) fn labels(&self) -> HashMap<String, String> {
         map([(HOST_LABEL, self.host_id.as_str())])
     }
@@ -87,6 +108,14 @@ impl Engine for EngineClient {
 
     async fn pull(&self, name: &ImageName, time_limit: Duration) -> Result<()> {
         self.pull_image(name, time_limit).await
+    }
+
+    async fn keep_image(&self, id: &str) -> Result<()> {
+        self.add_in_use_tag(id).await
+    }
+
+    async fn release_image(&self, id: &str) -> Result<()> {
+        self.remove_in_use_tag(id).await
     }
 
     async fn start(&self, container: &ContainerSpec) -> Result<()> {
@@ -111,10 +140,16 @@ impl Engine for EngineClient {
             ..Default::default()
         };
         let start = async {
-            let create = api.create_container(Some(options), lockdown(container, around));
+            let body = lockdown(container, around);
             let created = match &self.turns {
-                Some(turns) => turns.take(create).await?,
-                None => create.await?,
+                Some(turns) => {
+                    let patient_api = api.clone().with_timeout(FIRST_CREATE_LIMIT);
+                    let create = turns.take(patient_api.create_container(Some(options), body));
+                    let notice =
+                        "waiting for rootless Podman, which can take minutes the first time that it uses an image";
+                    log_if_slow(notice, create).await?
+                }
+                None => api.create_container(Some(options), body).await?,
             };
             api.start_container(&created.id, None).await
         };
@@ -212,6 +247,10 @@ impl Engine for EngineClient {
         }
     }
 
+    fn uses_gvisor(&self) -> bool {
+        self.connection.facts.uses_gvisor
+    }
+
     async fn load(&self, container: &str) -> Result<Load> {
         let mut samples = self.connection.api.stats(
             container,
@@ -226,12 +265,18 @@ impl Engine for EngineClient {
             .await
         {
             Ok(Some(stats)) => Ok(Load {
+                // The kernel counts these periods only for a control group that has a quota.
+                has_cpu_limit: (stats.cpu_stats.as_ref())
+                    .and_then(|cpu| cpu.throttling_data.as_ref()?.periods)
+                    .is_some_and(|periods| periods > 0),
                 cpu: stats
                     .cpu_stats
                     .and_then(|cpu| cpu.cpu_usage?.total_usage)
                     .map(Duration::from_nanos),
-                memory: stats.memory_stats.and_then(|memory| memory.usage),
-                pids: stats.pids_stats.and_then(|pids| pids.current),
+                memory: stats.memory_stats.as_ref().and_then(|memory| memory.usage),
+                pids: stats.pids_stats.as_ref().and_then(|pids| pids.current),
+                memory_limit: stats.memory_stats.and_then(|memory| memory.limit),
+                pids_limit: stats.pids_stats.and_then(|pids| pids.limit).filter(|limit| *limit > 0),
             }),
             Err(error) if error.kind() == ErrorKind::Unavailable => Err(error),
             // The container is down, or has no control groups of its own.

@@ -1,32 +1,19 @@
 //! Finds the engine and learns what it is.
 
-use super::Kind;
+use super::{Settings, facts::Facts};
 use crate::error::{Error, ErrorCode, ErrorKind, Result, root_cause};
-use bollard::{API_DEFAULT_VERSION, Docker, errors::Error as ApiError};
-use std::{os::unix::fs::MetadataExt, path::PathBuf, time::Duration};
+use bollard::{API_DEFAULT_VERSION, Docker, errors::Error as ApiError, query_parameters::EventsOptions};
+use futures::StreamExt;
+use std::{path::Path, pin::pin, time::Duration};
 use tokio::time::{sleep, timeout};
 
 /// The longest that any call may take while the engine still answers pings.
 const CALL_LIMIT_SECONDS: u64 = 120;
 const PING_INTERVAL: Duration = Duration::from_secs(1);
 const PING_LIMIT: Duration = Duration::from_secs(4);
-
-/// The few ways in which engines differ.
-#[derive(Clone, Debug)]
-pub struct Facts {
-    pub kind: Kind,
-    pub socket: PathBuf,
-    pub version: String,
-    pub rootless: bool,
-    pub default_runtime: String,
-    pub cpus: f64,
-}
-
-impl Facts {
-    pub fn is_rootless_podman(&self) -> bool {
-        self.kind == Kind::Podman && self.rootless
-    }
-}
+const KEEP_AWAKE_RETRY_DELAY: Duration = Duration::from_secs(4);
+/// After this long, the log says what the daemon is waiting for.
+const NOTICE_DELAY: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub struct Connection {
@@ -36,12 +23,15 @@ pub struct Connection {
 
 impl Connection {
     /// Connects to the first socket that answers.
-    pub async fn open(sockets: &[PathBuf]) -> Result<Self> {
+    pub async fn open(settings: &Settings) -> Result<Self> {
         let mut failures = Vec::new();
-        for socket in sockets {
-            let attempt = timeout(Duration::from_secs(20), Self::open_one(&socket.to_string_lossy())).await;
-            match attempt.unwrap_or(Err(ApiError::RequestTimeoutError)) {
+        for socket in &settings.sockets {
+            let notice = format!("waiting for the engine at {} to answer", socket.display());
+            match log_if_slow(&notice, Self::open_one(socket, settings.runtime.as_deref())).await {
                 Ok(connection) => return Ok(connection),
+                Err(ApiError::RequestTimeoutError) => {
+                    failures.push(format!("{}: no answer in {CALL_LIMIT_SECONDS} s", socket.display()));
+                }
                 Err(error) => failures.push(format!("{}: {}", socket.display(), root_cause(&error))),
             }
         }
@@ -53,25 +43,28 @@ impl Connection {
         )))
     }
 
-    async fn open_one(socket: &str) -> Result<Self, ApiError> {
-        let api = Docker::connect_with_unix(socket, CALL_LIMIT_SECONDS, API_DEFAULT_VERSION)?;
+    /// systemd accepts the connection before it has started the engine, so this may take as long as any call.
+    async fn open_one(socket: &Path, runtime: Option<&str>) -> Result<Self, ApiError> {
+        let api = Docker::connect_with_unix(&socket.to_string_lossy(), CALL_LIMIT_SECONDS, API_DEFAULT_VERSION)?;
         let (version, info) = tokio::try_join!(api.version(), api.info())?;
-        let is_podman = version
-            .components
-            .iter()
-            .flatten()
-            .any(|component| component.name.contains("Podman"));
-        let facts = Facts {
-            kind: if is_podman { Kind::Podman } else { Kind::Docker },
-            socket: socket.into(),
-            version: version.version.unwrap_or_default(),
-            rootless: info.security_options.iter().flatten().any(|option| option.contains("rootless"))
-                // Podman 4.3 does not say so.
-                || std::fs::metadata(socket).is_ok_and(|metadata| metadata.uid() != 0),
-            default_runtime: info.default_runtime.unwrap_or_default(),
-            cpus: info.ncpu.map_or(f64::MAX, |count| count as f64),
-        };
+        let facts = Facts::new(socket, version, info, runtime);
         Ok(Self { api, facts })
+    }
+
+    /// Keeps a request open, which asks for the events of no container. It never returns.
+    ///
+    /// Under systemd, Podman's service exits after five seconds without one. The next call would wait for it to start
+    /// again, and on a slow machine that looks like a hang.
+    pub async fn keep_awake(self) {
+        let options = EventsOptions {
+            filters: Some([("container".to_owned(), vec!["sandbox-executor-none".to_owned()])].into()),
+            ..EventsOptions::default()
+        };
+        loop {
+            let mut events = self.api.events(Some(options.clone()));
+            while let Some(Ok(_)) = events.next().await {}
+            sleep(KEEP_AWAKE_RETRY_DELAY).await;
+        }
     }
 
     /// Waits for a call for as long as the engine shows signs of life, which tells a busy engine
@@ -89,6 +82,16 @@ impl Connection {
         };
         result.map_err(|error| translate(error).context(format_args!("can't {what}")))
     }
+}
+
+/// Waits for the work, and logs the notice if that takes long.
+pub async fn log_if_slow<T>(notice: &str, work: impl Future<Output = T>) -> T {
+    let mut work = pin!(work);
+    if let Ok(result) = timeout(NOTICE_DELAY, &mut work).await {
+        return result;
+    }
+    tracing::info!("{notice}");
+    work.await
 }
 
 pub fn translate(error: ApiError) -> Error {

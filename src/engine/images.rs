@@ -3,18 +3,24 @@
 use super::{
     EngineClient, Image,
     connection::{found, translate},
+    facts::Facts,
 };
 use crate::{
     error::{ErrorKind, Result},
-    model::ImageName,
+    model::{ImageName, sha256},
 };
 use base64::{Engine, prelude::BASE64_STANDARD};
-use bollard::{auth::DockerCredentials, query_parameters::CreateImageOptions};
+use bollard::{
+    auth::DockerCredentials,
+    models::ImageInspect,
+    query_parameters::{CreateImageOptions, RemoveImageOptions, TagImageOptions},
+};
 use futures::StreamExt;
 use serde::Deserialize;
 use std::{collections::HashMap, path::PathBuf, time::Duration};
 use tokio::time::{Instant, timeout};
 
+const IN_USE_REPOSITORY: &str = "sandbox-executor-in-use";
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(3);
 /// Once data flows, a long silence is more likely the unpacking of a large layer.
 const UNPACK_TIMEOUT: Duration = Duration::from_secs(600);
@@ -25,31 +31,55 @@ impl EngineClient {
         let Some(image) = found(self.connection.call("inspect the image", inspect).await)? else {
             return Ok(None);
         };
-        // Podman gives what it has built a digest too, under `localhost/`.
-        let is_pulled_as_named = |repository: &str| {
-            let is_same = repository == name.full_repository()
-                || format!("/{repository}").ends_with(&format!("/{}", name.repository()));
-            is_same && !repository.starts_with("localhost/")
-        };
-        let digests = image
-            .repo_digests
-            .iter()
-            .flatten()
-            .filter_map(|entry| entry.split_once('@'));
-        let digest = digests
-            .filter(|(repository, _)| is_pulled_as_named(repository))
-            .map(|(_, digest)| digest)
-            .next();
+        let digest = registry_digest(name, &image, &self.connection.facts);
         Ok(image.id.map(|id| Image {
             id,
             name: name.as_str().into(),
-            digest: name
-                .digest()
-                .or(digest.filter(|_| name.tag() != "local"))
-                .map(Into::into),
+            digest,
             has_healthcheck: image.config.as_ref().is_some_and(|config| config.healthcheck.is_some()),
             volumes: image.config.and_then(|config| config.volumes).unwrap_or_default(),
         }))
+    }
+
+    /// containerd's store drops an image that has lost its last name, even while containers run on it. Their
+    /// sandboxes could then not be restarted or adopted, so such an image gets a name of this host's own.
+    pub(super) async fn add_in_use_tag(&self, id: &str) -> Result<()> {
+        if !self.connection.facts.has_containerd_store {
+            return Ok(());
+        }
+        // If this tag were the image's only name, removing it later would delete the operator's image.
+        let inspect = self.connection.api.inspect_image(id);
+        let image = self.connection.call("inspect the image", inspect).await?;
+        if image.repo_tags.unwrap_or_default().is_empty() {
+            return Ok(());
+        }
+        let options = TagImageOptions {
+            repo: Some(IN_USE_REPOSITORY.into()),
+            tag: Some(self.in_use_tag(id)),
+        };
+        let tag = self.connection.api.tag_image(id, Some(options));
+        self.connection.call("name the image", tag).await
+    }
+
+    pub(super) async fn remove_in_use_tag(&self, id: &str) -> Result<()> {
+        if !self.connection.facts.has_containerd_store {
+            return Ok(());
+        }
+        let name = format!("{IN_USE_REPOSITORY}:{}", self.in_use_tag(id));
+        let remove = self
+            .connection
+            .api
+            .remove_image(&name, None::<RemoveImageOptions>, None);
+        found(self.connection.call("remove the image's name", remove).await).map(drop)
+    }
+
+    /// A tag has at most 128 characters, so the host id is hashed.
+    fn in_use_tag(&self, id: &str) -> String {
+        format!(
+            "{}-{}",
+            id.trim_start_matches("sha256:"),
+            sha256(self.host_id.as_bytes())
+        )
     }
 
     pub(super) async fn pull_image(&self, name: &ImageName, mut time_limit: Duration) -> Result<()> {
@@ -90,6 +120,34 @@ impl EngineClient {
         }
         Ok(())
     }
+}
+
+/// The image's digest in the registry that its name points to, if it came from there.
+pub(super) fn registry_digest(name: &ImageName, image: &ImageInspect, facts: &Facts) -> Option<String> {
+    if let Some(digest) = name.digest() {
+        return Some(digest.into());
+    }
+    // Podman gives what it has built a digest too, under `localhost/`.
+    let is_as_named = |repository: &str| {
+        let is_same = repository == name.full_repository()
+            || format!("/{repository}").ends_with(&format!("/{}", name.repository()));
+        is_same && !repository.starts_with("localhost/")
+    };
+    // containerd's store gives every image a digest under each of its names.
+    let may_be_pulled = match &image.identity {
+        _ if !facts.has_containerd_store => true,
+        Some(identity) => {
+            let mut sources = identity.pull.iter().flatten();
+            sources.any(|source| source.repository.as_deref().is_some_and(is_as_named))
+        }
+        // Nothing tells where it is from. With a short name, a pull could replace it with a stranger's image.
+        None => name.repository() == name.full_repository(),
+    };
+    let entries = image.repo_digests.iter().flatten();
+    let (_, digest) = entries
+        .filter_map(|entry| entry.split_once('@'))
+        .find(|(repository, _)| is_as_named(repository))?;
+    (may_be_pulled && name.tag() != "local").then(|| digest.into())
 }
 
 #[derive(Deserialize)]

@@ -1,14 +1,14 @@
 //! All of a container's hardening, as one pure function. Only `ulimit`s are the runner's to set:
 //! naming one here would make Podman forget the operator's defaults for the others.
 
-use super::{ContainerSpec, Kind, NetworkAccess, Overlay, Settings, connection::Facts};
+use super::{ContainerSpec, Kind, NetworkAccess, Overlay, Settings, facts::Facts};
 use crate::{
     protocol::{HELPER, WORKSPACE},
     workspace::MODULES,
 };
 use bollard::models::{
-    ContainerCreateBody, HealthConfig, HostConfig, HostConfigLogConfig, Mount, MountType, MountVolumeOptions,
-    MountVolumeOptionsDriverConfig,
+    ContainerCreateBody, HealthConfig, HostConfig, HostConfigCgroupnsModeEnum, HostConfigLogConfig, Mount, MountType,
+    MountVolumeOptions, MountVolumeOptionsDriverConfig,
 };
 use std::collections::HashMap;
 
@@ -62,15 +62,21 @@ pub fn lockdown(container: &ContainerSpec, around: Surroundings<'_>) -> Containe
         .outside_network
         .clone()
         .or_else(|| is_rootless_podman.then(|| "private".into()));
+    // Told to forbid new privileges, crun stacks its own AppArmor profile on the container's, and the two together
+    // deny all signals within the container. The helper, which starts every process there, forbids them anyway.
+    let helper_alone_forbids_privileges = podman && around.engine.has_apparmor && !around.engine.rootless;
+    // gVisor may be set up with no network at all, and a container that needs one runs no caller's commands.
+    let keeps_default_runtime = is_outside && around.engine.uses_gvisor;
 
     let host_config = HostConfig {
         readonly_rootfs: Some(true),
         cap_drop: Some(strings(["ALL"])),
-        security_opt: Some(strings(["no-new-privileges"])),
+        security_opt: (!helper_alone_forbids_privileges).then(|| strings(["no-new-privileges"])),
+        cgroupns_mode: Some(HostConfigCgroupnsModeEnum::PRIVATE),
         ipc_mode: Some("private".into()),
         // Makes the sandbox's user the engine's own, so that a rootless daemon can share files with it.
         userns_mode: is_rootless_podman.then(|| "keep-id:uid=1000,gid=1000".into()),
-        runtime: around.settings.runtime.clone(),
+        runtime: around.settings.runtime.clone().filter(|_| !keeps_default_runtime),
 
         // Docker before 26 forwards DNS out of an internal network (CVE-2024-29018).
         dns: matches!(around.network, Some((_, true))).then(|| strings(["127.0.0.1"])),
@@ -97,7 +103,7 @@ pub fn lockdown(container: &ContainerSpec, around: Surroundings<'_>) -> Containe
         binds: Some(binds.chain(overlay.filter(|_| podman).map(overlay_bind)).collect()),
         mounts: overlay
             .filter(|_| !podman)
-            .map(|overlay| vec![overlay_volume(&container.name, overlay, &around.labels)]),
+            .map(|overlay| vec![overlay_volume(&container.name, overlay, around.engine, &around.labels)]),
         ..HostConfig::default()
     };
     ContainerCreateBody {
@@ -131,13 +137,26 @@ fn overlay_bind(Overlay { lower, upper, work }: &Overlay) -> String {
 }
 
 /// Named as its container is, so that it can be found after someone else has removed that.
-fn overlay_volume(name: &str, Overlay { lower, upper, work }: &Overlay, labels: &HashMap<String, String>) -> Mount {
-    let layers = format!(
+fn overlay_volume(
+    name: &str,
+    Overlay { lower, upper, work }: &Overlay,
+    engine: &Facts,
+    labels: &HashMap<String, String>,
+) -> Mount {
+    let mut layers = format!(
         "lowerdir={},upperdir={},workdir={}",
         lower.display(),
         upper.display(),
         work.display()
     );
+    if engine.rootless {
+        // In a user namespace the overlay can't write its usual attributes, and could not remove a folder.
+        layers.push_str(",userxattr");
+    }
+    if engine.has_selinux {
+        // Docker relabels each file of a volume, which would copy all of them up. It leaves such a mount alone.
+        layers.push_str(",context=system_u:object_r:container_file_t:s0");
+    }
     let options = map([("type", "overlay"), ("device", "overlay"), ("o", &layers)]);
     Mount {
         typ: Some(MountType::VOLUME),

@@ -3,10 +3,13 @@
 mod build;
 mod client;
 mod connection;
+mod facts;
 mod images;
 mod lockdown;
 mod network;
 mod purge;
+#[cfg(test)]
+mod tests;
 mod turns;
 
 pub use build::Build;
@@ -123,6 +126,10 @@ pub struct Load {
     pub cpu: Option<Duration>,
     pub memory: Option<u64>,
     pub pids: Option<u64>,
+    /// The limits of its control group on the host.
+    pub memory_limit: Option<u64>,
+    pub pids_limit: Option<u64>,
+    pub has_cpu_limit: bool,
 }
 
 /// The seam between sandboxes and what runs them.
@@ -133,6 +140,12 @@ pub trait Engine: Send + Sync {
 
     /// Pulls an image, and gives up once the registry has been silent for `time_limit`.
     async fn pull(&self, name: &ImageName, time_limit: Duration) -> Result<()>;
+
+    /// Keeps an image from being dropped when its name is given to a newer one.
+    async fn keep_image(&self, id: &str) -> Result<()>;
+
+    /// Undoes [`Engine::keep_image`].
+    async fn release_image(&self, id: &str) -> Result<()>;
 
     /// Creates and starts a container. After a failure, some of it may need removing.
     async fn start(&self, container: &ContainerSpec) -> Result<()>;
@@ -150,6 +163,9 @@ pub trait Engine: Send + Sync {
     async fn containers(&self) -> Result<Vec<String>>;
 
     fn name(&self) -> &'static str;
+
+    /// Whether sandboxes run under gVisor, which shows them a kernel of its own.
+    fn uses_gvisor(&self) -> bool;
 
     async fn load(&self, container: &str) -> Result<Load>;
 

@@ -38,6 +38,8 @@ pub enum ErrorCode {
     NoEgress,
     /// No host of the pool had room in time.
     NoHost,
+    /// The trial container failed at start-up, because the engine lacks a controller of control groups.
+    NoController,
     /// The engine does not have an image.
     NoImage,
     /// A container is up, but no runner can be started in it.
@@ -52,6 +54,8 @@ pub enum ErrorCode {
     PullFailed,
     /// The saved work of a create could not be restored.
     RestoreFailed,
+    /// The trial container failed at start-up, for a reason within the engine or its runtime.
+    RuntimeFailed,
     /// The container is down, and could not be restarted.
     SandboxNotRunning,
     /// The workspace of an ended run is still waiting on its host to be saved.
@@ -68,7 +72,7 @@ pub enum ErrorCode {
     TooManyEntries,
     /// Too many large transfers are under way.
     TooManyTransfers,
-    /// The trial container failed at start-up.
+    /// The trial container failed at start-up, as it does if the engine sees another `SANDBOX_ROOT`.
     TrialFailed,
     /// A live run has the workspace key.
     WorkspaceInUse,

@@ -78,6 +78,7 @@ impl Sandboxes {
             registry,
             sweeper,
             engine,
+            templates,
             tasks,
             ..
         } = &*self.parts;
@@ -90,10 +91,11 @@ impl Sandboxes {
         tasks.wait_for_all().await;
         sweeper.sweep_all_now().await?;
         if leaves_runs_for_adoption {
-            Ok(())
-        } else {
-            engine.purge().await
+            return Ok(());
         }
+        engine.purge().await?;
+        templates.release_images().await;
+        Ok(())
     }
 
     /// If the run is ending, waits until it has ended.

@@ -59,6 +59,7 @@ pub struct ManagerParts {
     pub reservations: Arc<Reservations>,
     pub engine: Arc<dyn Engine>,
     pub free_space: Arc<FreeSpace>,
+    pub templates: Arc<Templates>,
     pub findings: TrialFindings,
     pub host_id: String,
     pub metrics: Arc<Metrics>,
@@ -86,6 +87,9 @@ impl Startup {
         if !workspace::can_confine() {
             return Err(ErrorKind::Setup.error("openat2 is missing or blocked: Linux 5.6 or later is needed"));
         }
+        if self.containers.engine.uses_gvisor() {
+            self.root.make_helper_readable()?;
+        }
         self.containers.engine.purge().await?;
         let checked = self.run_trials().await;
         if checked.is_err() {
@@ -106,6 +110,7 @@ impl Startup {
             jobs: &self.jobs,
             image: &image,
             root: &self.root.path,
+            uses_gvisor: self.containers.engine.uses_gvisor(),
         };
         let findings = trial.run().await?;
         let templates = self.open_templates(&image, findings.owner).await?;
@@ -121,7 +126,8 @@ impl Startup {
     /// Also unpacks the default image's template, so that the first create need not.
     pub async fn open_templates(&self, image: &Image, owner: Owner) -> Result<Arc<Templates>> {
         let default_name = self.images.default_name().clone();
-        let templates = Templates::new(self.root.templates(), default_name, self.jobs.clone(), owner);
+        let engine = self.containers.engine.clone();
+        let templates = Templates::new(self.root.templates(), default_name, engine, self.jobs.clone(), owner);
         templates.get(image).await?;
         Ok(templates)
     }
@@ -213,7 +219,7 @@ impl Startup {
         let housekeeping = Housekeeping {
             registry: registry.clone(),
             sweeper: sweeper.clone(),
-            templates: machine.templates,
+            templates: machine.templates.clone(),
             mirrors,
             mirror_ttl: settings.git.mirror_ttl,
             saves,
@@ -232,6 +238,7 @@ impl Startup {
             reservations,
             engine,
             free_space,
+            templates: machine.templates,
             findings: machine.findings,
             host_id: self.root.host_id.clone(),
             metrics: self.metrics,

@@ -6,7 +6,7 @@ use super::{
     root::{Folders, JOB_PREFIX, Root},
 };
 use crate::{
-    engine::{ContainerSpec, Image},
+    engine::{ContainerSpec, Image, Load},
     error::{ErrorKind, Result},
     protocol::Request,
     task::blocking,
@@ -95,6 +95,10 @@ impl Job {
             Err(error) => error.to_string(),
         };
         Err(ErrorKind::Failed.error(message).with_output(output))
+    }
+
+    pub async fn load(&self) -> Result<Load> {
+        self.containers.engine.load(&self.spec.name).await
     }
 
     /// Removes the container, which ends its commands.

@@ -121,6 +121,11 @@ impl Root {
         self.state_path("helper")
     }
 
+    /// gVisor can't run a program that its user may not read.
+    pub fn make_helper_readable(&self) -> Result<()> {
+        fs::set_permissions(self.helper(), Permissions::from_mode(0o555)).doing("make the helper readable")
+    }
+
     pub fn hosts_file(&self) -> PathBuf {
         self.state_path("hosts")
     }

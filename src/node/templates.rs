@@ -1,11 +1,13 @@
 //! Each image's template: the files that a new workspace starts with. It is unpacked once and then only read.
+//!
+//! The engine is asked to keep an image for as long as its template is in use.
 
 use super::{
     files::{make_folder, names_in, rename_for_removal},
     job::{Job, Jobs},
 };
 use crate::{
-    engine::{Image, Mount},
+    engine::{Engine, Image, Mount},
     error::{Doing, Result},
     model::ImageName,
     protocol::HELPER,
@@ -35,9 +37,12 @@ pub struct Template {
 pub struct Templates {
     folder: PathBuf,
     default_image: ImageName,
+    engine: Arc<dyn Engine>,
     jobs: Jobs,
     owner: Owner,
     cache: Mutex<Cache>,
+    /// Held while an image is kept or released, so that a release can't undo a later request to keep it.
+    keeping_images: tokio::sync::Mutex<()>,
 }
 
 #[derive(Default)]
@@ -52,14 +57,27 @@ struct LastUse {
     time: Instant,
 }
 
+struct UnusedFolder {
+    path: PathBuf,
+    former_name: String,
+}
+
 impl Templates {
-    pub fn new(folder: PathBuf, default_image: ImageName, jobs: Jobs, owner: Owner) -> Arc<Self> {
+    pub fn new(
+        folder: PathBuf,
+        default_image: ImageName,
+        engine: Arc<dyn Engine>,
+        jobs: Jobs,
+        owner: Owner,
+    ) -> Arc<Self> {
         Arc::new(Self {
             folder,
             default_image,
+            engine,
             jobs,
             owner,
             cache: Mutex::default(),
+            keeping_images: tokio::sync::Mutex::default(),
         })
     }
 
@@ -98,6 +116,7 @@ impl Templates {
     }
 
     async fn unpack(&self, image: &Image, template: &Template) -> Result<()> {
+        self.keep_image(image).await?;
         if template.folder.exists() {
             return Ok(());
         }
@@ -106,6 +125,11 @@ impl Templates {
         let unpacked = self.copy_out(&mut job, template.folder.clone()).await;
         job.finish().await;
         unpacked.map_err(|error| error.context("can't unpack the image's template"))
+    }
+
+    async fn keep_image(&self, image: &Image) -> Result<()> {
+        let _keeping = self.keeping_images.lock().await;
+        self.engine.keep_image(&image.id).await
     }
 
     async fn copy_out(&self, job: &mut Job, destination: PathBuf) -> Result<()> {
@@ -124,12 +148,39 @@ impl Templates {
 
     /// Removes the templates that nothing holds, those of earlier daemons included.
     pub async fn remove_unused(&self) -> Result<()> {
-        let unused = self.rename_unused()?;
-        blocking(move || unused.iter().try_for_each(|folder| remove_tree(folder))).await
+        for unused in self.rename_unused()? {
+            blocking(move || remove_tree(&unused.path)).await?;
+            let image_id = image_id_in(&unused.former_name);
+            let _keeping = self.keeping_images.lock().await;
+            if !self.image_ids_in_use().iter().any(|in_use| in_use == image_id) {
+                self.release_image(image_id).await;
+            }
+        }
+        Ok(())
+    }
+
+    /// Called at a shutdown that leaves no run behind. The templates stay for the next start.
+    pub async fn release_images(&self) {
+        for image_id in self.image_ids_in_use() {
+            self.release_image(&image_id).await;
+        }
+    }
+
+    fn image_ids_in_use(&self) -> Vec<String> {
+        let cache = lock(&self.cache);
+        let folder_names = cache.by_folder_name.keys();
+        folder_names.map(|name| image_id_in(name).to_owned()).collect()
+    }
+
+    /// A failure costs only the image's disk space.
+    async fn release_image(&self, image_id: &str) {
+        if let Err(error) = self.engine.release_image(image_id).await {
+            tracing::warn!(%error, "can't release an unused image");
+        }
     }
 
     /// They are renamed under the lock, so that no create finds a template that is half deleted.
-    fn rename_unused(&self) -> Result<Vec<PathBuf>> {
+    fn rename_unused(&self) -> Result<Vec<UnusedFolder>> {
         let mut cache = lock(&self.cache);
         let default_image = self.default_image.as_str();
         cache
@@ -141,9 +192,17 @@ impl Templates {
         let mut renamed = Vec::new();
         for name in names_in(&self.folder)? {
             if !cache.by_folder_name.contains_key(&name) {
-                renamed.push(rename_for_removal(&self.folder.join(name))?);
+                renamed.push(UnusedFolder {
+                    path: rename_for_removal(&self.folder.join(&name))?,
+                    former_name: name,
+                });
             }
         }
         Ok(renamed)
     }
+}
+
+/// A template's folder is named after its image's id and its owner's uid.
+fn image_id_in(folder_name: &str) -> &str {
+    folder_name.split('-').next().unwrap_or_default()
 }

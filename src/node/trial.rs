@@ -14,6 +14,8 @@ use crate::{
 };
 use std::{fs, os::unix::fs::MetadataExt, path::Path};
 
+const SEEING_THE_MARKER: &str = "see a file that the container made";
+
 #[derive(Clone, Copy, Debug)]
 pub struct TrialSettings {
     /// Whether `node_modules` is copied even where an overlay would work.
@@ -38,6 +40,7 @@ pub struct Trial<'a> {
     pub image: &'a Image,
     /// `SANDBOX_ROOT`, for messages.
     pub root: &'a Path,
+    pub uses_gvisor: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -46,11 +49,19 @@ enum ModulesMode {
     Copy,
 }
 
+struct LimitsInForce {
+    memory: Option<u64>,
+    pids: Option<u64>,
+    has_cpu_limit: bool,
+}
+
 impl Trial<'_> {
     /// Tries a container with an overlay, and one without if that fails.
     pub async fn run(&self) -> Result<TrialFindings> {
         let reason = if self.settings.copy_modules {
             "SANDBOX_COPY_MODULES is set".to_owned()
+        } else if self.uses_gvisor {
+            "under gVisor, a container can't share its view of an overlay with the daemon".to_owned()
         } else {
             match self.attempt(ModulesMode::Overlay).await {
                 Err(error) if error.kind() == ErrorKind::Failed => error.to_string(),
@@ -71,16 +82,31 @@ impl Trial<'_> {
         })
     }
 
+    /// Gives the engine's own reason, and then a cause if one fits that reason.
     fn explain(&self, error: Error) -> Error {
         if error.kind() != ErrorKind::Failed {
             return error;
         }
-        let message = format!(
-            "a trial container failed: {error}. The usual cause is that SANDBOX_ROOT ({}) is not the same folder \
-             for the engine: if the daemon runs in a container, mount it at the same path on both sides",
-            self.root.display()
-        );
-        ErrorKind::Setup.error(message).with_code(ErrorCode::TrialFailed)
+        let reason = error.to_string();
+        let root = self.root.display().to_string();
+        let mut message = format!("a trial container failed: {reason}");
+        let mut code = ErrorCode::RuntimeFailed;
+        // A runtime names the helper, or the executable, if the engine has mounted something else in its place.
+        let signs_of_another_folder = [&root, HELPER, "open executable", SEEING_THE_MARKER];
+        let signs_of_no_controller = ["controller `", "cpu.max", "NanoCPUs can not be set"];
+        if signs_of_no_controller.iter().any(|sign| reason.contains(sign)) {
+            message.push_str(". A rootless engine's user must be delegated the cpu, memory and pids controllers");
+            code = ErrorCode::NoController;
+        } else if reason.contains("root network namespace") {
+            message.push_str(". Give runsc the arguments --network=none and --host-uds=all");
+        } else if signs_of_another_folder.iter().any(|sign| reason.contains(sign)) {
+            message.push_str(&format!(
+                ". SANDBOX_ROOT ({root}) must be the same folder for the engine, on a disk that allows programs: if \
+                 the daemon runs in a container, mount it at the same path on both sides"
+            ));
+            code = ErrorCode::TrialFailed;
+        }
+        ErrorKind::Setup.error(message).with_code(code)
     }
 
     async fn attempt(&self, mode: ModulesMode) -> Result<TrialFindings> {
@@ -126,10 +152,11 @@ impl Trial<'_> {
             .run(&[HELPER, "probe", &format!("{WORKSPACE}/{MODULES}/mark")])
             .await?;
 
-        let marker = fs::metadata(marker_on_host).doing("see a file that the container made")?;
+        let marker = fs::metadata(marker_on_host).doing(SEEING_THE_MARKER)?;
         check_daemon_can_change_files_of(marker.uid())?;
         let owner = (marker.uid(), marker.gid());
-        let unenforced_limits = self.check_limits(&report, job.spec.limits)?;
+        let in_force = self.limits_in_force(job, &report).await?;
+        let unenforced_limits = self.check_limits(&in_force, job.spec.limits)?;
         if mode == ModulesMode::Overlay {
             let view = blocking(move || handoff::receive(&handoff_folder, &workspace, owner)).await?;
             if !view.has_modules() {
@@ -137,7 +164,7 @@ impl Trial<'_> {
             }
         }
         // Rootless engines often lack this controller alone, and a busy sandbox only slows the others.
-        let enforces_cpu_limit = has_cpu_quota(report.lines().nth(2).unwrap_or_default());
+        let enforces_cpu_limit = in_force.has_cpu_limit;
         if !enforces_cpu_limit {
             tracing::warn!("the engine does not enforce the CPU limit: one sandbox can keep all cores busy");
         }
@@ -149,12 +176,31 @@ impl Trial<'_> {
         })
     }
 
+    /// gVisor shows a container control groups that enforce nothing, so there the engine is asked for the real ones.
+    async fn limits_in_force(&self, job: &Job, report: &str) -> Result<LimitsInForce> {
+        if self.uses_gvisor {
+            let load = job.load().await?;
+            return Ok(LimitsInForce {
+                memory: load.memory_limit,
+                pids: load.pids_limit,
+                has_cpu_limit: load.has_cpu_limit,
+            });
+        }
+        let number_in_line = |index: usize| report.lines().nth(index)?.parse().ok();
+        Ok(LimitsInForce {
+            memory: number_in_line(0),
+            pids: number_in_line(1),
+            has_cpu_limit: has_cpu_quota(report.lines().nth(2).unwrap_or_default()),
+        })
+    }
+
     /// Returns a description of the limits that are not in force, if the operator accepts that.
-    fn check_limits(&self, report: &str, wanted: Limits) -> Result<Option<String>> {
-        let mut lines = report.lines();
+    fn check_limits(&self, in_force: &LimitsInForce, wanted: Limits) -> Result<Option<String>> {
         let mut unenforced = Vec::new();
-        for (name, wanted) in [("memory", wanted.memory.0), ("pids", wanted.pids.into())] {
-            let in_force = lines.next().and_then(|line| line.parse::<u64>().ok());
+        for (name, in_force, wanted) in [
+            ("memory", in_force.memory, wanted.memory.0),
+            ("pids", in_force.pids, wanted.pids.into()),
+        ] {
             if in_force.is_none_or(|in_force| in_force > wanted) {
                 unenforced.push(name);
             }
@@ -181,7 +227,7 @@ fn check_daemon_can_change_files_of(user: u32) -> Result<()> {
     }
     let message = format!(
         "sandboxes write files as uid {user}, which this daemon (uid {}) could not change or delete: run it as root, as \
-         uid {user}, or as the user of a rootless Podman",
+         uid {user}, or as the user of a rootless engine. Beside rootless Docker it can't be in a container",
         daemon.as_raw()
     );
     Err(ErrorKind::Setup.error(message).with_code(ErrorCode::Ownership))

@@ -149,6 +149,14 @@ impl Engine for Fake {
         unreachable!("the image was built here")
     }
 
+    async fn keep_image(&self, _: &str) -> Result<()> {
+        Ok(())
+    }
+
+    async fn release_image(&self, _: &str) -> Result<()> {
+        Ok(())
+    }
+
     async fn start(&self, container: &ContainerSpec) -> Result<()> {
         self.call(|world| {
             if world
@@ -209,6 +217,10 @@ impl Engine for Fake {
 
     fn name(&self) -> &'static str {
         "fake"
+    }
+
+    fn uses_gvisor(&self) -> bool {
+        false
     }
 
     async fn load(&self, _: &str) -> Result<Load> {
