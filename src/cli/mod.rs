@@ -6,6 +6,7 @@ mod exec;
 mod image;
 mod process;
 mod render;
+mod rootless_docker;
 mod sandboxes;
 mod text;
 
@@ -76,15 +77,7 @@ enum Action {
 
 /// Runs the `sandbox-executor` program.
 pub fn main() -> ExitCode {
-    let action = Arguments::parse().action;
-    #[cfg(target_env = "gnu")]
-    process::return_free_memory();
-    let result = tokio::runtime::Runtime::new().doing("start").and_then(|runtime| {
-        let result = runtime.block_on(run(action));
-        // A thread may still be reading stdin.
-        runtime.shutdown_background();
-        result
-    });
+    let result = start(Arguments::parse().action);
     result.unwrap_or_else(|error| {
         if let Some(output) = error.output().filter(|output| !output.is_empty()) {
             eprintln!("{}", printable(output.trim_end()));
@@ -95,6 +88,21 @@ pub fn main() -> ExitCode {
         }
         ExitCode::FAILURE
     })
+}
+
+fn start(action: Option<Action>) -> Result<ExitCode> {
+    let runs_sandboxes = matches!(action, None | Some(Action::Host | Action::Doctor(_)));
+    if runs_sandboxes && process::has_one_thread() {
+        // SAFETY: there is only this thread.
+        unsafe { rootless_docker::join_its_namespace()? };
+    }
+    #[cfg(target_env = "gnu")]
+    process::return_free_memory();
+    let runtime = tokio::runtime::Runtime::new().doing("start")?;
+    let result = runtime.block_on(run(action));
+    // A thread may still be reading stdin.
+    runtime.shutdown_background();
+    result
 }
 
 async fn run(action: Option<Action>) -> Result<ExitCode> {

@@ -59,6 +59,10 @@ pub fn become_service() -> Result<impl Future<Output = ()>> {
     interruption()
 }
 
+pub fn has_one_thread() -> bool {
+    std::fs::read_dir("/proc/self/task").is_ok_and(|threads| threads.count() == 1)
+}
+
 /// By itself, glibc keeps for good most of the memory that a burst of requests has taken. Call it
 /// before there are threads.
 #[cfg(target_env = "gnu")]

@@ -64,6 +64,7 @@ fn sockets(vars: &Vars) -> Result<Vec<PathBuf>> {
         Some(("docker", "/var/run/docker.sock".into())),
         (!user.is_root()).then(|| ("podman", format!("{own}/podman/podman.sock"))),
         Some(("podman", "/run/podman/podman.sock".into())),
+        (!user.is_root()).then(|| ("docker", format!("{own}/docker.sock"))),
     ];
     let usual = usual
         .into_iter()
