@@ -10,7 +10,7 @@ use crate::{
     error::Result,
     instance::Instance,
     model::ImageName,
-    node::{ExtraCa, Images, Job, Jobs, make_folder},
+    node::{ExtraCa, Images, Job, Jobs},
     task::blocking,
     workspace::{Modules, Workspace},
 };
@@ -81,7 +81,9 @@ impl Git {
         // A checkout that came with the image is updated where it is. A new one is staged, and then moved in.
         let is_in_image = !is_restored && workspace.has(&git_folder.parse()?);
         let staging = clone_job.folders.private.join("out");
-        make_folder(&staging, 0o755, Some(instance.owner))?;
+        instance
+            .folders
+            .make_folder_like_workspace(&staging, 0o755, Some(instance.owner))?;
         let output = if is_in_image {
             &instance.folders.workspace
         } else {

@@ -22,7 +22,9 @@ use std::{
     process::ExitCode,
 };
 
-const CHECKS: [&str; 12] = [
+const DELEGATION_CURE: &str =
+    "put `Delegate=cpu io memory pids` into a drop-in for user@.service, and restart that user's session";
+const CHECKS: [&str; 13] = [
     "settings",
     "openat2",
     "socket",
@@ -33,6 +35,7 @@ const CHECKS: [&str; 12] = [
     "root",
     "overlay",
     "limits",
+    "disk",
     "browser",
     "isolation",
 ];
@@ -261,6 +264,13 @@ async fn try_sandbox(report: &mut Report, settings: Settings, forgiven: bool) ->
             DELEGATION_CURE,
         ),
         Some(which) => report.flaw("limits", if forgiven { "warning" } else { "failed" }, which, cure),
+    }
+    match sandboxes.quota_problem() {
+        None => report.ok("disk", "the limit is a project quota, and exact"),
+        Some(why) => report.ok(
+            "disk",
+            format!("the limit is a watchdog, which a fast writer overshoots: {why}"),
+        ),
     }
     match sandboxes.create(ExecutionId::random()).await {
         Ok(created) => look_inside(report, &created.sandbox, has_network).await,

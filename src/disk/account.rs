@@ -10,7 +10,7 @@ use crate::{
     instance::Instance,
     protocol::{HELPER, Request},
     task::{blocking, lock},
-    workspace::Usage,
+    workspace::{Counted, Usage},
 };
 use std::{
     sync::{Arc, Mutex},
@@ -144,9 +144,16 @@ impl DiskAccount {
             folders.push(overlay.upper.clone());
         }
         folders.push(self.instance.folders.workspace.clone());
+        let counted = if self.instance.folders.has_quota() {
+            Counted::BlocksOfContent
+        } else {
+            Counted::AllBlocks
+        };
         blocking(move || {
             let mut usage = Usage::default();
-            let result = folders.iter().try_for_each(|folder| usage.add(folder, max_files));
+            let result = folders
+                .iter()
+                .try_for_each(|folder| usage.add(folder, max_files, counted));
             Ok(Measurement {
                 usage,
                 result,

@@ -4,7 +4,12 @@ use super::{
     free_space::{FreeSpace, SAMPLE_INTERVAL, disk_limit_error},
     state::DiskLimits,
 };
-use crate::{error::Result, model::Size, task::blocking, workspace::Usage};
+use crate::{
+    error::Result,
+    model::Size,
+    task::blocking,
+    workspace::{Counted, Usage},
+};
 use std::path::Path;
 use tokio::time::sleep;
 
@@ -36,7 +41,7 @@ async fn watch_folder<T>(free_space: &FreeSpace, limits: DiskLimits, folder: &Pa
         let folder = folder.to_owned();
         let measure = move || {
             let mut usage = Usage::default();
-            usage.add(&folder, limits.files)?;
+            usage.add(&folder, limits.files, Counted::AllBlocks)?;
             Ok(usage)
         };
         let usage = blocking(measure).await.map_err(disk_limit_error)?;

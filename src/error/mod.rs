@@ -167,8 +167,11 @@ impl<T, E: Into<std::io::Error>> Doing<T> for Result<T, E> {
         use std::io::ErrorKind::{QuotaExceeded, StorageFull};
         self.map_err(|error| {
             let error = error.into();
-            let full = matches!(error.kind(), StorageFull | QuotaExceeded);
-            if full { ErrorKind::NoSpace } else { ErrorKind::Failed }.error(format!("can't {what}: {error}"))
+            let message = format!("can't {what}: {error}");
+            match error.kind() {
+                StorageFull | QuotaExceeded => ErrorKind::NoSpace.error(message).with_code(ErrorCode::DiskLimit),
+                _ => ErrorKind::Failed.error(message),
+            }
         })
     }
 }

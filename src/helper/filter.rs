@@ -1,4 +1,4 @@
-//! Refuses the system calls that reserve disk space without writing it.
+//! Refuses the system calls that reserve disk space without writing it, or that move a file out of its quota.
 //!
 //! The daemon holds a sandbox to its disk limit by measuring it, which works only while space is
 //! taken no faster than it is written. Programs fall back to writing when a file system says that
@@ -44,10 +44,14 @@ const ABIS: [Abi; 2] = [
 
 /// A ring can do `fallocate` with no system call of its own.
 const IO_URING_SETUP: u32 = 425;
+/// It does what `FS_IOC_FSSETXATTR` does, from Linux 6.17 on.
+const FILE_SETATTR: u32 = 469;
 const X32_BIT: u32 = 0x4000_0000;
 /// `FS_IOC_RESVSP`, `FS_IOC_RESVSP64`, `FS_IOC_ZERO_RANGE`, and older XFS's two forms of `ALLOCSP`. Each
 /// is without its size, which differs by ABI.
 const RESERVING_IOCTLS: [u32; 5] = [0x4000_5828, 0x4000_582a, 0x4000_5839, 0x4000_580a, 0x4000_5824];
+/// `FS_IOC_FSSETXATTR` and `FS_IOC_SETFLAGS`, with which a file's owner could change its project, and so its quota.
+const PROJECT_IOCTLS: [u32; 2] = [0x4000_5820, 0x4000_6602];
 const IOCTL_SIZE_BITS: u32 = 0x3fff_0000;
 /// `FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE`, which only frees space.
 const PUNCH_HOLE: u32 = 3;
@@ -67,6 +71,7 @@ pub fn install() -> io::Result<()> {
     for abi in ABIS {
         let mut calls = vec![load(NUMBER), clear_bits(X32_BIT)];
         calls.extend(if_equal(IO_URING_SETUP, vec![answer(FAIL_WITH_ENOSYS)]));
+        calls.extend(if_equal(FILE_SETATTR, vec![answer(FAIL_WITH_ENOSYS)]));
         calls.extend(if_equal(abi.fallocate, judge_fallocate()));
         for &number in abi.ioctl {
             calls.extend(if_equal(number, judge_ioctl()));
@@ -87,7 +92,7 @@ fn judge_fallocate() -> Vec<Instruction> {
 
 fn judge_ioctl() -> Vec<Instruction> {
     let mut steps = vec![load(SECOND_ARGUMENT), clear_bits(IOCTL_SIZE_BITS)];
-    for request in RESERVING_IOCTLS {
+    for request in RESERVING_IOCTLS.into_iter().chain(PROJECT_IOCTLS) {
         steps.extend(if_equal(request, vec![answer(FAIL_WITH_EOPNOTSUPP)]));
     }
     steps.push(answer(ALLOW));

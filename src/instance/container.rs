@@ -4,7 +4,7 @@ use super::egress_proxy::EgressProxy;
 use crate::{
     engine::{ContainerSpec, Load},
     error::{Error, ErrorCode, ErrorKind, Result},
-    node::{Folders, HelperContainers, Root, Template, make_folder},
+    node::{Folders, HelperContainers, ProjectQuotas, Root, Template, make_folder},
     runner::Runner,
     task::{Tasks, blocking},
     workspace::{MODULES, Modules, Owner, Workspace, handoff, remove_tree},
@@ -51,6 +51,7 @@ pub struct InstanceParts {
     pub owner: Owner,
     pub root: Arc<Root>,
     pub containers: HelperContainers,
+    pub quotas: Option<Arc<ProjectQuotas>>,
     pub tasks: Tasks,
 }
 
@@ -64,6 +65,7 @@ pub struct Instance {
     /// Keeps `SANDBOX_ROOT` locked, so that no other daemon adopts a workspace that a handle can still change.
     _root: Arc<Root>,
     containers: HelperContainers,
+    quotas: Option<Arc<ProjectQuotas>>,
     tasks: Tasks,
     /// The workspace as the container sees it, or `None` once the container is removed for good.
     /// File operations hold the lock for reading. A restart and the removal hold it for writing.
@@ -88,6 +90,7 @@ impl Instance {
             owner: parts.owner,
             _root: parts.root,
             containers: parts.containers,
+            quotas: parts.quotas,
             tasks: parts.tasks,
             workspace: Arc::default(),
             lifecycle_lock: Mutex::default(),
@@ -123,6 +126,11 @@ impl Instance {
         let Some(overlay) = &self.spec.overlay else {
             self.containers.engine.start(&self.spec).await?;
             return Workspace::open(&workspace, owner, Modules::Plain);
+        };
+        // Mounting an overlay makes a folder. With a full quota that fails, and the kernel mounts it read-only.
+        let _lifted_limit = match &self.quotas {
+            Some(quotas) => quotas.lift_limit(&workspace)?,
+            None => None,
         };
         let handoff_folder = self.folders.handoff_folder();
         let prepare = {

@@ -9,8 +9,8 @@ use crate::{
     error::{Doing, Error, ErrorCode, Result},
     model::Limits,
     node::{
-        ExtraCa, FolderRemover, Folders, HelperContainers, Images, Root, SANDBOX_PREFIX, Template, Templates,
-        make_folder,
+        ExtraCa, FolderRemover, Folders, HelperContainers, Images, ProjectQuotas, Root, SANDBOX_PREFIX, Template,
+        Templates, make_folder,
     },
     protocol::{EGRESS_FOLDER, HANDOFF_FOLDER, WORKSPACE},
     remotion,
@@ -38,6 +38,7 @@ pub struct InstanceFactory {
     pub extra_ca: Option<ExtraCa>,
     /// There are none if the operator allows no egress.
     pub egress_proxies: Option<Arc<EgressProxies>>,
+    pub quotas: Option<Arc<ProjectQuotas>>,
     pub folder_remover: FolderRemover,
     pub tasks: Tasks,
 }
@@ -51,7 +52,8 @@ impl InstanceFactory {
             .await?;
         let start = async {
             let to_fill = instance.clone();
-            blocking(move || fill_from_template(&to_fill)).await?;
+            let quotas = self.quotas.clone();
+            blocking(move || fill_from_template(&to_fill, quotas.as_deref())).await?;
             instance.start().await
         };
         if let Err(error) = start.await {
@@ -95,6 +97,7 @@ impl InstanceFactory {
             owner: self.owner,
             root: self.root.clone(),
             containers: self.containers.clone(),
+            quotas: self.quotas.clone(),
             tasks: self.tasks.clone(),
         }))
     }
@@ -149,14 +152,19 @@ fn add_modules_overlay(spec: &mut ContainerSpec, folders: &Folders, template: &T
     }
 }
 
-fn fill_from_template(instance: &Instance) -> Result<()> {
+fn fill_from_template(instance: &Instance, quotas: Option<&ProjectQuotas>) -> Result<()> {
     let owner = Some(instance.owner);
     let folders = &instance.folders;
     make_folder(&folders.private, 0o755, None)?;
     make_folder(&folders.workspace, 0o755, owner)?;
+    if let Some(quotas) = quotas {
+        quotas.assign_new_project(&folders.workspace)?;
+    }
     let mut skipped = None;
     if let Some(overlay) = &instance.spec.overlay {
-        make_folder(&overlay.upper, 0o755, owner)?;
+        for folder in [&overlay.upper, &overlay.work] {
+            folders.make_folder_like_workspace(folder, 0o755, owner)?;
+        }
         skipped = Some(MODULES);
     }
     copy_contents(&instance.template.folder, &folders.workspace, skipped, owner).doing("copy the template")

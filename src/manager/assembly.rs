@@ -7,6 +7,7 @@ use crate::{
     exec::{ExecSettings, Executor, ExecutorParts, Journals, TrackedCommands},
     instance::Instance,
     metrics::Metrics,
+    node::ProjectQuotas,
     persist::{LiveManifest, Manifest},
     protocol::PROXY_ADDRESS,
     sandbox::{FileSettings, Files, HostTransfers, RunTokens, Sandbox, SandboxParts, Transfers, add_token},
@@ -14,6 +15,10 @@ use crate::{
 };
 use secrecy::SecretString;
 use std::{collections::BTreeMap, sync::Arc};
+
+/// A quota lies this far above the disk limit. A sandbox that has filled it is then past its limit, so the
+/// watchdog stops it with `DISK_LIMIT`.
+const QUOTA_MARGIN: u64 = 1 << 20;
 
 type Variables = BTreeMap<String, SecretString>;
 
@@ -24,6 +29,7 @@ pub struct Assembler {
     /// Whether the operator gives sandboxes a network that leads outside.
     pub has_open_network: bool,
     pub disk_watcher: Arc<DiskWatcher>,
+    pub quotas: Option<Arc<ProjectQuotas>>,
     pub journals: Arc<Journals>,
     pub transfers: HostTransfers,
     pub metrics: Arc<Metrics>,
@@ -57,6 +63,10 @@ impl Assembler {
         let disk = self
             .disk_watcher
             .open_account(instance.clone(), activity.ended.clone(), span.clone());
+        // The limit is set after the restore, which may exceed it.
+        if let Some(quotas) = &self.quotas {
+            quotas.set_limit(&instance.folders.workspace, disk.limits.bytes + QUOTA_MARGIN)?;
+        }
         let executor = Executor::new(ExecutorParts {
             settings: self.exec_settings.clone(),
             env,

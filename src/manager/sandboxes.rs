@@ -145,6 +145,11 @@ impl Sandboxes {
         &self.parts.findings
     }
 
+    /// Why the disk limit is not a quota, if it is not.
+    pub(crate) fn quota_problem(&self) -> Option<&str> {
+        self.parts.quota_problem.as_deref()
+    }
+
     /// Returns all metrics in Prometheus's text format.
     pub(crate) fn metrics_text(&self) -> String {
         let ManagerParts {

@@ -22,7 +22,9 @@ use crate::{
     exec::Journals,
     instance::{EgressProxies, InstanceFactory},
     metrics::Metrics,
-    node::{ExtraCa, FolderRemover, HelperContainers, Images, Jobs, Root, Templates, Trial, TrialFindings},
+    node::{
+        ExtraCa, FolderRemover, HelperContainers, Images, Jobs, ProjectQuotas, Root, Templates, Trial, TrialFindings,
+    },
     persist::{Reservations, SaveLedger, SaveStore},
     sandbox::HostTransfers,
     task::{Tasks, blocking},
@@ -47,6 +49,8 @@ pub struct CheckedMachine {
     pub extra_ca: Option<ExtraCa>,
     pub templates: Arc<Templates>,
     pub egress_proxies: Option<Arc<EgressProxies>>,
+    /// The error says why there are none.
+    pub quotas: Result<Arc<ProjectQuotas>, String>,
 }
 
 /// The parts that the methods of [`Sandboxes`](crate::Sandboxes) call.
@@ -61,6 +65,8 @@ pub struct ManagerParts {
     pub free_space: Arc<FreeSpace>,
     pub templates: Arc<Templates>,
     pub findings: TrialFindings,
+    /// Why the disk limit is not a quota, if it is not.
+    pub quota_problem: Option<String>,
     pub host_id: String,
     pub metrics: Arc<Metrics>,
     pub tasks: Tasks,
@@ -115,7 +121,12 @@ impl Startup {
         let findings = trial.run().await?;
         let templates = self.open_templates(&image, findings.owner).await?;
         let egress_proxies = self.set_up_egress(&image, findings.owner).await?;
+        let quotas = ProjectQuotas::open(&self.root.path);
+        if quotas.is_ok() {
+            tracing::info!("the disk limit is held by project quotas");
+        }
         Ok(CheckedMachine {
+            quotas,
             findings,
             extra_ca,
             templates,
@@ -159,7 +170,7 @@ impl Startup {
         let reservations = Arc::new(Reservations::default());
         let mirrors = Mirrors::new(self.root.mirrors(), owner, settings.git.mirror_ttl);
         let instances = self.instance_factory(&machine);
-        let assembler = self.assembler(disk_watcher.clone());
+        let assembler = self.assembler(&machine, disk_watcher.clone());
         let pool = Pool::new(
             settings.pool_size,
             instances.clone(),
@@ -179,7 +190,7 @@ impl Startup {
         let teardown = Arc::new(Teardown {
             saves: saves.clone(),
             reservations: reservations.clone(),
-            folder_remover: self.folder_remover(),
+            folder_remover: self.folder_remover(&machine),
             save_failures: self.metrics.save_failures.clone(),
         });
         let sweeper = Sweeper::new(self.root.clone(), engine.clone(), teardown.clone());
@@ -240,14 +251,15 @@ impl Startup {
             free_space,
             templates: machine.templates,
             findings: machine.findings,
+            quota_problem: machine.quotas.err(),
             host_id: self.root.host_id.clone(),
             metrics: self.metrics,
             tasks: self.tasks,
         })
     }
 
-    fn folder_remover(&self) -> FolderRemover {
-        FolderRemover::new(self.jobs.clone(), self.images.clone())
+    fn folder_remover(&self, machine: &CheckedMachine) -> FolderRemover {
+        FolderRemover::new(self.jobs.clone(), self.images.clone(), machine.quotas.clone().ok())
     }
 
     fn instance_factory(&self, machine: &CheckedMachine) -> Arc<InstanceFactory> {
@@ -261,12 +273,13 @@ impl Startup {
             templates: machine.templates.clone(),
             extra_ca: machine.extra_ca.clone(),
             egress_proxies: machine.egress_proxies.clone(),
-            folder_remover: self.folder_remover(),
+            quotas: machine.quotas.clone().ok(),
+            folder_remover: self.folder_remover(machine),
             tasks: self.tasks.clone(),
         })
     }
 
-    fn assembler(&self, disk_watcher: Arc<DiskWatcher>) -> Arc<Assembler> {
+    fn assembler(&self, machine: &CheckedMachine, disk_watcher: Arc<DiskWatcher>) -> Arc<Assembler> {
         Arc::new(Assembler {
             exec_settings: Arc::new(self.settings.exec.clone()),
             file_settings: self.settings.files,
@@ -278,6 +291,7 @@ impl Startup {
                 .as_ref()
                 .is_some_and(|network| !network.internal),
             disk_watcher,
+            quotas: machine.quotas.clone().ok(),
             journals: Journals::new(self.settings.exec.buffer_bytes),
             transfers: HostTransfers::new(),
             metrics: self.metrics.clone(),

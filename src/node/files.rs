@@ -4,6 +4,10 @@ use crate::{
     error::{Doing, Result},
     workspace::{Owner, remove_tree},
 };
+use rustix::{
+    fs::{XattrFlags, lgetxattr, lsetxattr},
+    io::Errno,
+};
 use std::{
     fs::{self, File, Permissions},
     io::{self, Write},
@@ -30,6 +34,20 @@ pub fn make_folder(path: &Path, mode: u32, owner: Option<Owner>) -> Result<()> {
         lchown(path, user, group)
     };
     make().doing(format_args!("make {}", path.display()))
+}
+
+/// Does nothing where files have no label.
+pub fn copy_selinux_label(from: &Path, to: &Path) -> Result<()> {
+    const ATTRIBUTE: &str = "security.selinux";
+    let mut label = [0; 4096];
+    let Ok(length) = lgetxattr(from, ATTRIBUTE, &mut label[..]) else {
+        return Ok(());
+    };
+    match lsetxattr(to, ATTRIBUTE, &label[..length], XattrFlags::empty()) {
+        // The file system was mounted with one label for all of its files.
+        Err(Errno::NOTSUP) => Ok(()),
+        labelled => labelled.doing(format_args!("label {}", to.display())),
+    }
 }
 
 /// Writes a file so that it is never seen in part, even after a power cut.

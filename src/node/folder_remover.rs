@@ -1,6 +1,6 @@
 //! Removes a sandbox's folders, including what an overlay has left in them.
 
-use super::{files::make_folder, images::Images, job::Jobs, root::Folders};
+use super::{files::make_folder, images::Images, job::Jobs, quota::ProjectQuotas, root::Folders};
 use crate::{engine::Overlay, error::Result, task::blocking};
 use std::{path::PathBuf, sync::Arc};
 
@@ -8,15 +8,20 @@ use std::{path::PathBuf, sync::Arc};
 pub struct FolderRemover {
     jobs: Jobs,
     images: Arc<Images>,
+    quotas: Option<Arc<ProjectQuotas>>,
 }
 
 impl FolderRemover {
-    pub fn new(jobs: Jobs, images: Arc<Images>) -> Self {
-        Self { jobs, images }
+    pub fn new(jobs: Jobs, images: Arc<Images>, quotas: Option<Arc<ProjectQuotas>>) -> Self {
+        Self { jobs, images, quotas }
     }
 
     /// The containers that used the folders must be gone.
     pub async fn remove(&self, folders: &Folders) -> Result<()> {
+        // A deep tree is removed by renaming parts of it, which a full quota would refuse.
+        if let Some(quotas) = &self.quotas {
+            quotas.remove_limit(&folders.workspace)?;
+        }
         let try_to_remove = |folders: Folders| blocking(move || folders.remove());
         let first_attempt = try_to_remove(folders.clone()).await;
         let work = folders.overlay_work_folder();

@@ -8,6 +8,7 @@ mod files;
 mod folder_remover;
 mod images;
 mod job;
+mod quota;
 mod root;
 mod templates;
 mod trial;
@@ -18,6 +19,7 @@ pub use files::{make_folder, names_in, rename_for_removal, sync_parent, write_at
 pub use folder_remover::FolderRemover;
 pub use images::{CurrentImage, ImageSettings, Images, PullPolicy};
 pub use job::{Job, Jobs};
+pub use quota::ProjectQuotas;
 pub use root::{EGRESS_PREFIX, Folders, Root, RootSettings, SANDBOX_PREFIX};
 pub use templates::{Template, Templates};
 pub use trial::{Trial, TrialFindings, TrialSettings};

@@ -11,13 +11,16 @@
 //! .executor/proxy/, ca.pem       mounted into containers, and made anew at each start
 //! ```
 
-use super::files::{names_in, write_atomically};
+use super::{
+    files::{copy_selinux_label, make_folder, names_in, write_atomically},
+    quota::{copy_project, project_of_workspace},
+};
 use crate::{
     error::{Doing, ErrorKind, Result},
     runner::HELPER_PROGRAM,
     task::lock,
     vars::is_name,
-    workspace::remove_tree,
+    workspace::{Owner, remove_tree},
 };
 use std::{
     collections::HashSet,
@@ -213,6 +216,20 @@ impl Folders {
     /// The folder that the kernel needs for that overlay.
     pub fn overlay_work_folder(&self) -> PathBuf {
         self.private.join("work")
+    }
+
+    pub fn has_quota(&self) -> bool {
+        project_of_workspace(&self.workspace).is_some()
+    }
+
+    /// Makes a folder whose files will count as the workspace's, or be moved into it.
+    ///
+    /// It gets the workspace's project, because no rename leads from one project to another. It also gets the
+    /// workspace's SELinux label, because a file keeps the label of the folder in which it was made.
+    pub fn make_folder_like_workspace(&self, path: &Path, mode: u32, owner: Option<Owner>) -> Result<()> {
+        make_folder(path, mode, owner)?;
+        copy_project(&self.workspace, path)?;
+        copy_selinux_label(&self.workspace, path)
     }
 
     /// The private folder goes last, so that the sweeper finds and finishes an interrupted removal.

@@ -5,7 +5,6 @@ use crate::{
     disk::DiskAccount,
     error::{Doing, Result},
     instance::Instance,
-    node::make_folder,
     remotion,
     task::blocking,
     workspace::{
@@ -92,7 +91,9 @@ impl Import {
             // The work goes on if the caller hangs up, so the permit must stay with it.
             let _permit = permit;
             let staging = new_scratch_path(&self.instance);
-            make_folder(&staging, 0o700, None)?;
+            self.instance
+                .folders
+                .make_folder_like_workspace(&staging, 0o700, None)?;
             let imported = self.unpack_and_apply(&staging, replace);
             remove_tree(&staging)?;
             imported

@@ -18,11 +18,11 @@ mod write;
 
 pub use list::{Entry, MAX_LISTED};
 pub use remove::remove_tree;
-pub use usage::Usage;
+pub use usage::{Counted, Usage};
 pub use write::Staged;
 
 use crate::{
-    error::{Doing, Error, ErrorKind, Result},
+    error::{Doing, Error, ErrorCode, ErrorKind, Result},
     model::WorkspacePath,
 };
 use openat2::{OpenHow, ResolveFlags};
@@ -206,7 +206,9 @@ fn refusal(errno: Errno) -> Error {
         }
         Errno::ACCESS => ErrorKind::Forbidden.error("permission denied by the mode of the file or a folder above it"),
         Errno::AGAIN | Errno::NOTEMPTY => ErrorKind::Conflict.error("the sandbox keeps changing this path: try again"),
-        Errno::NOSPC | Errno::DQUOT => ErrorKind::NoSpace.error("the disk is full"),
+        Errno::NOSPC | Errno::DQUOT => ErrorKind::NoSpace
+            .error("the disk is full, or the sandbox's share of it is")
+            .with_code(ErrorCode::DiskLimit),
         _ => ErrorKind::Failed.error(format!("the file operation failed: {errno}")),
     }
 }

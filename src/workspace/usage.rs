@@ -15,14 +15,27 @@ pub struct Usage {
     pub files: u64,
 }
 
+/// Which of a file's blocks count.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Counted {
+    AllBlocks,
+    /// XFS reserves blocks past the end of a growing file, and frees them when a quota runs short. Leaving
+    /// them out also leaves out extended attributes, so it is safe only where a quota counts those.
+    BlocksOfContent,
+}
+
 impl Usage {
-    /// Adds a folder of the daemon's, by blocks, so that what `fallocate` has reserved counts. It
-    /// fails with `TooLarge` once there are more than `most_files`, or if the tree is too deep to measure.
-    pub fn add(&mut self, folder: &Path, most_files: u64) -> Result<()> {
+    /// Adds a folder of the daemon's, by its blocks. It fails with `TooLarge` once there are more than
+    /// `most_files`, or if the tree is too deep to measure.
+    pub fn add(&mut self, folder: &Path, most_files: u64, counted: Counted) -> Result<()> {
         let visit = |Found { stat, .. }: Found<'_>| {
             // A file's names are all within one sandbox, so their shares add up to it.
             let names = if kind(stat).is_dir() { 1 } else { stat.st_nlink.max(1) };
-            self.bytes += (stat.st_blocks as u64 * 512).div_ceil(names as _);
+            let mut bytes = stat.st_blocks as u64 * 512;
+            if counted == Counted::BlocksOfContent {
+                bytes = bytes.min((stat.st_size as u64).next_multiple_of(stat.st_blksize as u64));
+            }
+            self.bytes += bytes.div_ceil(names as _);
             self.files += 1;
             if self.files > most_files {
                 Err(ErrorKind::TooLarge.error(format!("it has more than {most_files} files")))

@@ -56,6 +56,7 @@ pub async fn start(root: &Path, settings: &[(&str, &str)]) -> (Sandboxes, Arc<Mu
         extra_ca: None,
         templates,
         egress_proxies: None,
+        quotas: Err("there is no kernel".into()),
     };
     (Sandboxes::new(startup.finish(machine, None).await.unwrap()), world)
 }
