@@ -1,4 +1,4 @@
-.PHONY: demo test test-remotion test-all lint integration soak fuzz bench image
+.PHONY: demo test test-remotion test-all test-guest lint integration soak fuzz bench image
 
 demo: ## Render video.mp4 through a daemon that is started for it
 	@integration/scripts/demo.sh
@@ -11,6 +11,9 @@ test-remotion: ## Every test of the runtime image. Run it after a change to temp
 
 test-all: ## Every test on every engine, and the contract through a gateway
 	@integration/scripts/test.sh all
+
+test-guest: ## In a Debian 13 guest under QEMU. SETUPS="docker gvisor" and ONLY=part_of_a_name narrow it
+	@integration/guest/test.sh $(ONLY)
 
 lint:
 	@integration/scripts/lint.sh

@@ -80,3 +80,29 @@ fn it_passes_beside_a_running_daemon_and_names_each_cause() {
         "root: a trial container failed",
     );
 }
+
+#[test]
+#[ignore = "it restarts a rootless engine under systemd, which `make test-guest` has"]
+fn guest_it_checks_lingering_and_the_delegation_of_the_cpu_controller() {
+    let home = Home::new();
+    let examine = |settings: &[(&str, &str)]| -> Value {
+        let output = home.command(settings).args(["doctor", "--json"]).output().unwrap();
+        serde_json::from_slice(&output.stdout).unwrap()
+    };
+    let line_of = |check: &str, report: &Value| {
+        let mut lines = report["checks"].as_array().unwrap().iter();
+        lines.find(|line| line["check"] == check).unwrap().clone()
+    };
+    let delegate = |controllers: &str| output_of(engine::script().args(["delegate", &engine::name(), controllers]));
+    let healthy = examine(&[]);
+    for check in ["lingering", "limits"] {
+        assert_eq!(line_of(check, &healthy)["status"], "ok", "{healthy}");
+    }
+
+    delegate("memory pids");
+    let flawed = examine(&[("USER", "nobody")]);
+    delegate("cpu io memory pids");
+    for (check, cure) in [("lingering", "enable-linger"), ("limits", "Delegate=cpu")] {
+        assert!(line_of(check, &flawed)["cure"].to_string().contains(cure), "{flawed}");
+    }
+}

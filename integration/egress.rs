@@ -33,8 +33,8 @@ fn only_what_is_allowed_is_reached() {
     let daemon = Daemon::start(&[NAMES[0], NAMES[1], ("SANDBOX_EGRESS_ALLOW", &allow)]);
     let sandbox = daemon.create();
     assert_eq!(
-        sandbox.sh("ls /sys/class/net; echo $HTTP_PROXY $https_proxy $no_proxy"),
-        "lo\nhttp://127.0.0.1:3128 http://127.0.0.1:3128 localhost,127.0.0.1,::1"
+        sandbox.sh("tail -n +3 /proc/net/dev | grep -o '[a-z0-9]*:'; echo $HTTP_PROXY $https_proxy $no_proxy"),
+        "lo:\nhttp://127.0.0.1:3128 http://127.0.0.1:3128 localhost,127.0.0.1,::1"
     );
     let answer = fetch(&sandbox, "A.test", port);
     assert!(

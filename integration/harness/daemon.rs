@@ -29,7 +29,7 @@ pub struct Home {
 
 impl Home {
     pub fn new() -> Arc<Self> {
-        Self::within("tests")
+        Self::within(&std::env::var("TEST_FOLDER").unwrap_or("tests".into()))
     }
 
     /// Below that folder of the engines' state.
@@ -65,6 +65,15 @@ impl Home {
         command
             .env("SANDBOX_ROOT", self.root())
             .env("DOCKER_HOST", engine::socket())
+            .env("SANDBOX_RUNTIME", engine::runtime())
+            .env(
+                "USER",
+                if engine::is_rootless() {
+                    engine::ROOTLESS_USER
+                } else {
+                    "root"
+                },
+            )
             .envs([
                 ("SANDBOX_API_TOKEN", TOKEN),
                 ("SANDBOX_BIND", "127.0.0.1"),

@@ -31,20 +31,33 @@ pub fn socket_of(engine: &str) -> String {
 }
 
 pub fn is_docker() -> bool {
-    name() == "docker"
+    name().ends_with("docker")
 }
 
 pub fn is_rootless() -> bool {
-    name() == "rootless"
+    name().starts_with("rootless")
 }
 
-/// The rootless engine has no delegated control groups.
+/// Only version 2 of control groups can be delegated to a rootless engine.
 pub fn enforces_limits() -> bool {
-    !is_rootless()
+    !is_rootless() || Path::new("/sys/fs/cgroup/cgroup.controllers").exists()
+}
+
+/// The runtime for sandboxes, or an empty text for the engine's own.
+pub fn runtime() -> String {
+    env::var("TEST_RUNTIME").unwrap_or_default()
 }
 
 pub fn script() -> Command {
-    let mut script = Command::new(Path::new(env!("CARGO_MANIFEST_DIR")).join("integration/scripts/engines.sh"));
+    let folder = if env::var_os("TEST_IN_GUEST").is_some() {
+        "guest"
+    } else {
+        "scripts"
+    };
+    let mut script = Command::new(format!(
+        "{}/integration/{folder}/engines.sh",
+        env!("CARGO_MANIFEST_DIR")
+    ));
     script.env("SANDBOX_DEV_STATE", state());
     script
 }

@@ -10,6 +10,7 @@ STATE=${SANDBOX_DEV_STATE:-/var/lib/sandbox-executor-dev}
 NETNS=$(basename "$STATE")
 ROOTLESS_USER=sandbox-executor-dev
 RUNTIME_IMAGE=reelbolt-sandbox-runtime:local
+SMALL_IMAGE=sandbox-executor-small:local
 GIT_IMAGE=reelbolt-sandbox-git:local
 DAEMON_IMAGE=reelbolt-sandbox-executor:local
 

@@ -87,6 +87,11 @@ build_runtime_image() {
   build_image "$RUNTIME_IMAGE" "$context" runtime-image/Dockerfile --build-arg "BASE_IMAGE=$BASE_IMAGE"
 }
 
+build_small_image() {
+  choose_base
+  build_image "$SMALL_IMAGE" "$(context_of integration/image)" integration/image/Dockerfile --build-arg "BASE_IMAGE=$BASE_IMAGE"
+}
+
 build_git_image() {
   choose_base
   build_image "$GIT_IMAGE" "$(context_of deploy/git.Dockerfile)" deploy/git.Dockerfile --build-arg "BASE_IMAGE=$BASE_IMAGE"

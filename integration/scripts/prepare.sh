@@ -6,7 +6,6 @@
 # shellcheck source=integration/scripts/images.sh
 . "$SCRIPTS/images.sh"
 
-SMALL_IMAGE=sandbox-executor-small:local
 ENGINE_CLI=("$SCRIPTS/engines.sh" cli podman)
 
 image_id() { "$SCRIPTS/engines.sh" cli "$1" image inspect --format '{{.Id}}' "$2" 2>/dev/null | sed 's/^sha256://'; }
@@ -48,7 +47,7 @@ prepare() {
   "$SCRIPTS/engines.sh" up podman "${@:2}"
   {
     build_runtime_image
-    build_image "$SMALL_IMAGE" "$(context_of integration/image)" integration/image/Dockerfile --build-arg "BASE_IMAGE=$BASE_IMAGE"
+    build_small_image
     build_git_image
     share_images "${*:2}" "$RUNTIME_IMAGE" "$SMALL_IMAGE" "$GIT_IMAGE"
   } &
