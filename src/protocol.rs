@@ -23,6 +23,11 @@ pub const WORKSPACE: &str = "/workspace";
 pub const HEADER_LEN: usize = 5;
 /// The largest payload that a runner may send.
 pub const MAX_REPLY: usize = 256 << 10;
+/// A runner sends `InputTaken` each time that its command has taken this much input. The daemon sends only a few such
+/// steps ahead, so a command that does not read keeps no signal or cancellation waiting.
+pub const INPUT_STEP: usize = 128 << 10;
+/// The timeout of a command that has no deadline.
+pub const NO_TIMEOUT_MS: u64 = u64::MAX;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -33,9 +38,16 @@ pub enum Kind {
     Stdout,
     Stderr,
     Exit,
+    Input,
+    EndInput,
+    Signal,
+    Resize,
+    InputTaken,
+    /// Like `Exit`, for a command whose children live on. An `Exit` follows when they have ended.
+    FirstExit,
 }
 
-const KINDS: [Kind; 7] = [
+const KINDS: [Kind; 13] = [
     Kind::Ping,
     Kind::Run,
     Kind::Cancel,
@@ -43,6 +55,12 @@ const KINDS: [Kind; 7] = [
     Kind::Stdout,
     Kind::Stderr,
     Kind::Exit,
+    Kind::Input,
+    Kind::EndInput,
+    Kind::Signal,
+    Kind::Resize,
+    Kind::InputTaken,
+    Kind::FirstExit,
 ];
 
 pub fn header(kind: Kind, length: usize) -> [u8; HEADER_LEN] {
@@ -56,6 +74,52 @@ pub fn parse_header([kind, length @ ..]: [u8; HEADER_LEN]) -> Option<(Kind, usiz
 
 pub fn frame(kind: Kind, payload: &[u8]) -> Vec<u8> {
     [&header(kind, payload.len()), payload].concat()
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct WindowSize {
+    pub cols: u16,
+    pub rows: u16,
+}
+
+/// What the daemon can tell a runner about the command that it is running.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Control {
+    Input(Vec<u8>),
+    EndInput,
+    Signal(u8),
+    Resize(WindowSize),
+}
+
+impl Control {
+    pub fn encode(self) -> Vec<u8> {
+        let (kind, mut payload) = match self {
+            Self::Input(bytes) => (Kind::Input, bytes),
+            Self::EndInput => (Kind::EndInput, Vec::new()),
+            Self::Signal(number) => (Kind::Signal, vec![number]),
+            Self::Resize(size) => (
+                Kind::Resize,
+                [size.cols.to_be_bytes(), size.rows.to_be_bytes()].concat(),
+            ),
+        };
+        // Podman holds back a final byte that looks like the start of its detach keys.
+        payload.push(0);
+        frame(kind, &payload)
+    }
+
+    pub fn decode(kind: Kind, mut payload: Vec<u8>) -> Option<Self> {
+        payload.pop()?;
+        match (kind, &payload[..]) {
+            (Kind::Input, _) => Some(Self::Input(payload)),
+            (Kind::EndInput, []) => Some(Self::EndInput),
+            (Kind::Signal, &[number]) => Some(Self::Signal(number)),
+            (Kind::Resize, &[a, b, c, d]) => Some(Self::Resize(WindowSize {
+                cols: u16::from_be_bytes([a, b]),
+                rows: u16::from_be_bytes([c, d]),
+            })),
+            _ => None,
+        }
+    }
 }
 
 /// One command for a runner.
@@ -75,6 +139,12 @@ pub struct Request {
     pub max_file_bytes: u64,
     /// Gives stdout and stderr one pipe, which keeps their order exact.
     pub merge_output: bool,
+    /// Whether more input may follow `stdin`, until [`Control::EndInput`].
+    pub keep_stdin_open: bool,
+    /// Whether the processes that the command has started live on after it has exited by itself.
+    pub keep_children: bool,
+    /// Gives it a terminal of this size in place of pipes.
+    pub terminal: Option<WindowSize>,
 }
 
 impl Request {
@@ -94,6 +164,13 @@ impl Request {
         put(&mut out, &self.stdin);
         out.extend(self.timeout_ms.to_be_bytes());
         out.extend(self.max_file_bytes.to_be_bytes());
+        out.extend(u64::from(self.keep_stdin_open).to_be_bytes());
+        out.extend(u64::from(self.keep_children).to_be_bytes());
+        out.extend(u64::from(self.terminal.is_some()).to_be_bytes());
+        if let Some(size) = self.terminal {
+            out.extend(u64::from(size.cols).to_be_bytes());
+            out.extend(u64::from(size.rows).to_be_bytes());
+        }
         // Last on purpose: Podman holds back a final byte that looks like the start of its detach keys.
         out.extend(u64::from(self.merge_output).to_be_bytes());
         let header = header(Kind::Run, out.len() - HEADER_LEN);
@@ -112,7 +189,14 @@ impl Request {
             stdin: fields.bytes()?.to_vec(),
             timeout_ms: fields.number()?,
             max_file_bytes: fields.number()?,
-            merge_output: fields.number()? != 0,
+            keep_stdin_open: fields.flag()?,
+            keep_children: fields.flag()?,
+            terminal: if fields.flag()? {
+                Some(fields.window_size()?)
+            } else {
+                None
+            },
+            merge_output: fields.flag()?,
         };
         fields.0.is_empty().then_some(request)
     }
@@ -123,6 +207,17 @@ struct Fields<'a>(&'a [u8]);
 impl<'a> Fields<'a> {
     fn number(&mut self) -> Option<u64> {
         Some(u64::from_be_bytes(self.0.split_off(..8)?.try_into().ok()?))
+    }
+
+    fn flag(&mut self) -> Option<bool> {
+        Some(self.number()? != 0)
+    }
+
+    fn window_size(&mut self) -> Option<WindowSize> {
+        Some(WindowSize {
+            cols: self.number()?.try_into().ok()?,
+            rows: self.number()?.try_into().ok()?,
+        })
     }
 
     fn bytes(&mut self) -> Option<&'a [u8]> {
@@ -147,7 +242,7 @@ pub enum Cause {
     ProcessLimit,
 }
 
-/// How a command ended. It is sent once none of the command's processes is left.
+/// How a command ended. In an `Exit` frame, it is sent once none of the command's processes is left.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Status {
     pub cause: Cause,
@@ -173,8 +268,12 @@ impl Status {
     }
 
     pub fn encode(self) -> Vec<u8> {
+        self.encode_as(Kind::Exit)
+    }
+
+    pub fn encode_as(self, kind: Kind) -> Vec<u8> {
         let [a, b, c, d] = self.peak_mib.to_be_bytes();
-        frame(Kind::Exit, &[self.cause as u8, self.code, self.oom_kills, a, b, c, d])
+        frame(kind, &[self.cause as u8, self.code, self.oom_kills, a, b, c, d])
     }
 
     pub fn decode(payload: &[u8]) -> Option<Self> {

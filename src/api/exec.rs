@@ -8,10 +8,10 @@ use super::{
 use crate::{
     error::{ErrorKind, Result},
     exec::{ExecRecord, Output},
-    model::{Command, Exit, Progress},
+    model::{Command, Exit, Progress, TerminalSize},
 };
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::Not};
 use utoipa::ToSchema;
 
 #[derive(Default, Serialize, Deserialize, ToSchema)]
@@ -38,6 +38,44 @@ pub struct ExecRequest<'a> {
     /// The id of a detached command. It makes a retry safe.
     #[serde(default)]
     pub id: String,
+    /// Leaves stdin open, for the command's `stdin` and `attach` routes.
+    #[serde(default)]
+    pub stdin: bool,
+    /// Lets the processes that it has started live on after it has exited.
+    #[serde(default)]
+    pub keep_children: bool,
+    /// Gives a detached command no deadline.
+    #[serde(default)]
+    pub service: bool,
+    pub tty: Option<TtyRequest>,
+}
+
+/// Runs the command on a terminal. `true` means 80 by 24.
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(
+    untagged,
+    expecting = "expected true, or an object with cols and rows, each 1 to 65535"
+)]
+pub enum TtyRequest {
+    Wanted(bool),
+    Size(SizeRequest),
+}
+
+/// The size of a terminal, in characters.
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct SizeRequest {
+    #[schema(minimum = 1, maximum = 65535, example = 80)]
+    #[serde(alias = "Cols")]
+    pub cols: u16,
+    #[schema(minimum = 1, maximum = 65535, example = 24)]
+    #[serde(alias = "Rows")]
+    pub rows: u16,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct SignalRequest {
+    #[schema(example = "SIGINT")]
+    pub signal: String,
 }
 
 #[derive(Default, Serialize, Deserialize, ToSchema)]
@@ -58,6 +96,11 @@ pub struct ExecResult {
     exit_code: i32,
     duration_ms: u64,
     truncated: bool,
+    /// Only a command with `keepChildren` has one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
+    #[serde(default, skip_serializing_if = "Not::not")]
+    children_running: bool,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -73,6 +116,10 @@ pub struct ExecState {
     /// `running` or `exited`.
     state: &'static str,
     started_at: String,
+    #[serde(default, skip_serializing_if = "Not::not")]
+    service: bool,
+    #[serde(default, skip_serializing_if = "Not::not")]
+    tty: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     progress: Option<Progress>,
     #[serde(flatten)]
@@ -96,6 +143,9 @@ pub struct RemoteExit {
     /// A stable name for that, such as `TIMEOUT`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub code: Option<String>,
+    /// Whether processes that it has started are still running, which takes `keepChildren`.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub children_running: bool,
 }
 
 impl ExecRequest<'_> {
@@ -115,8 +165,22 @@ impl ExecRequest<'_> {
             env: self.env,
             cwd: self.cwd,
             as_text,
+            keeps_stdin_open: self.stdin,
+            keeps_children: self.keep_children,
+            is_service: self.service,
+            terminal: match self.tty {
+                None | Some(TtyRequest::Wanted(false)) => None,
+                Some(TtyRequest::Wanted(true)) => Some(TerminalSize::USUAL),
+                Some(TtyRequest::Size(size)) => Some(size.into()),
+            },
             ..Command::new(self.command, self.args)
         })
+    }
+}
+
+impl From<SizeRequest> for TerminalSize {
+    fn from(SizeRequest { cols, rows }: SizeRequest) -> Self {
+        Self { cols, rows }
     }
 }
 
@@ -127,6 +191,7 @@ impl From<Output> for ExecResult {
             duration_ms,
             error,
             code,
+            children_running,
         } = RemoteExit::of(Ok(output.exit));
         Self {
             error,
@@ -135,6 +200,8 @@ impl From<Output> for ExecResult {
             exit_code,
             duration_ms,
             truncated: output.truncated,
+            id: None,
+            children_running,
         }
     }
 }
@@ -146,8 +213,13 @@ impl ExecState {
             id: record.id.clone(),
             state: if state.result.is_some() { "exited" } else { "running" },
             started_at: timestamp(record.started_at),
+            service: record.is_service,
+            tty: record.has_terminal,
             progress: state.progress,
-            exit: state.result.map(RemoteExit::of),
+            exit: state.result.map(|result| RemoteExit {
+                children_running: record.has_running_children(),
+                ..RemoteExit::of(result)
+            }),
         }
     }
 }
@@ -162,6 +234,7 @@ impl RemoteExit {
                     duration_ms: exit.duration.as_millis() as u64,
                     code: failure.as_ref().map(|failure| failure.code.as_str().into()),
                     error: failure.map(|failure| failure.message),
+                    children_running: exit.has_kept_children,
                 }
             }
             Err(error) => Self {
@@ -169,6 +242,7 @@ impl RemoteExit {
                 duration_ms: 0,
                 error: Some(error.to_string()),
                 code: error.code().map(Into::into),
+                children_running: false,
             },
         }
     }

@@ -91,7 +91,7 @@ impl de::Error for Problem {
         Self(match expected.to_string() {
             name if name.starts_with("struct ") || name == "a map" => "expected an object".into(),
             name if name == "a sequence" => "expected a list".into(),
-            name if ["i64", "u64", "u32"].contains(&name.as_str()) => "expected a whole number in range".into(),
+            name if ["i64", "u64", "u32", "u16"].contains(&name.as_str()) => "expected a whole number in range".into(),
             name if name == "f64" => "expected a number".into(),
             name => format!("expected {name}"),
         })

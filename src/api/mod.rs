@@ -18,7 +18,9 @@ mod workspaces;
 pub use common::{Binary, Done, optional_text};
 pub use create::{CheckoutRequest, CreateRequest, Credential, EgressRequest, LimitsRequest, Memory, SetupRequest};
 pub use error::{ErrorBody, kind_of_status, status_of_kind};
-pub use exec::{ExecId, ExecRequest, ExecResult, ExecState, PackagesRequest, RemoteExit};
+pub use exec::{
+    ExecId, ExecRequest, ExecResult, ExecState, PackagesRequest, RemoteExit, SignalRequest, SizeRequest, TtyRequest,
+};
 pub use files::{FileContent, FileEntry, FileInfo, ImportResult, WriteRequest};
 pub use hosts::{DEFAULT_POOL, Health, HostInfo};
 pub use sandboxes::{DestroyResult, EgressDecision, SandboxDescription, SandboxInfo, Stats, Status, Token};

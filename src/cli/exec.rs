@@ -52,7 +52,7 @@ pub async fn run(client: &Client, asked: Arguments) -> Result<ExitCode> {
         env,
         cwd: asked.cwd,
         stdin,
-        as_text: false,
+        ..Command::default()
     };
     let mut execution = client.exec(asked.id, &command).await?;
     let command_id = execution.id().to_owned();

@@ -24,6 +24,8 @@ pub enum ErrorCode {
     EgressFailed,
     /// Docker or Podman does not answer.
     EngineUnavailable,
+    /// A command takes no more input or signals, because it has ended.
+    ExecEnded,
     /// Another command has the requested id.
     ExecIdTaken,
     /// A command ended by itself with a status other than 0.
@@ -62,6 +64,8 @@ pub enum ErrorCode {
     SavePending,
     /// The setup command of a create failed.
     SetupFailed,
+    /// A command's stdin has been closed, or was never open.
+    StdinClosed,
     /// The store of saved workspaces does not answer.
     StoreUnavailable,
     /// A command reached its deadline.

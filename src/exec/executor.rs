@@ -3,8 +3,10 @@
 use super::{
     event::Output,
     execution::{CommandHandle, Execution, Finished},
+    kept_children::KeptChildren,
     oom::OomTracker,
-    settings::ExecSettings,
+    request::{RequestContext, request_for},
+    settings::{ExecSettings, refuse_open_stdin, refuse_service},
     temp_cleaner::TempCleaner,
 };
 use crate::{
@@ -13,16 +15,16 @@ use crate::{
     error::{ErrorKind, Result},
     instance::{Instance, ReadyRunner},
     metrics::Metrics,
-    model::{Command, Exit, KILLED, Outcome, WorkspacePath},
-    protocol::{Cause, Request, Status, WORKSPACE},
+    model::{Command, Exit, Outcome, WorkspacePath},
+    protocol::{Cause, Request, Status},
     remotion,
-    runner::{OutputSink, RunnerError},
+    runner::{ControlQueue, Ending, OutputSink, RunnerError},
     task::Tasks,
 };
-use secrecy::{ExposeSecret, SecretString};
+use secrecy::SecretString;
 use std::{collections::BTreeMap, pin::pin, sync::Arc, time::Duration};
 use tokio::{
-    sync::{Semaphore, SemaphorePermit, mpsc, oneshot},
+    sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit, mpsc, oneshot},
     time::Instant,
 };
 use tokio_util::sync::CancellationToken;
@@ -42,6 +44,9 @@ pub(super) struct ExecOptions {
     pub cancel: Option<CancellationToken>,
     /// Called as soon as there is a result, however far behind the reader is.
     pub on_exit: Option<ExitCallback>,
+    /// Cancelled once the children that the command has kept have ended.
+    pub children_ended: CancellationToken,
+    pub controls: Option<ControlQueue>,
 }
 
 type ExitCallback = Box<dyn FnOnce(&Result<Exit>) + Send>;
@@ -77,7 +82,13 @@ pub struct Executor {
 struct CommandState {
     request: Request,
     output: OutputSink,
+    controls: Option<ControlQueue>,
     cancel: CancellationToken,
+    is_service: bool,
+    /// A service gives this up once it has started.
+    lease: Option<Lease>,
+    /// Set when the first process has exited and has left children.
+    runner_of_children: Option<ReadyRunner>,
 }
 
 impl Executor {
@@ -102,9 +113,16 @@ impl Executor {
         self.settings.check(command)
     }
 
+    /// Nobody could type into a command that has no id, or find it again.
+    fn check_without_id(&self, command: &Command) -> Result<()> {
+        self.check(command)?;
+        refuse_service(command)?;
+        refuse_open_stdin(command)
+    }
+
     /// Runs a caller's command to its end. Dropping the future cancels it.
     pub async fn run(self: &Arc<Self>, command: Command) -> Result<Output> {
-        self.check(&command)?;
+        self.check_without_id(&command)?;
         self.run_unchecked(command).await
     }
 
@@ -123,7 +141,7 @@ impl Executor {
 
     /// Starts a caller's command, whose output is read as it comes.
     pub fn spawn(self: &Arc<Self>, command: Command) -> Result<Execution> {
-        self.check(&command)?;
+        self.check_without_id(&command)?;
         self.start(command, ExecOptions::default())
     }
 
@@ -137,25 +155,42 @@ impl Executor {
         let cwd = command.cwd.parse::<WorkspacePath>();
         let cwd = cwd.map_err(|_| ErrorKind::Invalid.error("invalid cwd: it must lie inside the workspace"))?;
         let as_text = command.as_text;
-        let request = self.request_for(command, &cwd, options.merge_output);
-        let mut lease = self.activity.lease()?;
+        let is_service = command.is_service;
+        let context = RequestContext {
+            run_env: &self.env,
+            cwd: &cwd,
+            timeout: self.settings.timeout_for(&command),
+            max_file_bytes: self.disk.limits.bytes,
+            merge_output: options.merge_output,
+        };
+        let request = request_for(command, context);
+        let lease = self.activity.lease()?;
         let slot = self.instance.take_command_slot()?;
 
         let (output_tx, output_rx) = mpsc::channel(READ_AHEAD);
         let (started_tx, started_rx) = oneshot::channel();
-        let cancel = options.cancel.unwrap_or_else(|| self.new_cancel_token());
+        let cancel_with_children = options.cancel.unwrap_or_else(|| self.new_cancel_token());
+        // A reader who leaves cancels the command, but not the children that it has kept by then.
+        let cancel = cancel_with_children.child_token();
         let cancel_on_drop = cancel.clone().drop_guard();
         let executor = self.clone();
         let task = async move {
             let mut command = CommandState {
                 request,
                 output: OutputSink::new(output_tx),
+                controls: options.controls,
                 cancel,
+                is_service,
+                lease: Some(lease),
+                runner_of_children: None,
             };
-            let result = executor.execute(&mut command, cwd, &mut lease, started_tx).await;
-            // The slot is freed first, so that whoever learns of the exit can start another command at once.
-            drop(slot);
-            drop(lease);
+            let result = executor.execute(&mut command, cwd, started_tx).await;
+            match command.runner_of_children {
+                Some(ready) => executor.keep_children(ready, slot, cancel_with_children, options.children_ended),
+                // The slot is freed first, so that whoever learns of the exit can start another command at once.
+                None => drop(slot),
+            }
+            drop(command.lease);
             if let Some(on_exit) = options.on_exit {
                 on_exit(&result);
             }
@@ -174,28 +209,26 @@ impl Executor {
         Ok(Execution::new(handle, as_text, self.metrics.output_bytes.clone()))
     }
 
-    fn request_for(&self, command: Command, cwd: &WorkspacePath, merge_output: bool) -> Request {
-        let run_variables = self
-            .env
-            .iter()
-            .map(|(name, value)| format!("{name}={}", value.expose_secret()));
-        let own_variables = command.env.iter().map(|(name, value)| format!("{name}={value}"));
-        let mut request = Request {
-            timeout_ms: self.settings.timeout_for(&command).as_millis() as u64,
-            env: run_variables.chain(own_variables).collect(),
-            argv: command.argv,
-            cwd: if cwd.as_str().is_empty() {
-                WORKSPACE.into()
-            } else {
-                format!("{WORKSPACE}/{cwd}")
-            },
-            stdin: command.stdin,
-            max_file_bytes: self.disk.limits.bytes,
-            merge_output,
-            ..Request::default()
+    fn keep_children(
+        &self,
+        ready: ReadyRunner,
+        slot: OwnedSemaphorePermit,
+        cancel: CancellationToken,
+        children_ended: CancellationToken,
+    ) {
+        let children = KeptChildren {
+            ready,
+            slot,
+            cancel,
+            sandbox_ended: self.activity.ended.clone(),
+            instance: self.instance.clone(),
+            disk: self.disk.clone(),
         };
-        remotion::adapt(&mut request);
-        request
+        let task = async move {
+            let _reports_their_end = children_ended.drop_guard();
+            children.supervise().await;
+        };
+        self.tasks.spawn(task.instrument(self.span.clone()));
     }
 
     /// The whole life of a command: it gets a runner, runs, is counted, and is cleaned up after.
@@ -203,13 +236,17 @@ impl Executor {
         &self,
         command: &mut CommandState,
         cwd: WorkspacePath,
-        lease: &mut Lease,
         started_tx: oneshot::Sender<Result<()>>,
     ) -> Result<Exit> {
         let result = match self.find_runner(cwd).await {
             Ok(runner) => {
                 let _ = started_tx.send(Ok(()));
-                lease.count_as_activity();
+                if let Some(lease) = &mut command.lease {
+                    lease.count_as_activity();
+                }
+                if command.is_service {
+                    command.lease = None;
+                }
                 self.run_within_disk_limit(runner, command).await
             }
             Err(error) => {
@@ -220,7 +257,7 @@ impl Executor {
         if let Ok(exit) = &result {
             self.metrics.count_exit(exit);
         }
-        if !self.activity.ended.is_cancelled() {
+        if !self.activity.ended.is_cancelled() && command.runner_of_children.is_none() {
             self.temp_cleaner.clean_up_after(&result).await;
         }
         result
@@ -266,10 +303,13 @@ impl Executor {
         Ok(exit)
     }
 
-    /// Sends the command to the runner, and returns once none of its processes is left.
+    /// Sends the command to the runner, and returns once it has ended.
     async fn run_on(&self, mut ready: ReadyRunner, command: &mut CommandState) -> Result<Exit> {
         let timeout = Duration::from_millis(command.request.timeout_ms);
-        let _preview_slot = match self.wait_for_preview_slot(command, timeout).await {
+        let _preview_slot = match self
+            .wait_for_preview_slot(&command.request, &command.cancel, timeout)
+            .await
+        {
             Ok(slot) => slot,
             Err(outcome) => {
                 self.instance.return_runner(ready).await;
@@ -279,11 +319,22 @@ impl Executor {
         let started = Instant::now();
         let oom_baseline = self.oom.note_start(self.instance.running_commands() == 1);
         let request = std::mem::take(&mut command.request);
-        let status = ready.runner.run(request, &mut command.output, &command.cancel).await;
+        let controls = command.controls.take();
+        let ending = ready
+            .runner
+            .run_with_controls(request, &mut command.output, controls, &command.cancel)
+            .await;
         let duration = started.elapsed();
-        let exit = match status {
-            Ok(status) => {
-                self.instance.return_runner(ready).await;
+        let exit = match ending {
+            Ok(Ending {
+                status,
+                has_kept_children,
+            }) => {
+                if has_kept_children {
+                    command.runner_of_children = Some(ready);
+                } else {
+                    self.instance.return_runner(ready).await;
+                }
                 let memory_limit = self.instance.spec.limits.memory.0;
                 let outcome = if self.oom.ran_out_of_memory(&oom_baseline, status, memory_limit) {
                     Outcome::OutOfMemory(memory_limit)
@@ -294,14 +345,11 @@ impl Executor {
                     outcome,
                     exit_code: status.code.into(),
                     duration,
+                    has_kept_children,
                 }
             }
             // Teardown is removing the container.
-            Err(_) if self.activity.ended.is_cancelled() => Exit {
-                outcome: Outcome::Cancelled,
-                exit_code: KILLED,
-                duration,
-            },
+            Err(_) if self.activity.ended.is_cancelled() => Exit::killed(Outcome::Cancelled, duration),
             Err(error) => {
                 // Without its runner, only a restart can end the command's processes.
                 tracing::warn!(lost = %error, "a command's runner was lost");
@@ -311,11 +359,7 @@ impl Executor {
                     RunnerError::Silent => Outcome::TimedOut(timeout),
                     _ => Outcome::Interrupted,
                 };
-                Exit {
-                    outcome,
-                    exit_code: KILLED,
-                    duration,
-                }
+                Exit::killed(outcome, duration)
             }
         };
         tracing::debug!(outcome = ?exit.outcome, exit_code = exit.exit_code, ?duration, "command ended");
@@ -326,10 +370,11 @@ impl Executor {
     /// The error is the outcome of a command that timed out or was cancelled while it waited.
     async fn wait_for_preview_slot(
         &self,
-        command: &CommandState,
+        request: &Request,
+        cancel: &CancellationToken,
         timeout: Duration,
     ) -> Result<Option<SemaphorePermit<'_>>, Outcome> {
-        let is_preview = remotion::is_preview(&command.request.argv);
+        let is_preview = remotion::is_preview(&request.argv);
         let slot = async {
             if is_preview {
                 self.preview_slots.acquire().await.ok()
@@ -337,11 +382,7 @@ impl Executor {
                 None
             }
         };
-        match command
-            .cancel
-            .run_until_cancelled(tokio::time::timeout(timeout, slot))
-            .await
-        {
+        match cancel.run_until_cancelled(tokio::time::timeout(timeout, slot)).await {
             Some(Ok(slot)) => Ok(slot),
             Some(Err(_)) => Err(Outcome::TimedOut(timeout)),
             None => Err(Outcome::Cancelled),

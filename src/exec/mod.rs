@@ -4,10 +4,13 @@ mod event;
 mod execution;
 mod executor;
 mod journal;
+mod kept_children;
 mod oom;
 mod record;
+mod request;
 mod settings;
 mod temp_cleaner;
+mod throttle;
 mod tracked;
 
 pub use event::{Event, Output};

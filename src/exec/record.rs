@@ -3,10 +3,12 @@
 use super::{
     event::Event,
     journal::{Batch, Journal},
+    request::window_size,
 };
 use crate::{
     error::{ErrorKind, Result},
-    model::{Exit, Progress},
+    model::{Exit, Progress, TerminalSize},
+    runner::Controls,
 };
 use std::time::SystemTime;
 use tokio::sync::watch;
@@ -16,6 +18,10 @@ pub struct ExecRecord {
     pub id: String,
     pub started_at: SystemTime,
     pub as_text: bool,
+    pub is_service: bool,
+    pub has_terminal: bool,
+    pub controls: Controls,
+    pub(super) children_ended: CancellationToken,
     /// A hash of the command. It tells a retry from another command under the same id, without keeping secrets.
     pub(super) fingerprint: u64,
     pub(super) cancel: CancellationToken,
@@ -47,10 +53,27 @@ impl ExecRecord {
         self.state.borrow().result.is_some()
     }
 
+    /// Whether it has exited, and some of the children that it has kept are still running.
+    pub fn has_running_children(&self) -> bool {
+        let has_kept_children = matches!(&self.state.borrow().result, Some(Ok(exit)) if exit.has_kept_children);
+        has_kept_children && !self.children_ended.is_cancelled()
+    }
+
+    pub async fn resize(&self, size: TerminalSize) -> Result<()> {
+        size.check()?;
+        if !self.has_terminal {
+            return Err(ErrorKind::Conflict.error("this command has no terminal: start it with a tty"));
+        }
+        self.controls.resize(window_size(size)).await
+    }
+
     /// Cancels the command, and returns once none of its processes is left.
     pub async fn cancel(&self) {
         self.cancel.cancel();
         let _ = self.state.subscribe().wait_for(|state| state.result.is_some()).await;
+        if self.has_running_children() {
+            self.children_ended.cancelled().await;
+        }
     }
 
     /// Records output or progress.

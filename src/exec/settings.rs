@@ -31,7 +31,26 @@ impl ExecSettings {
         command.check()
     }
 
-    pub fn timeout_for(&self, command: &Command) -> Duration {
-        command.timeout.unwrap_or(self.default_timeout).min(self.max_timeout)
+    /// A service has none.
+    pub fn timeout_for(&self, command: &Command) -> Option<Duration> {
+        let timeout = command.timeout.unwrap_or(self.default_timeout).min(self.max_timeout);
+        (!command.is_service).then_some(timeout)
     }
+}
+
+/// For a command whose caller waits for its end.
+pub(super) fn refuse_service(command: &Command) -> Result<()> {
+    if command.is_service {
+        return Err(ErrorKind::Invalid.error("a service outlives its request: start it with POST /execs"));
+    }
+    Ok(())
+}
+
+/// For a command whose caller does not learn its id while it runs.
+pub(super) fn refuse_open_stdin(command: &Command) -> Result<()> {
+    if command.keeps_stdin_open {
+        let advice = "start it with POST /execs, stream it, or give all of its input as stdinBase64";
+        return Err(ErrorKind::Invalid.error(format!("nothing could be written to this command's stdin: {advice}")));
+    }
+    Ok(())
 }

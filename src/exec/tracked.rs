@@ -1,15 +1,18 @@
 //! Starts and remembers the commands that have an id: streamed ones, and detached ones, which outlive their caller.
 
 use super::{
-    event::Event,
+    event::{Event, Output},
     execution::Execution,
     executor::{ExecOptions, Executor},
     journal::{Journal, Journals},
     record::ExecRecord,
+    settings::{refuse_open_stdin, refuse_service},
+    throttle::Throttle,
 };
 use crate::{
     error::{Doing, ErrorCode, ErrorKind, Result},
     model::{Command, check_label},
+    runner::control_channel,
     task::{Tasks, lock},
 };
 use std::{
@@ -19,9 +22,10 @@ use std::{
     time::SystemTime,
 };
 use tokio::sync::{oneshot, watch};
+use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
-/// Past this many records, the oldest command that has ended is forgotten.
+/// Past this many records, the oldest command that has no process left is forgotten.
 const MAX_RECORDS: usize = 256;
 
 pub struct TrackedCommands {
@@ -30,6 +34,15 @@ pub struct TrackedCommands {
     tasks: Tasks,
     oldest_first: Mutex<VecDeque<Arc<ExecRecord>>>,
     hasher: RandomState,
+}
+
+/// Where a command's output goes.
+enum Destination {
+    /// To its caller as one text, when it has ended.
+    Reply,
+    /// To its caller, as it comes.
+    Stream,
+    Journal(Journal),
 }
 
 enum Registration {
@@ -52,16 +65,29 @@ impl TrackedCommands {
         })
     }
 
+    /// Runs a command to its end, and gives it an id by which its children can be cancelled later.
+    pub async fn run(&self, command: Command) -> Result<(Arc<ExecRecord>, Output)> {
+        refuse_open_stdin(&command)?;
+        let (record, execution) = self.start_for_caller(command, Destination::Reply)?;
+        Ok((record, execution.collect().await?))
+    }
+
     /// Starts a command whose caller reads it, and which others can see and cancel by its id.
     pub async fn start_streamed(&self, command: Command) -> Result<(Arc<ExecRecord>, Execution)> {
-        let Registration::New { record, mut execution } = self.start(None, command, None)? else {
-            return Err(ErrorKind::Failed.error("the generated command id is already in use"));
-        };
+        let (record, mut execution) = self.start_for_caller(command, Destination::Stream)?;
         execution
             .wait_until_started()
             .await
             .inspect_err(|_| self.forget(&record))?;
-        Ok((record, *execution))
+        Ok((record, execution))
+    }
+
+    fn start_for_caller(&self, command: Command, destination: Destination) -> Result<(Arc<ExecRecord>, Execution)> {
+        refuse_service(&command)?;
+        match self.start(None, command, destination)? {
+            Registration::New { record, execution } => Ok((record, *execution)),
+            Registration::Earlier(_) => Err(ErrorKind::Failed.error("the generated command id is already in use")),
+        }
     }
 
     /// Starts a command that runs with no reader, unless the same command has this id already.
@@ -69,7 +95,7 @@ impl TrackedCommands {
         if let Some(id) = &id {
             check_label("id", id)?;
         }
-        match self.start(id, command, Some(self.journals.open()))? {
+        match self.start(id, command, Destination::Journal(self.journals.open()))? {
             Registration::Earlier(record) => Ok(record),
             Registration::New { record, execution } => {
                 let (started_tx, started_rx) = oneshot::channel();
@@ -96,7 +122,13 @@ impl TrackedCommands {
             self.forget(&record);
         }
         let _ = started_tx.send(started);
+        let mut throttle = Throttle::new();
         while let Some(event) = execution.next().await {
+            if record.is_service
+                && let Ok(Event::Stdout(bytes) | Event::Stderr(bytes)) = &event
+            {
+                record.cancel.run_until_cancelled(throttle.count(bytes.len())).await;
+            }
             match event {
                 Ok(Event::Exit(exit)) => record.finish(Ok(exit)),
                 Ok(event) => record.add_event(event),
@@ -105,7 +137,7 @@ impl TrackedCommands {
         }
     }
 
-    fn start(&self, id: Option<String>, command: Command, journal: Option<Journal>) -> Result<Registration> {
+    fn start(&self, id: Option<String>, command: Command, destination: Destination) -> Result<Registration> {
         self.executor.check(&command)?;
         let fingerprint = self.hasher.hash_one(&command);
         let id = id.unwrap_or_else(|| Uuid::new_v4().to_string());
@@ -118,18 +150,30 @@ impl TrackedCommands {
             }
             return Ok(Registration::Earlier(earlier.clone()));
         }
+        let (controls, control_queue) = control_channel(command.takes_input());
+        let merge_output = matches!(destination, Destination::Reply);
         let record = Arc::new(ExecRecord {
             id,
             started_at: SystemTime::now(),
             as_text: command.as_text,
+            is_service: command.is_service,
+            has_terminal: command.terminal.is_some(),
+            controls,
+            children_ended: CancellationToken::new(),
             fingerprint,
             cancel: self.executor.new_cancel_token(),
             state: watch::Sender::default(),
-            journal,
+            journal: match destination {
+                Destination::Journal(journal) => Some(journal),
+                Destination::Reply | Destination::Stream => None,
+            },
         });
         let mut options = ExecOptions {
+            merge_output,
             cancel: Some(record.cancel.clone()),
-            ..ExecOptions::default()
+            on_exit: None,
+            children_ended: record.children_ended.clone(),
+            controls: Some(control_queue),
         };
         // A detached command counts as ended only once its journal is complete, so `fill_record` finishes that.
         if record.journal.is_none() {
@@ -138,7 +182,9 @@ impl TrackedCommands {
         }
         let execution = Box::new(self.executor.start(command, options)?);
         if records.len() >= MAX_RECORDS
-            && let Some(oldest_ended) = records.iter().position(|record| record.has_ended())
+            && let Some(oldest_ended) = records
+                .iter()
+                .position(|record| record.has_ended() && !record.has_running_children())
         {
             records.remove(oldest_ended);
         }

@@ -6,17 +6,21 @@
 #![expect(clippy::disallowed_types, reason = "starting commands is this program's job")]
 
 mod cgroup;
+mod child;
 #[path = "../workspace/copy.rs"]
 mod copy;
 mod filter;
 mod init;
+mod input;
 mod jobs;
 #[path = "../protocol.rs"]
 #[expect(dead_code, reason = "the other half is the daemon's")]
 mod protocol;
 mod relay;
+mod replies;
 mod runner;
 mod sys;
+mod terminal;
 mod tree;
 mod writes;
 

@@ -21,7 +21,7 @@ unsafe extern "C" {
     safe fn kill(pid: c_int, signal: c_int) -> c_int;
 }
 
-fn checked(result: c_int) -> io::Result<c_int> {
+pub fn checked(result: c_int) -> io::Result<c_int> {
     if result < 0 {
         Err(io::Error::last_os_error())
     } else {
@@ -99,9 +99,13 @@ pub fn set_nonblocking(fd: &impl AsRawFd) -> io::Result<()> {
 }
 
 /// A negative `pid` is a process group.
+pub fn send_signal(pid: i32, number: u8) {
+    kill(pid, number.into());
+}
+
 pub fn kill_now(pid: i32) {
-    const SIGKILL: c_int = 9;
-    kill(pid, SIGKILL);
+    const SIGKILL: u8 = 9;
+    send_signal(pid, SIGKILL);
 }
 
 /// Fails if this process may not send signals to that one. It sends none.

@@ -5,23 +5,28 @@ use std::{collections::BTreeSet, fs, thread, time::Duration};
 
 /// Returns once this process has no child left.
 pub fn kill_descendants() {
+    while has_descendants() {
+        // Nothing is reaped until a scan finds no one new: a process that flees by forking
+        // and exiting then fills the process table with its own zombies and is caught.
+        let mut killed = BTreeSet::new();
+        while descendants()
+            .into_iter()
+            .filter(|&pid| killed.insert(pid))
+            .map(sys::kill_now)
+            .count()
+            > 0
+        {}
+        thread::sleep(Duration::from_micros(500));
+    }
+}
+
+/// Reaps the children that have ended, and tells whether any is left.
+pub fn has_descendants() -> bool {
     loop {
         match sys::reap() {
-            Reaped::NoChildren => return,
+            Reaped::NoChildren => return false,
             Reaped::Child { .. } => {}
-            Reaped::StillRunning => {
-                // Nothing is reaped until a scan finds no one new: a process that flees by forking
-                // and exiting then fills the process table with its own zombies and is caught.
-                let mut killed = BTreeSet::new();
-                while descendants()
-                    .into_iter()
-                    .filter(|&pid| killed.insert(pid))
-                    .map(sys::kill_now)
-                    .count()
-                    > 0
-                {}
-                thread::sleep(Duration::from_micros(500));
-            }
+            Reaped::StillRunning => return true,
         }
     }
 }

@@ -58,11 +58,16 @@ pub async fn exec(app: App, Live(sandbox): Live, headers: HeaderMap, body: Body)
         let (record, execution) = sandbox.tracked_commands().start_streamed(received.command).await?;
         return Ok(events::live(record, execution));
     }
+    if received.command.keeps_children {
+        let run = sandbox.tracked_commands().run(received.command);
+        let (record, output) = received.memory.hold_while_starting(run).await?;
+        return Ok(reply_with(output, Some(record.id.clone())));
+    }
     let output = received
         .memory
         .hold_while_starting(sandbox.exec(received.command))
         .await?;
-    Ok(reply_with(output))
+    Ok(reply_with(output, None))
 }
 
 /// Installs npm packages.
@@ -70,7 +75,7 @@ pub async fn exec(app: App, Live(sandbox): Live, headers: HeaderMap, body: Body)
     request_body = PackagesRequest, responses((status = 200, description = "Done", body = ExecResult)))]
 pub async fn packages(app: App, Live(sandbox): Live, body: Body) -> Reply<Response> {
     let request: PackagesRequest = app.bodies.parse(Some(sandbox.execution_id()), body).await?;
-    Ok(reply_with(sandbox.install(&request.packages).await?))
+    Ok(reply_with(sandbox.install(&request.packages).await?, None))
 }
 
 fn accepts_events(headers: &HeaderMap) -> bool {
@@ -82,11 +87,13 @@ fn accepts_events(headers: &HeaderMap) -> bool {
 }
 
 /// The released API gives a failed command the status 500.
-fn reply_with(output: Output) -> Response {
+fn reply_with(output: Output, id: Option<String>) -> Response {
     let status = if output.exit.success() {
         StatusCode::OK
     } else {
         StatusCode::INTERNAL_SERVER_ERROR
     };
-    (status, Json(ExecResult::from(output))).into_response()
+    let mut result = ExecResult::from(output);
+    result.id = id;
+    (status, Json(result)).into_response()
 }

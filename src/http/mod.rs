@@ -6,6 +6,7 @@ mod archives;
 mod auth;
 mod base64_file;
 mod body;
+mod controls;
 mod events;
 mod exec;
 mod failure;

@@ -1,7 +1,7 @@
 //! The list of routes, from which both the router and the OpenAPI document are made.
 
 use super::{
-    archives, auth, base64_file, exec, failure, files, observe, openapi,
+    archives, auth, base64_file, controls, exec, failure, files, observe, openapi,
     request_limit::{self, RequestLimiter},
     sandboxes,
     state::AppState,
@@ -34,6 +34,9 @@ fn documented_routes() -> OpenApiRouter<Arc<AppState>> {
         .routes(routes!(tracked_commands::list, tracked_commands::start))
         .routes(routes!(tracked_commands::get, tracked_commands::cancel))
         .routes(routes!(tracked_commands::events))
+        .routes(routes!(controls::write_stdin))
+        .routes(routes!(controls::signal))
+        .routes(routes!(controls::resize))
         .routes(routes!(files::list, files::remove))
         .routes(routes!(files::download, files::upload))
         .routes(routes!(base64_file::read, base64_file::write))

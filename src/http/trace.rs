@@ -34,8 +34,12 @@ pub async fn trace(mut request: Request, next: Next) -> Response {
     let status = response.status().as_u16();
     let route = route.as_ref().map(MatchedPath::as_str);
     let ms = started.elapsed().as_millis() as u64;
-    // Reads come by the thousand, and anyone can send a request that is turned away.
-    if matches!(method, Method::GET | Method::HEAD) || status == 401 || route.is_none() {
+    // Reads and keystrokes come by the thousand, and anyone can send a request that is turned away.
+    if matches!(method, Method::GET | Method::HEAD)
+        || route == Some(paths::EXEC_STDIN)
+        || status == 401
+        || route.is_none()
+    {
         tracing::debug!(parent: &span, %method, route, execution, status, ms, "answered");
     } else {
         tracing::info!(parent: &span, %method, route, execution, status, ms, "answered");

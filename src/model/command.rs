@@ -1,3 +1,4 @@
+use super::TerminalSize;
 use crate::error::{ErrorKind, Result};
 use std::{collections::BTreeMap, fmt, time::Duration};
 
@@ -17,6 +18,10 @@ pub struct Command {
     pub(crate) stdin: Vec<u8>,
     /// Whether its output will be passed on as text, so that no chunk may end inside a character.
     pub(crate) as_text: bool,
+    pub(crate) keeps_stdin_open: bool,
+    pub(crate) keeps_children: bool,
+    pub(crate) is_service: bool,
+    pub(crate) terminal: Option<TerminalSize>,
 }
 
 impl Command {
@@ -65,7 +70,55 @@ impl Command {
         }
     }
 
+    /// Leaves stdin open, for [`Client::write_stdin`](crate::Client::write_stdin).
+    #[must_use]
+    pub fn keep_stdin_open(self) -> Self {
+        Self {
+            keeps_stdin_open: true,
+            ..self
+        }
+    }
+
+    /// Lets the processes that it has started live on after it has exited, until it is cancelled or the sandbox ends.
+    #[must_use]
+    pub fn keep_children(self) -> Self {
+        Self {
+            keeps_children: true,
+            ..self
+        }
+    }
+
+    /// Gives it no deadline, for [`Client::start`](crate::Client::start). It does not keep the sandbox from expiring.
+    #[must_use]
+    pub fn service(self) -> Self {
+        Self {
+            is_service: true,
+            ..self
+        }
+    }
+
+    /// Runs it on a terminal of this size. All of its output then comes as stdout, and its stdin stays open.
+    #[must_use]
+    pub fn tty(self, cols: u16, rows: u16) -> Self {
+        Self {
+            terminal: Some(TerminalSize { cols, rows }),
+            ..self
+        }
+    }
+
+    pub(crate) fn takes_input(&self) -> bool {
+        self.keeps_stdin_open || self.terminal.is_some()
+    }
+
     pub(crate) fn check(&self) -> Result<()> {
+        if self.is_service && self.timeout.is_some() {
+            return Err(
+                ErrorKind::Invalid.error("a service has no deadline: leave out either service or timeoutSeconds")
+            );
+        }
+        if let Some(size) = self.terminal {
+            size.check()?;
+        }
         check_environment(self.env.iter().map(|(name, value)| (name.as_str(), value.as_str())))?;
         if self.argv.iter().any(|word| word.contains('\0')) {
             return Err(ErrorKind::Invalid.error("an argument holds a NUL character"));

@@ -11,7 +11,7 @@ pub struct Failure {
     pub message: String,
 }
 
-/// How a command ended. None of its processes is left.
+/// How a command ended. None of its processes is left, unless it was to keep its children.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Exit {
@@ -21,6 +21,7 @@ pub struct Exit {
     pub exit_code: i32,
     /// How long it ran.
     pub duration: Duration,
+    pub(crate) has_kept_children: bool,
 }
 
 /// Why a command ended.
@@ -51,10 +52,15 @@ impl Exit {
 
     /// For a command that was given up before it reached its runner.
     pub(crate) fn never_started(outcome: Outcome) -> Self {
+        Self::killed(outcome, Duration::ZERO)
+    }
+
+    pub(crate) fn killed(outcome: Outcome, duration: Duration) -> Self {
         Self {
             outcome,
             exit_code: KILLED,
-            duration: Duration::ZERO,
+            duration,
+            has_kept_children: false,
         }
     }
 

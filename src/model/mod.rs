@@ -11,6 +11,8 @@ mod limits;
 mod path;
 mod patterns;
 mod progress;
+mod signal;
+mod terminal;
 mod transcript;
 
 pub use allowlist::Allowlist;
@@ -24,4 +26,6 @@ pub use limits::{Limits, RequestedLimits, Size};
 pub use path::WorkspacePath;
 pub use patterns::Patterns;
 pub use progress::{Progress, Stage};
+pub use signal::signal_number;
+pub use terminal::TerminalSize;
 pub use transcript::Transcript;

@@ -14,6 +14,8 @@ pub enum Reply {
     Pong,
     /// A frame's payload, or as much of it as has arrived.
     Output(Stream, Bytes),
+    InputTaken,
+    FirstExit(Status),
     Exit(Status),
 }
 
@@ -45,7 +47,11 @@ impl Decoder {
                 (Kind::Pong, 0) => reply = Some(Reply::Pong),
                 (Kind::Stdout, length @ 1..=MAX_REPLY) => self.output = Some((Stream::Stdout, length)),
                 (Kind::Stderr, length @ 1..=MAX_REPLY) => self.output = Some((Stream::Stderr, length)),
-                (Kind::Exit, Status::LEN) if payload.len() < Status::LEN => continue,
+                (Kind::InputTaken, 0) => reply = Some(Reply::InputTaken),
+                (Kind::Exit | Kind::FirstExit, Status::LEN) if payload.len() < Status::LEN => continue,
+                (Kind::FirstExit, Status::LEN) => {
+                    reply = Some(Reply::FirstExit(Status::decode(payload).ok_or(Garbled)?))
+                }
                 (Kind::Exit, Status::LEN) => reply = Some(Reply::Exit(Status::decode(payload).ok_or(Garbled)?)),
                 _ => return Err(Garbled),
             }
@@ -116,6 +122,24 @@ mod tests {
     }
 
     #[test]
+    fn controls_survive_the_wire_and_never_end_in_podmans_detach_key() {
+        let size = WindowSize { cols: 300, rows: 16 };
+        for control in [
+            Control::Input(vec![16]),
+            Control::EndInput,
+            Control::Signal(16),
+            Control::Resize(size),
+        ] {
+            let frame = control.clone().encode();
+            let (header, payload) = frame.split_first_chunk().unwrap();
+            let (kind, length) = parse_header(*header).unwrap();
+            assert_eq!(length, payload.len());
+            assert_ne!(frame.last(), Some(&16));
+            assert_eq!(Control::decode(kind, payload.into()), Some(control));
+        }
+    }
+
+    #[test]
     fn requests_survive_the_wire_and_cut_ones_are_refused() {
         let mut random = fastrand::Rng::with_seed(4);
         for _ in 0..500 {
@@ -133,6 +157,12 @@ mod tests {
                 cwd,
                 stdin: vec![16],
                 timeout_ms: random.u64(..),
+                keep_stdin_open: random.bool(),
+                keep_children: random.bool(),
+                terminal: random.bool().then(|| WindowSize {
+                    cols: random.u16(..),
+                    rows: random.u16(..),
+                }),
                 ..Request::default()
             };
             let payload = &request.encode()[HEADER_LEN..];

@@ -1,21 +1,25 @@
 //! The daemon's end of a runner: the helper process, inside a container, that runs its commands.
 
+mod controls;
 pub mod decoder;
+mod frames;
 
+pub use controls::{ControlQueue, Controls, control_channel};
 pub use decoder::Stream;
+pub use frames::{Pipe, RunnerError};
 
 use crate::{
     model::Transcript,
     protocol::{self, Kind, Request, Status},
 };
 use bytes::Bytes;
-use decoder::{Decoder, Reply};
-use futures::{StreamExt, stream::BoxStream};
-use std::{collections::VecDeque, io, pin::Pin, time::Duration};
+use decoder::Reply;
+use frames::{FrameReceiver, FrameSender};
+use futures::future::OptionFuture;
+use std::{collections::VecDeque, time::Duration};
 use tokio::{
-    io::{AsyncWrite, AsyncWriteExt},
-    sync::mpsc,
-    time::{Instant, sleep, timeout},
+    sync::{mpsc, watch},
+    time::{sleep, timeout},
 };
 use tokio_util::sync::CancellationToken;
 
@@ -29,26 +33,7 @@ const DEADLINE_MARGIN: Duration = Duration::from_millis(500);
 /// More than the pipes and the engine can hold between a runner and the daemon.
 const MAX_BACKLOG: usize = 16 << 20;
 
-/// A runner's stdin and stdout.
-pub struct Pipe {
-    pub input: Pin<Box<dyn AsyncWrite + Send>>,
-    pub output: BoxStream<'static, io::Result<Bytes>>,
-}
-
 pub type Chunk = (Stream, Bytes);
-
-/// Why a runner can't be used any more. Its command may still be running.
-#[derive(Debug, thiserror::Error)]
-pub enum RunnerError {
-    #[error("the runner does not answer")]
-    Silent,
-    #[error("the runner is gone")]
-    Gone,
-    #[error("the runner broke the protocol")]
-    Garbled,
-    #[error("the runner's connection failed: {0}")]
-    Connection(#[from] io::Error),
-}
 
 /// Where output goes. A full channel holds the command back. Once the command must end, the rest
 /// goes to the backlog instead, so that a stalled reader can't hide a runner that fails to end it.
@@ -66,71 +51,112 @@ impl OutputSink {
     }
 }
 
+/// How a command's first process ended.
+pub struct Ending {
+    pub status: Status,
+    /// If so, the runner takes no other command before [`Runner::wait_for_children`] has returned.
+    pub has_kept_children: bool,
+}
+
 pub struct Runner {
-    pipe: Pipe,
-    unread: Bytes,
-    decoder: Decoder,
+    requests: FrameSender,
+    replies: FrameReceiver,
+    is_paused: watch::Receiver<bool>,
 }
 
 impl Runner {
     pub fn new(pipe: Pipe) -> Self {
+        let (requests, replies) = pipe.split();
         Self {
-            pipe,
-            unread: Bytes::new(),
-            decoder: Decoder::default(),
+            requests,
+            replies,
+            is_paused: watch::channel(false).1,
         }
     }
 
-    pub async fn ping(&mut self, time_limit: Duration) -> Result<(), RunnerError> {
-        let exchange = async {
-            self.send(&protocol::frame(Kind::Ping, &[])).await?;
-            if self.receive().await? == Reply::Pong {
-                Ok(())
-            } else {
-                Err(RunnerError::Garbled)
-            }
-        };
-        timeout(time_limit, exchange).await.unwrap_or(Err(RunnerError::Silent))
+    /// Tells it when its container is paused, so that it is not taken for silent then.
+    pub fn follow_pauses(&mut self, is_paused: watch::Receiver<bool>) {
+        self.is_paused = is_paused;
     }
 
+    pub async fn ping(&mut self, time_limit: Duration) -> Result<(), RunnerError> {
+        self.requests.queue(protocol::frame(Kind::Ping, &[]));
+        match within(time_limit, self.is_paused.clone(), self.next_reply()).await? {
+            Reply::Pong => Ok(()),
+            _ => Err(RunnerError::Garbled),
+        }
+    }
+
+    /// Runs a command that keeps no children, and that nobody types into.
     pub async fn run(
         &mut self,
         request: Request,
         output: &mut OutputSink,
         cancel: &CancellationToken,
     ) -> Result<Status, RunnerError> {
+        Ok(self.run_with_controls(request, output, None, cancel).await?.status)
+    }
+
+    pub async fn run_with_controls(
+        &mut self,
+        request: Request,
+        output: &mut OutputSink,
+        mut controls: Option<ControlQueue>,
+        cancel: &CancellationToken,
+    ) -> Result<Ending, RunnerError> {
         let limit = Duration::from_millis(request.timeout_ms) + DEADLINE_MARGIN;
-        let frame = request.encode();
+        let may_keep_children = request.keep_children;
+        self.requests.queue(request.encode());
         drop(request);
+        let is_paused = self.is_paused.clone();
+        let too_late = async {
+            let _ = timeout(limit, cancel.cancelled()).await;
+            sleep_while_running(GRACE, is_paused).await;
+        };
         tokio::select! {
-            sent = self.send(&frame) => sent?,
-            () = async { drop(timeout(limit, cancel.cancelled()).await); sleep(GRACE).await } => return Err(RunnerError::Silent),
+            sent = self.requests.flush() => sent?,
+            () = too_late => return Err(RunnerError::Silent),
         }
-        drop(frame);
 
         let mut deadline = std::pin::pin!(sleep(limit));
         loop {
-            let next = async { (output.live.reserve().await, self.receive().await) };
+            let is_sending = !self.requests.is_idle();
+            let next_control = OptionFuture::from(controls.as_mut().map(ControlQueue::next));
+            let next_reply = async { (output.live.reserve().await, self.replies.next().await) };
             tokio::select! {
                 biased;
                 () = &mut deadline => break,
                 () = cancel.cancelled() => break,
-                (permit, reply) = next => match reply? {
-                    Reply::Output(stream, bytes) => {
+                sent = self.requests.flush(), if is_sending => sent?,
+                Some(control) = next_control, if !is_sending => self.requests.queue(control.encode()),
+                (permit, reply) = next_reply => match (reply?, &mut controls) {
+                    (Reply::Output(stream, bytes), _) => {
                         // There is no permit if the reader has left.
                         if let Ok(permit) = permit {
                             permit.send((stream, bytes));
                         }
                     }
-                    Reply::Exit(status) => return Ok(status),
-                    Reply::Pong => return Err(RunnerError::Garbled),
+                    (Reply::InputTaken, Some(controls)) => controls.note_input_taken(),
+                    (last_reply, _) => return ending_of(last_reply, may_keep_children),
                 },
             }
         }
-        let ending = self.end(output, cancel.is_cancelled());
-        tokio::time::timeout_at(Instant::now() + GRACE, ending)
-            .await
-            .unwrap_or(Err(RunnerError::Silent))
+        drop(controls);
+        let is_paused = self.is_paused.clone();
+        let last_reply = within(GRACE, is_paused, self.end(output, cancel.is_cancelled())).await?;
+        ending_of(last_reply, may_keep_children)
+    }
+
+    /// Returns once none of the kept children is left. They are killed if `cancel` is cancelled.
+    pub async fn wait_for_children(&mut self, cancel: &CancellationToken) -> Result<(), RunnerError> {
+        let reply = match cancel.run_until_cancelled(self.next_reply()).await {
+            Some(reply) => reply?,
+            None => {
+                self.requests.queue(protocol::frame(Kind::Cancel, &[]));
+                within(GRACE, self.is_paused.clone(), self.next_reply()).await?
+            }
+        };
+        ending_of(reply, false).map(drop)
     }
 
     /// Runs one of the daemon's own commands, and returns up to 64 KiB of its output.
@@ -151,36 +177,70 @@ impl Runner {
         tokio::join!(run, collect)
     }
 
-    async fn end(&mut self, output: &mut OutputSink, cancelled: bool) -> Result<Status, RunnerError> {
+    /// Moves the rest of the output to the backlog, and returns the reply that follows it.
+    async fn end(&mut self, output: &mut OutputSink, cancelled: bool) -> Result<Reply, RunnerError> {
         if cancelled {
-            self.send(&protocol::frame(Kind::Cancel, &[])).await?;
+            self.requests.queue(protocol::frame(Kind::Cancel, &[]));
         }
         let mut held = 0;
         loop {
-            match self.receive().await? {
+            match self.next_reply().await? {
                 Reply::Output(..) if output.live.is_closed() => {}
                 Reply::Output(stream, bytes) if held < MAX_BACKLOG => {
                     held += bytes.len() + size_of::<Chunk>();
                     output.backlog.push_back((stream, bytes));
                 }
-                Reply::Exit(status) => return Ok(status),
-                _ => return Err(RunnerError::Garbled),
+                Reply::InputTaken => {}
+                // The cancellation ends the children too.
+                Reply::FirstExit(_) if cancelled => {}
+                last_reply => return Ok(last_reply),
             }
         }
     }
 
-    async fn send(&mut self, frame: &[u8]) -> io::Result<()> {
-        self.pipe.input.write_all(frame).await?;
-        self.pipe.input.flush().await
-    }
-
-    /// Cancel-safe.
-    async fn receive(&mut self) -> Result<Reply, RunnerError> {
+    /// Sends what is queued meanwhile. A runner that is writing does not read, so the sending can't come first.
+    async fn next_reply(&mut self) -> Result<Reply, RunnerError> {
         loop {
-            if let Some(reply) = self.decoder.next(&mut self.unread).map_err(|_| RunnerError::Garbled)? {
-                return Ok(reply);
+            tokio::select! {
+                biased;
+                sent = self.requests.flush(), if !self.requests.is_idle() => sent?,
+                reply = self.replies.next() => return reply,
             }
-            self.unread = self.pipe.output.next().await.ok_or(RunnerError::Gone)??;
+        }
+    }
+}
+
+fn ending_of(last_reply: Reply, may_keep_children: bool) -> Result<Ending, RunnerError> {
+    let has_kept_children = matches!(last_reply, Reply::FirstExit(_));
+    match last_reply {
+        Reply::FirstExit(_) if !may_keep_children => Err(RunnerError::Garbled),
+        Reply::FirstExit(status) | Reply::Exit(status) => Ok(Ending {
+            status,
+            has_kept_children,
+        }),
+        _ => Err(RunnerError::Garbled),
+    }
+}
+
+async fn within<T>(
+    time_limit: Duration,
+    is_paused: watch::Receiver<bool>,
+    work: impl Future<Output = Result<T, RunnerError>>,
+) -> Result<T, RunnerError> {
+    tokio::select! {
+        biased;
+        result = work => result,
+        () = sleep_while_running(time_limit, is_paused) => Err(RunnerError::Silent),
+    }
+}
+
+/// Returns once the container has run for that long without a pause.
+async fn sleep_while_running(duration: Duration, mut is_paused: watch::Receiver<bool>) {
+    loop {
+        let _ = is_paused.wait_for(|is_paused| !is_paused).await;
+        sleep(duration).await;
+        if !is_paused.has_changed().unwrap_or(false) {
+            return;
         }
     }
 }
