@@ -1,5 +1,7 @@
 //! The server-sent events of a command. Their data is JSON, so no output can forge a line.
 
+use super::exec::RemoteExit;
+use crate::{exec::Gap, model::Progress};
 use serde::{Deserialize, Serialize};
 
 pub const MEDIA_TYPE: &str = "text/event-stream";
@@ -26,12 +28,31 @@ pub struct Base64Output {
     pub base64: String,
 }
 
-#[derive(Serialize)]
+/// A text message of an attached WebSocket.
+#[derive(Serialize, Deserialize)]
+#[serde(tag = "event", rename_all = "lowercase")]
+pub enum AttachedEvent {
+    Progress(Progress),
+    Gap(GapData),
+    Exit(RemoteExit),
+}
+
+#[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct GapData {
     pub dropped_bytes: u64,
     pub from: u64,
     pub to: u64,
+}
+
+impl From<Gap> for GapData {
+    fn from(gap: Gap) -> Self {
+        Self {
+            dropped_bytes: gap.dropped_bytes,
+            from: gap.from,
+            to: gap.to,
+        }
+    }
 }
 
 /// One server-sent event. Its data is JSON.

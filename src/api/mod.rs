@@ -13,6 +13,7 @@ mod hosts;
 pub mod lenient;
 pub mod paths;
 mod sandboxes;
+pub mod websocket;
 mod workspaces;
 
 pub use common::{Binary, Done, optional_text};

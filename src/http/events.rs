@@ -6,7 +6,7 @@ use crate::{
         events::{EventName, GapData, MEDIA_TYPE},
     },
     error::{Error, Result},
-    exec::{Event, ExecRecord, Execution, Followed, Gap},
+    exec::{Event, ExecRecord, Execution, Followed},
 };
 use axum::{
     body::Body,
@@ -129,22 +129,9 @@ impl Follower {
         let mut buffer = EventBuffer::default();
         match self.record.follow(self.last_sent).await.ok()? {
             Followed::Events(batch) => {
-                if let Some(Gap {
-                    from,
-                    to,
-                    dropped_bytes,
-                }) = batch.gap
-                {
-                    buffer.add_json(
-                        Some(to),
-                        EventName::Gap,
-                        &GapData {
-                            from,
-                            to,
-                            dropped_bytes,
-                        },
-                    );
-                    self.last_sent = to;
+                if let Some(gap) = batch.gap {
+                    self.last_sent = gap.to;
+                    buffer.add_json(Some(gap.to), EventName::Gap, &GapData::from(gap));
                 }
                 for numbered in batch.events {
                     buffer.add(Some(numbered.number), Ok(numbered.event), self.record.as_text);

@@ -1,9 +1,13 @@
 //! Converts between axum's requests and responses and those that a fleet carries over NATS.
 
-use super::routes::router;
+use super::{
+    routes::router,
+    upgrade::{Takeover, asks_for_websocket, take_takeover, with_takeover},
+};
 use crate::{
-    ErrorKind, Sandboxes,
-    fleet::{self, Chunks, RequestHead, ResponseHead},
+    ErrorKind, ExecutionId, Result, Sandboxes,
+    api::websocket::ByteStream,
+    fleet::{self, Chunks, Gateway, RequestHead, ResponseHead},
 };
 use axum::{
     body::{Body, HttpBody},
@@ -19,12 +23,18 @@ use hyper::{
 };
 use hyper_util::service::TowerToHyperService;
 use std::{
+    io,
     pin::Pin,
     task::{Context, Poll},
 };
+use tokio::io::{AsyncWriteExt, DuplexStream};
+use tokio_util::io::{ReaderStream, StreamReader};
+
+/// How much of a WebSocket's bytes, in one direction, goes into one message to NATS.
+const WEBSOCKET_CHUNK_BYTES: usize = 128 << 10;
 
 /// The headers that any route reads. The gateway passes on no others.
-const REQUEST_HEADERS: [&str; 10] = [
+const REQUEST_HEADERS: [&str; 13] = [
     "accept",
     "content-encoding",
     "content-length",
@@ -33,7 +43,10 @@ const REQUEST_HEADERS: [&str; 10] = [
     "if-range",
     "if-none-match",
     "last-event-id",
+    "sec-websocket-key",
+    "sec-websocket-version",
     "traceparent",
+    "upgrade",
     "x-request-id",
 ];
 
@@ -52,7 +65,54 @@ pub fn head_of(parts: &Parts, is_trusted: bool) -> RequestHead {
     }
 }
 
-pub fn chunks_of(body: Body) -> Chunks {
+/// Passes a request to its run's host.
+///
+/// The bytes of a WebSocket travel as the bodies of the request and of its response. So the gateway reads none of its frames.
+pub async fn forward_to_host(
+    fleet: &Gateway,
+    run: Option<ExecutionId>,
+    head: RequestHead,
+    parts: &Parts,
+    body: Body,
+) -> Result<Response> {
+    if !asks_for_websocket(&parts.method, &parts.headers) {
+        return Ok(response_of(fleet.forward(run, head, chunks_of(body)).await?));
+    }
+    let (to_host, request_chunks) = chunks_of_writes();
+    let (head, response_chunks) = fleet.forward(run, head, request_chunks).await?;
+    if head.status != StatusCode::SWITCHING_PROTOCOLS {
+        return Ok(response_of((head, response_chunks)));
+    }
+    let response = (StatusCode::SWITCHING_PROTOCOLS, map_of(head.headers)).into_response();
+    let takeover: Takeover = Box::new(|connection| join_to_host(connection, to_host, response_chunks).boxed());
+    Ok(with_takeover(response, takeover))
+}
+
+/// It is over when the host has sent all that it will, or when the caller has gone.
+async fn join_to_host(connection: Box<dyn ByteStream>, mut to_host: DuplexStream, from_host: Chunks) {
+    let (reader, mut writer) = tokio::io::split(connection);
+    let mut reader = tokio::io::BufReader::with_capacity(WEBSOCKET_CHUNK_BYTES, reader);
+    let mut from_host = StreamReader::new(from_host.map_err(io::Error::other));
+    let send = async {
+        // This fails too when the host has finished, and its last bytes must still get through.
+        let _ = tokio::io::copy_buf(&mut reader, &mut to_host).await;
+        let _ = to_host.shutdown().await;
+        std::future::pending().await
+    };
+    tokio::select! {
+        () = send => {}
+        _ = tokio::io::copy_buf(&mut from_host, &mut writer) => {}
+    }
+}
+
+/// Returns a writer, and the chunks of what is written to it.
+fn chunks_of_writes() -> (DuplexStream, Chunks) {
+    let (writer, reader) = tokio::io::duplex(WEBSOCKET_CHUNK_BYTES);
+    let chunks = ReaderStream::with_capacity(reader, WEBSOCKET_CHUNK_BYTES);
+    (writer, chunks.map_err(|error| ErrorKind::Failed.error(error)).boxed())
+}
+
+fn chunks_of(body: Body) -> Chunks {
     let broken = |error| ErrorKind::Invalid.error(format!("the body broke off: {error}"));
     body.into_data_stream()
         .map_err(broken)
@@ -77,25 +137,38 @@ pub fn host_router(sandboxes: Sandboxes) -> fleet::Router {
         let size = headers
             .get(header::CONTENT_LENGTH)
             .and_then(|size| size.to_str().ok()?.parse().ok());
-        let mut request = Request::new(Body::new(SizedBody { chunks, size }));
+        let method = head.method.parse().unwrap_or_default();
+        let (body, websocket_chunks) = if asks_for_websocket(&method, &headers) {
+            (Body::empty(), Some(chunks))
+        } else {
+            (Body::new(SizedBody { chunks, size }), None)
+        };
+        let mut request = Request::new(body);
         *request.headers_mut() = headers;
-        *request.method_mut() = head.method.parse().unwrap_or_default();
+        *request.method_mut() = method;
         *request.uri_mut() = head.uri.parse().unwrap_or_default();
         if let Some(claim) = claim {
             request.extensions_mut().insert(claim);
         }
-        let reply = router.call(request).map(|Ok(response)| {
-            let (parts, body) = response.into_parts();
-            (
-                ResponseHead {
-                    status: parts.status.as_u16(),
-                    headers: pairs(&parts.headers, |_| true),
-                },
-                chunks_of(body),
-            )
-        });
-        reply.boxed()
+        router
+            .call(request)
+            .map(|Ok(response)| for_gateway(response, websocket_chunks))
+            .boxed()
     })
+}
+
+fn for_gateway(mut response: Response, websocket_chunks: Option<Chunks>) -> (ResponseHead, Chunks) {
+    let head = ResponseHead {
+        status: response.status().as_u16(),
+        headers: pairs(response.headers(), |_| true),
+    };
+    let Some((takeover, from_caller)) = take_takeover(&mut response).zip(websocket_chunks) else {
+        return (head, chunks_of(response.into_body()));
+    };
+    let (to_caller, chunks) = chunks_of_writes();
+    let from_caller = StreamReader::new(from_caller.map_err(io::Error::other));
+    tokio::spawn(takeover(Box::new(tokio::io::join(from_caller, to_caller))));
+    (head, chunks)
 }
 
 fn pairs(headers: &HeaderMap, is_wanted: impl Fn(&str) -> bool) -> Vec<(String, String)> {

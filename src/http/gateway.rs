@@ -4,7 +4,7 @@ use super::{
     auth,
     body::Budget,
     failure::{self, Failure, Reply},
-    fleet_bridge::{chunks_of, head_of, response_of},
+    fleet_bridge::{forward_to_host, head_of, response_of},
     observe::{self, METRICS_TYPE},
     request::{Key, Query},
     request_limit::{self, RequestLimiter},
@@ -89,8 +89,8 @@ async fn check_token(app: App, request: Request, next: Next) -> Response {
     let fleet = &app.fleet;
     let forward = |request: Request| async move {
         let (parts, body) = request.into_parts();
-        let reply = fleet.forward(Some(run), head_of(&parts, false), chunks_of(body)).await;
-        reply.map(response_of).map_err(Failure).into_response()
+        let reply = forward_to_host(fleet, Some(run), head_of(&parts, false), &parts, body).await;
+        reply.map_err(Failure).into_response()
     };
     app.unchecked_requests.answer(request, forward).await
 }
@@ -100,11 +100,7 @@ async fn forward(app: App, parts: Parts, body: Body) -> Reply<Response> {
     if !path.starts_with(paths::SANDBOXES_WITH_SLASH) {
         return Ok(failure::route_not_found().await);
     }
-    Ok(response_of(
-        app.fleet
-            .forward(paths::run_of(path), head_of(&parts, true), chunks_of(body))
-            .await?,
-    ))
+    Ok(forward_to_host(&app.fleet, paths::run_of(path), head_of(&parts, true), &parts, body).await?)
 }
 
 /// The gateway reads the body only to learn the run's id, key and pool. The host gets it unchanged.

@@ -3,6 +3,7 @@
 //! `routes.rs` lists the routes, and each handler's own attribute gives its method, path and description.
 
 mod archives;
+mod attach;
 mod auth;
 mod base64_file;
 mod body;
@@ -27,6 +28,7 @@ mod state;
 mod trace;
 mod tracked_commands;
 mod unread;
+mod upgrade;
 mod workspaces;
 
 pub use axum::Router;

@@ -4,9 +4,11 @@ use super::{
     idle_connections::{IdleConnections, TrackedConnection},
     request_limit::{MAX_REQUESTS, holding},
     unread::Unread,
+    upgrade::{Takeover, take_takeover},
 };
+use crate::task::lock;
 use axum::Router;
-use futures::TryFutureExt;
+use futures::{FutureExt, TryFutureExt};
 use hyper::{
     server::conn::http1,
     service::{Service, service_fn},
@@ -15,9 +17,14 @@ use hyper_util::{
     rt::{TokioIo, TokioTimer},
     service::TowerToHyperService,
 };
-use std::{sync::Arc, time::Duration};
+use std::{
+    io::Cursor,
+    pin::Pin,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 use tokio::{
-    io::AsyncWriteExt,
+    io::{AsyncReadExt, AsyncWriteExt},
     net::{TcpListener, TcpStream},
     sync::Semaphore,
     time::{sleep, timeout},
@@ -74,38 +81,46 @@ pub async fn serve(listener: TcpListener, router: Router, stop: CancellationToke
     let _ = timeout(LAST_REPLIES, connections.wait()).await;
 }
 
-async fn serve_connection(
-    mut stream: TcpStream,
-    router: Router,
-    tracked: Arc<TrackedConnection>,
-    stop: CancellationToken,
-) {
+async fn serve_connection(stream: TcpStream, router: Router, tracked: Arc<TrackedConnection>, stop: CancellationToken) {
     // Failing to tune a connection is no reason to refuse it.
     let _ = stream.set_nodelay(true);
     let _ = rustix::net::sockopt::set_tcp_user_timeout(&stream, STALL_LIMIT.as_millis() as u32);
     let _ = rustix::net::sockopt::set_socket_keepalive(&stream, true);
     let _ = rustix::net::sockopt::set_tcp_keepidle(&stream, Duration::from_secs(60));
-    {
-        let mut builder = http1::Builder::new();
-        builder
-            .timer(TokioTimer::new())
-            .header_read_timeout(HEAD_LIMIT)
-            .max_header_size(MAX_HEAD);
-        let router = TowerToHyperService::new(router);
-        let service = service_fn(|request| {
-            let busy = tracked.begin_request();
-            let (request, unread) = Unread::watch(request);
-            router.call(request).and_then(|mut response| async {
-                unread.settle(&mut response).await;
-                Ok(holding(response, busy))
-            })
+
+    let router = TowerToHyperService::new(router);
+    let takeover: Arc<Mutex<Option<Takeover>>> = Arc::default();
+    let takeover_slot = takeover.clone();
+    let service = service_fn(move |request| {
+        let busy = tracked.begin_request();
+        let takeover_slot = takeover_slot.clone();
+        let (request, unread) = Unread::watch(request);
+        let reply = router.call(request).and_then(|mut response| async move {
+            unread.settle(&mut response).await;
+            let mut response = holding(response, busy);
+            *lock(&takeover_slot) = take_takeover(&mut response);
+            Ok(response)
         });
-        let mut connection = std::pin::pin!(builder.serve_connection(TokioIo::new(&mut stream), service));
-        if stop.run_until_cancelled(connection.as_mut()).await.is_none() {
-            connection.as_mut().graceful_shutdown();
-            let _ = connection.await;
-            return;
-        }
+        reply.boxed()
+    });
+    let mut connection = http1::Builder::new()
+        .timer(TokioTimer::new())
+        .header_read_timeout(HEAD_LIMIT)
+        .max_header_size(MAX_HEAD)
+        .serve_connection(TokioIo::new(stream), service);
+    let Some(served) = stop.run_until_cancelled(&mut connection).await else {
+        Pin::new(&mut connection).graceful_shutdown();
+        let _ = connection.await;
+        return;
+    };
+    let http1::Parts { io, read_buf, .. } = connection.into_parts();
+    let mut stream = io.into_inner();
+    let takeover = lock(&takeover).take();
+    if let Some(takeover) = takeover.filter(|_| served.is_ok()) {
+        let (reader, writer) = stream.into_split();
+        // The peer may have sent its first messages right after its request.
+        let reader = Cursor::new(read_buf).chain(reader);
+        return takeover(Box::new(tokio::io::join(reader, writer))).await;
     }
     // Closing with a refused body unread would reset the connection before the client has read why.
     let _ = stream.shutdown().await;

@@ -1,0 +1,107 @@
+//! What both ends of the API's WebSockets have in common.
+
+use bytes::{Bytes, BytesMut};
+use futures::{SinkExt, StreamExt, TryStreamExt};
+use std::{io, pin::pin, time::Duration};
+use tokio::{
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
+    time::timeout,
+};
+use tokio_tungstenite::{
+    WebSocketStream,
+    tungstenite::{
+        Message,
+        protocol::{CloseFrame, Role, WebSocketConfig, frame::coding::CloseCode},
+    },
+};
+
+/// A peer that has vanished is noticed only by writing to it, so a quiet connection gets a ping this often.
+pub const PING_INTERVAL: Duration = Duration::from_secs(30);
+/// How long a peer has to read what is left, and to answer a close.
+pub const CLOSE_TIMEOUT: Duration = Duration::from_secs(300);
+const MAX_MESSAGE_BYTES: usize = 1 << 20;
+const READ_BUFFER_BYTES: usize = 64 << 10;
+const CHUNK_BYTES: usize = 128 << 10;
+
+pub trait ByteStream: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> ByteStream for T {}
+
+pub type WebSocket = WebSocketStream<Box<dyn ByteStream>>;
+
+/// The handshake must be over.
+pub async fn open(connection: Box<dyn ByteStream>, role: Role) -> WebSocket {
+    let config = WebSocketConfig::default()
+        .read_buffer_size(READ_BUFFER_BYTES)
+        .write_buffer_size(0)
+        // A peer that sends pings and reads nothing could otherwise fill the memory with pongs.
+        .max_write_buffer_size(2 * MAX_MESSAGE_BYTES)
+        .max_frame_size(Some(MAX_MESSAGE_BYTES))
+        .max_message_size(Some(MAX_MESSAGE_BYTES));
+    WebSocketStream::from_raw_socket(connection, role, Some(config)).await
+}
+
+pub fn close_message(code: CloseCode, reason: &'static str) -> Message {
+    Message::Close(Some(CloseFrame {
+        code,
+        reason: reason.into(),
+    }))
+}
+
+/// Carries one TCP connection in both directions, until it has ended.
+///
+/// When the client's stream has no more to send, the client says so with an empty message and goes on reading.
+/// When the server's has no more, the server closes the WebSocket.
+pub async fn carry(socket: WebSocket, stream: impl AsyncRead + AsyncWrite, role: Role) -> io::Result<()> {
+    let (mut sink, mut messages) = socket.split();
+    let (mut reader, mut writer) = tokio::io::split(stream);
+    let send = async {
+        let mut buffer = BytesMut::new();
+        loop {
+            buffer.reserve(CHUNK_BYTES);
+            let last_message = match timeout(PING_INTERVAL, reader.read_buf(&mut buffer)).await {
+                Err(_) => {
+                    sink.send(Message::Ping(Bytes::new())).await?;
+                    continue;
+                }
+                Ok(Ok(1..)) => {
+                    sink.send(Message::Binary(buffer.split().freeze())).await?;
+                    continue;
+                }
+                Ok(Ok(0)) if role == Role::Client => Message::Binary(Bytes::new()),
+                Ok(Ok(0)) => close_message(CloseCode::Normal, ""),
+                Ok(Err(_)) => close_message(CloseCode::Error, "the connection was reset"),
+            };
+            return sink.send(last_message).await;
+        }
+    };
+    let receive = async {
+        while let Some(message) = messages.try_next().await.map_err(io::Error::other)? {
+            let written = match message {
+                Message::Binary(_) | Message::Text(_) if message.is_empty() => writer.shutdown().await,
+                Message::Binary(_) | Message::Text(_) => writer.write_all(&message.into_data()).await,
+                Message::Close(Some(frame)) if frame.code == CloseCode::Error => {
+                    return Err(io::ErrorKind::ConnectionReset.into());
+                }
+                // Only a server has to read on, which sends its answer to the close.
+                Message::Close(_) if role == Role::Client => break,
+                _ => Ok(()),
+            };
+            // A server may refuse the rest of a request, and its reply must still get through.
+            if role == Role::Client {
+                written?;
+            }
+        }
+        writer.shutdown().await
+    };
+
+    let mut receive = pin!(receive);
+    tokio::select! {
+        received = &mut receive => return received,
+        sent = send => sent.map_err(io::Error::other)?,
+    }
+    match role {
+        Role::Client => receive.await,
+        Role::Server => timeout(CLOSE_TIMEOUT, receive).await?,
+    }
+}
