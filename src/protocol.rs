@@ -5,6 +5,8 @@
 //! The daemon sends `Ping` and waits for `Pong` before each `Run`. A runner that fails that is
 //! known not to have started the command, and nothing is retried after it, so none runs twice.
 
+use std::time::Duration;
+
 /// Where the helper is mounted in every container.
 pub const HELPER: &str = "/.sandbox/helper";
 /// The folder in which PID 1 offers the workspace's handles.
@@ -19,6 +21,9 @@ pub const SOCKET_NAME: &str = "socket";
 pub const PROXY_ADDRESS: &str = "127.0.0.1:3128";
 /// Where the workspace is mounted.
 pub const WORKSPACE: &str = "/workspace";
+
+/// How long a port may take to accept a connection.
+pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub const HEADER_LEN: usize = 5;
 /// The largest payload that a runner may send.

@@ -26,6 +26,7 @@ pub const EXEC_STDIN: &str = "/api/v1/sandboxes/{id}/execs/{execId}/stdin";
 pub const EXEC_SIGNAL: &str = "/api/v1/sandboxes/{id}/execs/{execId}/signal";
 pub const EXEC_RESIZE: &str = "/api/v1/sandboxes/{id}/execs/{execId}/resize";
 pub const EXEC_ATTACH: &str = "/api/v1/sandboxes/{id}/execs/{execId}/attach";
+pub const PORT: &str = "/api/v1/sandboxes/{id}/ports/{port}";
 pub const PACKAGES: &str = "/api/v1/sandboxes/{id}/packages";
 pub const FILES: &str = "/api/v1/sandboxes/{id}/files";
 pub const FILE_CONTENT: &str = "/api/v1/sandboxes/{id}/files/content";

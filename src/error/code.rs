@@ -50,6 +50,8 @@ pub enum ErrorCode {
     OutOfMemory,
     /// The daemon can not change the files that sandboxes write.
     Ownership,
+    /// Nothing accepts connections on a port of the sandbox.
+    PortClosed,
     /// A command failed at the limit on processes and threads.
     ProcessLimit,
     /// The image of a create could not be pulled.
@@ -72,6 +74,8 @@ pub enum ErrorCode {
     Timeout,
     /// A sandbox is running as many commands as it may.
     TooManyCommands,
+    /// A sandbox or its host has as many connections to ports as it may.
+    TooManyConnections,
     /// A listing has too many entries.
     TooManyEntries,
     /// Too many large transfers are under way.

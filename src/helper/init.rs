@@ -3,18 +3,20 @@
 use crate::{
     protocol,
     relay::Relay,
-    sys::{self, Watch},
+    sys::{self, Family, Watch},
     tree,
 };
 use std::{
     fs::File,
-    io,
+    io::{self, Read, Write},
     os::{
         fd::AsRawFd,
-        unix::{fs::MetadataExt, net::UnixListener},
+        unix::{
+            fs::MetadataExt,
+            net::{UnixListener, UnixStream},
+        },
     },
     path::Path,
-    thread,
     time::{Duration, Instant},
 };
 
@@ -29,17 +31,33 @@ pub fn run() -> io::Result<()> {
     }
     let mut relay = Relay::open();
     // The folder is mounted only when the daemon wants the handles; it notices if they don't come.
-    let _ = hand_over_workspace();
+    let mut daemon = hand_over_workspace().ok();
     // An engine that loses its run-time state removes a container without ending its processes.
     while !is_removed(protocol::WORKSPACE) && !is_removed(protocol::EGRESS_FOLDER_IN_PROXY) {
         // Commands belong to runners. Whatever PID 1 inherits has lost its runner.
         tree::kill_descendants();
-        match &mut relay {
-            Some(relay) => relay.turn(SWEEP_INTERVAL),
-            None => thread::sleep(SWEEP_INTERVAL),
+        let mut watches = vec![Watch::read(daemon.as_ref())];
+        watches.extend(relay.iter().flat_map(Relay::watches));
+        sys::wait(&mut watches, SWEEP_INTERVAL);
+        if let Some(relay) = &mut relay {
+            relay.advance(&watches[1..]);
+        }
+        if watches[0].ready() {
+            daemon.take_if(|daemon| hand_over_sockets(daemon).is_err());
         }
     }
     Ok(())
+}
+
+/// Answers one byte with new TCP sockets. They belong to this container's network, so the daemon can connect them to
+/// its loopback and then use them with no process in between.
+fn hand_over_sockets(daemon: &mut UnixStream) -> io::Result<()> {
+    daemon.read_exact(&mut [0])?;
+    match (sys::tcp_socket(Family::Ipv4), sys::tcp_socket(Family::Ipv6)) {
+        (Ok(ipv4), ipv6) => sys::send_descriptors(daemon, ipv4.as_raw_fd(), ipv6.as_ref().ok().map(AsRawFd::as_raw_fd)),
+        // The container may be short of memory for a moment. An answer with no socket says so.
+        (Err(_), _) => daemon.write_all(&[0]),
+    }
 }
 
 fn is_removed(folder: &str) -> bool {
@@ -47,8 +65,8 @@ fn is_removed(folder: &str) -> bool {
 }
 
 /// Gives the daemon, once, the workspace as the container sees it, overlay included, and the mount
-/// namespace, which keeps that view whole if the container dies.
-fn hand_over_workspace() -> io::Result<()> {
+/// namespace, which keeps that view whole if the container dies. The connection stays open.
+fn hand_over_workspace() -> io::Result<UnixStream> {
     let folder = protocol::HANDOFF_FOLDER;
     let name = protocol::SOCKET_NAME;
     let listener = UnixListener::bind(Path::new(folder).join(name))?;
@@ -61,6 +79,9 @@ fn hand_over_workspace() -> io::Result<()> {
         sys::wait(&mut watch, SWEEP_INTERVAL);
     }
     let (daemon, _) = listener.accept()?;
-    let handles = [File::open(protocol::WORKSPACE)?, File::open("/proc/self/ns/mnt")?];
-    sys::send_descriptors(&daemon, handles.each_ref().map(AsRawFd::as_raw_fd))
+    let workspace = File::open(protocol::WORKSPACE)?;
+    let namespace = File::open("/proc/self/ns/mnt")?;
+    sys::send_descriptors(&daemon, workspace.as_raw_fd(), Some(namespace.as_raw_fd()))?;
+    daemon.set_nonblocking(true)?;
+    Ok(daemon)
 }

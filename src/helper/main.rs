@@ -1,12 +1,13 @@
 //! The static program inside every container. It holds no secret and no engine client.
 //!
 //! It shares a user with the code that it runs, so it is non-dumpable (no tracing, no access to its
-//! descriptors), and it has one thread, so that a full process table can't stop it.
+//! descriptors), and as PID 1 or a runner it has one thread, so that a full process table can't stop it.
 //! `build.rs` compiles it with the standard library alone.
 #![expect(clippy::disallowed_types, reason = "starting commands is this program's job")]
 
 mod cgroup;
 mod child;
+mod connect;
 #[path = "../workspace/copy.rs"]
 mod copy;
 mod filter;
@@ -38,6 +39,7 @@ fn main() -> ExitCode {
             writes::report();
             Ok(())
         }
+        ["connect", port] => connect::run(port),
         ["unpack", from, to] => jobs::unpack(from, to),
         _ => Err(io::Error::other("this program is for sandbox-executor's own use")),
     });

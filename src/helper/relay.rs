@@ -2,7 +2,7 @@
 
 use crate::{
     protocol::{EGRESS_FOLDER, PROXY_ADDRESS, SOCKET_NAME},
-    sys::{self, Watch},
+    sys::Watch,
 };
 use std::{
     io::{self, ErrorKind, Read, Write},
@@ -10,7 +10,6 @@ use std::{
     ops::Range,
     os::unix::net::UnixStream,
     path::Path,
-    time::Duration,
 };
 
 /// More than the proxy takes, so that its refusal gets through.
@@ -47,8 +46,8 @@ impl Relay {
         })
     }
 
-    /// Waits up to `limit` for something to do, and does it.
-    pub fn turn(&mut self, limit: Duration) {
+    /// What it is waiting for.
+    pub fn watches(&self) -> Vec<Watch> {
         let mut watches = vec![Watch::read(
             Some(&self.listener).filter(|_| self.pairs.len() < MAX_CONNECTIONS),
         )];
@@ -70,8 +69,11 @@ impl Relay {
                 Watch::write(Some(client))
             });
         }
-        sys::wait(&mut watches, limit);
+        watches
+    }
 
+    /// Does what has become possible, according to those watches.
+    pub fn advance(&mut self, watches: &[Watch]) {
         let mut ready = watches.iter().map(Watch::ready);
         let has_caller = ready.next() == Some(true);
         self.pairs.retain_mut(

@@ -3,7 +3,7 @@
 use std::{
     ffi::{c_int, c_short, c_ulong, c_void},
     io::{self, PipeReader},
-    os::fd::{AsRawFd, IntoRawFd, RawFd},
+    os::fd::{AsRawFd, FromRawFd, IntoRawFd, OwnedFd, RawFd},
     sync::atomic::{AtomicI32, AtomicI64, Ordering},
     time::Duration,
 };
@@ -18,6 +18,7 @@ unsafe extern "C" {
     fn sendmsg(fd: c_int, message: *const Message, flags: c_int) -> isize;
     fn setrlimit(resource: c_int, limits: *const [u64; 2]) -> c_int;
     fn __errno_location() -> *mut c_int;
+    safe fn socket(family: c_int, kind: c_int, protocol: c_int) -> c_int;
     safe fn kill(pid: c_int, signal: c_int) -> c_int;
 }
 
@@ -207,6 +208,19 @@ pub fn wait(watches: &mut [Watch], limit: Duration) {
     unsafe { poll(watches.as_mut_ptr(), watches.len() as c_ulong, limit_ms) };
 }
 
+pub enum Family {
+    Ipv4 = 2,
+    Ipv6 = 10,
+}
+
+/// A TCP socket that is not connected yet.
+pub fn tcp_socket(family: Family) -> io::Result<OwnedFd> {
+    const SOCK_STREAM: c_int = 1;
+    let fd = checked(socket(family as c_int, SOCK_STREAM, 0))?;
+    // SAFETY: the call has just made this descriptor, and nothing else owns it.
+    Ok(unsafe { OwnedFd::from_raw_fd(fd) })
+}
+
 /// `struct msghdr`.
 #[repr(C)]
 struct Message {
@@ -219,7 +233,7 @@ struct Message {
     flags: c_int,
 }
 
-/// `struct cmsghdr` with two descriptors.
+/// `struct cmsghdr` with room for two descriptors.
 #[repr(C)]
 struct Rights {
     length: usize,
@@ -228,14 +242,15 @@ struct Rights {
     fds: [RawFd; 2],
 }
 
-pub fn send_descriptors(socket: &impl AsRawFd, fds: [RawFd; 2]) -> io::Result<()> {
+pub fn send_descriptors(socket: &impl AsRawFd, first: RawFd, second: Option<RawFd>) -> io::Result<()> {
     const SOL_SOCKET: c_int = 1;
     const SCM_RIGHTS: c_int = 1;
+    let unused_bytes = if second.is_some() { 0 } else { size_of::<RawFd>() };
     let rights = Rights {
-        length: size_of::<Rights>(),
+        length: size_of::<Rights>() - unused_bytes,
         level: SOL_SOCKET,
         kind: SCM_RIGHTS,
-        fds,
+        fds: [first, second.unwrap_or(-1)],
     };
     let part = io::IoSlice::new(b"!");
     let message = Message {
@@ -244,7 +259,7 @@ pub fn send_descriptors(socket: &impl AsRawFd, fds: [RawFd; 2]) -> io::Result<()
         parts: &part,
         part_count: 1,
         control: &rights,
-        control_length: rights.length,
+        control_length: size_of::<Rights>(),
         flags: 0,
     };
     // SAFETY: the structs have the kernel's layout, and all that they point to outlives the call.

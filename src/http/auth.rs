@@ -14,13 +14,14 @@ use subtle::ConstantTimeEq;
 /// All other paths need a token, whether they exist or not.
 const OPEN_ROUTES: [&str; 2] = [paths::HEALTH, paths::READY];
 /// A run's own token is good for paths in which one of these follows that run's id.
-const RUN_TOKEN_ROUTES: [&str; 8] = [
+const RUN_TOKEN_ROUTES: [&str; 9] = [
     "",
     "status",
     "complete",
     "exec",
     "execs",
     "packages",
+    "ports",
     "files",
     "workspace",
 ];

@@ -18,6 +18,7 @@ mod idle_connections;
 mod large_field;
 mod observe;
 mod openapi;
+mod ports;
 mod range;
 mod request;
 mod request_limit;

@@ -51,7 +51,8 @@ fn add_failures(operation: &mut Value) {
 fn path_parameters(path: &str) -> Value {
     let uuid = json!({"type": "string", "format": "uuid"});
     let label = json!({"type": "string", "pattern": "^[A-Za-z0-9][A-Za-z0-9._:-]{0,127}$"});
-    [("id", &uuid), ("execId", &label), ("key", &label)]
+    let port = json!({"type": "integer", "minimum": 1, "maximum": 65535});
+    [("id", &uuid), ("execId", &label), ("key", &label), ("port", &port)]
         .into_iter()
         .filter(|(name, _)| path.contains(&format!("{{{name}}}")))
         .map(|(name, schema)| json!({"name": name, "in": "path", "required": true, "schema": schema}))

@@ -20,6 +20,9 @@ pub struct Recorded(pub Arc<ExecRecord>);
 /// The `{key}` of the route.
 pub struct Key(pub String);
 
+/// The `{port}` of the route.
+pub struct Port(pub u16);
+
 /// The query string, whose names are read as JSON names are. The first value of a name counts.
 pub struct Query(String);
 
@@ -47,6 +50,17 @@ impl<S: Sync> FromRequestParts<S> for Key {
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Infallible> {
         Ok(Self(parameter(parts, "key").await))
+    }
+}
+
+impl<S: Sync> FromRequestParts<S> for Port {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Failure> {
+        match parameter(parts, "port").await.parse() {
+            Ok(port @ 1..) => Ok(Self(port)),
+            _ => Err(ErrorKind::Invalid.error("invalid port: use 1 to 65535").into()),
+        }
     }
 }
 

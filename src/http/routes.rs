@@ -1,7 +1,7 @@
 //! The list of routes, from which both the router and the OpenAPI document are made.
 
 use super::{
-    archives, attach, auth, base64_file, controls, exec, failure, files, observe, openapi,
+    archives, attach, auth, base64_file, controls, exec, failure, files, observe, openapi, ports,
     request_limit::{self, RequestLimiter},
     sandboxes,
     state::AppState,
@@ -38,6 +38,7 @@ fn documented_routes() -> OpenApiRouter<Arc<AppState>> {
         .routes(routes!(controls::signal))
         .routes(routes!(controls::resize))
         .routes(routes!(attach::attach))
+        .routes(routes!(ports::connect))
         .routes(routes!(files::list, files::remove))
         .routes(routes!(files::download, files::upload))
         .routes(routes!(base64_file::read, base64_file::write))

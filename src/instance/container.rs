@@ -1,12 +1,13 @@
 //! An instance's container: starting it, taking runners from it, restarting it and removing it.
 
-use super::egress_proxy::EgressProxy;
+use super::{egress_proxy::EgressProxy, loopback::Loopback};
 use crate::{
     engine::{ContainerSpec, Load},
-    error::{Error, ErrorCode, ErrorKind, Result},
+    error::{Doing, Error, ErrorCode, ErrorKind, Result},
     node::{Folders, HelperContainers, ProjectQuotas, Root, Template, make_folder},
+    protocol::HANDOFF_FOLDER,
     runner::Runner,
-    task::{Tasks, blocking},
+    task::{Tasks, blocking, lock},
     workspace::{MODULES, Modules, Owner, Workspace, handoff, remove_tree},
 };
 use futures::future::OptionFuture;
@@ -70,6 +71,8 @@ pub struct Instance {
     /// The workspace as the container sees it, or `None` once the container is removed for good.
     /// File operations hold the lock for reading. A restart and the removal hold it for writing.
     workspace: Arc<RwLock<Option<Arc<Workspace>>>>,
+    /// There is none if the container hands over no descriptors.
+    loopback: std::sync::Mutex<Option<Arc<Loopback>>>,
     /// Held by a restart and by the removal, so that neither kills a container that the other has just started.
     lifecycle_lock: Mutex<()>,
     file_threads: Arc<Semaphore>,
@@ -93,6 +96,7 @@ impl Instance {
             quotas: parts.quotas,
             tasks: parts.tasks,
             workspace: Arc::default(),
+            loopback: Default::default(),
             lifecycle_lock: Mutex::default(),
             file_threads: Arc::new(Semaphore::new(MAX_FILE_THREADS)),
             command_slots: Arc::new(Semaphore::new(MAX_COMMANDS)),
@@ -123,10 +127,10 @@ impl Instance {
     async fn start_container(&self) -> Result<Workspace> {
         let owner = self.owner;
         let workspace = self.folders.workspace.clone();
-        let Some(overlay) = &self.spec.overlay else {
+        if !self.spec.mounts.iter().any(|mount| mount.target == HANDOFF_FOLDER) {
             self.containers.engine.start(&self.spec).await?;
             return Workspace::open(&workspace, owner, Modules::Plain);
-        };
+        }
         // Mounting an overlay makes a folder. With a full quota that fails, and the kernel mounts it read-only.
         let _lifted_limit = match &self.quotas {
             Some(quotas) => quotas.lift_limit(&workspace)?,
@@ -135,13 +139,27 @@ impl Instance {
         let handoff_folder = self.folders.handoff_folder();
         let prepare = {
             let mount_point = workspace.join(MODULES);
-            let work_folder = overlay.work.clone();
+            let overlay = self.spec.overlay.clone();
             let handoff_folder = handoff_folder.clone();
-            move || make_overlay_folders(&mount_point, &work_folder, &handoff_folder, owner)
+            move || {
+                if let Some(overlay) = overlay {
+                    make_overlay_folders(&mount_point, &overlay.work, owner)?;
+                }
+                remove_tree(&handoff_folder)?;
+                make_folder(&handoff_folder, 0o755, Some(owner))
+            }
         };
         blocking(prepare).await?;
         self.containers.engine.start(&self.spec).await?;
-        blocking(move || handoff::receive(&handoff_folder, &workspace, owner)).await
+        let has_overlay = self.spec.overlay.is_some();
+        let handoff = blocking(move || handoff::receive(&handoff_folder, &workspace, owner, has_overlay)).await?;
+        let loopback = Loopback::new(handoff.init).doing("keep the connection to the container")?;
+        *lock(&self.loopback) = Some(Arc::new(loopback));
+        Ok(handoff.workspace)
+    }
+
+    pub fn loopback(&self) -> Option<Arc<Loopback>> {
+        lock(&self.loopback).clone()
     }
 
     /// Starts a runner in the background. The list stays locked meanwhile, so an early command waits for that runner.
@@ -341,11 +359,12 @@ impl Instance {
         let remove_proxy = OptionFuture::from(self.egress_proxy.as_ref().map(EgressProxy::remove));
         let (sandbox_removed, proxy_removed) = tokio::join!(self.remove_container(workspace), remove_proxy);
         self.idle_runners.lock().await.clear();
+        *lock(&self.loopback) = None;
         sandbox_removed.and(proxy_removed.unwrap_or(Ok(())))
     }
 }
 
-fn make_overlay_folders(mount_point: &Path, work_folder: &Path, handoff_folder: &Path, owner: Owner) -> Result<()> {
+fn make_overlay_folders(mount_point: &Path, work_folder: &Path, owner: Owner) -> Result<()> {
     // An earlier container may have left a link, which the engine would follow when it mounts.
     if !mount_point.symlink_metadata().is_ok_and(|metadata| metadata.is_dir()) {
         remove_tree(mount_point)?;
@@ -354,8 +373,7 @@ fn make_overlay_folders(mount_point: &Path, work_folder: &Path, handoff_folder: 
     if !work_folder.exists() {
         make_folder(work_folder, 0o755, Some(owner))?;
     }
-    remove_tree(handoff_folder)?;
-    make_folder(handoff_folder, 0o755, Some(owner))
+    Ok(())
 }
 
 /// Keeps an `Unavailable` error, which tells the caller to retry. Any other becomes "not running".

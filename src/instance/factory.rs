@@ -76,6 +76,11 @@ impl InstanceFactory {
         if use_overlay {
             add_modules_overlay(&mut spec, &folders, &template);
         }
+        // The trial has shown that handles work if it has shown that overlays do.
+        if self.use_overlay || spec.overlay.is_some() {
+            spec.mounts
+                .push(Mount::writable(folders.handoff_folder(), HANDOFF_FOLDER));
+        }
         let mut egress_proxy = None;
         if let Some(proxies) = &self.egress_proxies {
             spec.mounts
@@ -147,8 +152,6 @@ fn add_modules_overlay(spec: &mut ContainerSpec, folders: &Folders, template: &T
             upper: folders.overlay_upper_folder(),
             work: folders.overlay_work_folder(),
         });
-        spec.mounts
-            .push(Mount::writable(folders.handoff_folder(), HANDOFF_FOLDER));
     }
 }
 

@@ -5,7 +5,10 @@
 mod container;
 mod egress_proxy;
 mod factory;
+mod helper_process;
+mod loopback;
 
 pub use container::{Generation, Instance, ReadyRunner};
 pub use egress_proxy::{EgressProxies, LoggedDecision};
 pub use factory::{InstanceFactory, InstanceSettings};
+pub use helper_process::{HelperFailure, HelperProcess};

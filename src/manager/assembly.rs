@@ -10,7 +10,10 @@ use crate::{
     node::ProjectQuotas,
     persist::{LiveManifest, Manifest},
     protocol::PROXY_ADDRESS,
-    sandbox::{FileSettings, Files, HostTransfers, RunTokens, Sandbox, SandboxParts, Transfers, add_token},
+    sandbox::{
+        FileSettings, Files, HostConnections, HostTransfers, Ports, RunTokens, Sandbox, SandboxParts, Transfers,
+        add_token,
+    },
     task::{Tasks, run_span},
 };
 use secrecy::SecretString;
@@ -32,6 +35,7 @@ pub struct Assembler {
     pub quotas: Option<Arc<ProjectQuotas>>,
     pub journals: Arc<Journals>,
     pub transfers: HostTransfers,
+    pub connections: HostConnections,
     pub metrics: Arc<Metrics>,
     pub tasks: Tasks,
 }
@@ -87,6 +91,7 @@ impl Assembler {
         };
         Ok(Sandbox::new(SandboxParts {
             tracked_commands: TrackedCommands::new(executor.clone(), self.journals.clone(), self.tasks.clone()),
+            ports: Ports::new(instance.clone(), activity.clone(), self.connections.clone()),
             tokens: RunTokens::new(manifest.clone()),
             has_egress: has_proxy || self.has_open_network,
             instance,

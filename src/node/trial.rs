@@ -158,8 +158,8 @@ impl Trial<'_> {
         let in_force = self.limits_in_force(job, &report).await?;
         let unenforced_limits = self.check_limits(&in_force, job.spec.limits)?;
         if mode == ModulesMode::Overlay {
-            let view = blocking(move || handoff::receive(&handoff_folder, &workspace, owner)).await?;
-            if !view.has_modules() {
+            let handoff = blocking(move || handoff::receive(&handoff_folder, &workspace, owner, true)).await?;
+            if !handoff.workspace.has_modules() {
                 return Err(ErrorKind::Failed.error("the container's handle does not show the overlay"));
             }
         }

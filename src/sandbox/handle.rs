@@ -1,6 +1,6 @@
 //! The handle of one sandbox, which is the front of its parts.
 
-use super::{download::Download, files::Files, tokens::RunTokens, upload::Upload};
+use super::{download::Download, files::Files, ports::Ports, tokens::RunTokens, upload::Upload};
 use crate::{
     activity::Activity,
     disk::DiskAccount,
@@ -34,6 +34,7 @@ pub struct SandboxParts {
     pub executor: Arc<Executor>,
     pub tracked_commands: Arc<TrackedCommands>,
     pub files: Files,
+    pub ports: Ports,
     pub tokens: RunTokens,
     /// Whether it has an egress proxy, or a network that leads outside.
     pub has_egress: bool,
@@ -156,6 +157,10 @@ impl Sandbox {
 
     pub(crate) fn files(&self) -> &Files {
         &self.parts.files
+    }
+
+    pub(crate) fn ports(&self) -> &Ports {
+        &self.parts.ports
     }
 
     pub(crate) fn tokens(&self) -> &RunTokens {

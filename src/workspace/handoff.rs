@@ -11,7 +11,10 @@ use std::{
     fs,
     io::{self, IoSliceMut},
     mem::MaybeUninit,
-    os::{fd::OwnedFd, unix::net::UnixStream},
+    os::{
+        fd::{AsFd, OwnedFd},
+        unix::net::UnixStream,
+    },
     path::Path,
     thread,
     time::{Duration, Instant},
@@ -19,10 +22,21 @@ use std::{
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 
+pub struct Handoff {
+    pub workspace: Workspace,
+    /// The connection to the container's PID 1, which no command can reach.
+    pub init: UnixStream,
+}
+
 /// Takes the handles from a container that has just started. No command may have run in it, so that
 /// only the helper has touched the socket's folder. It blocks for up to 10 seconds.
-pub fn receive(socket_folder: &Path, folder: &Path, owner: Owner) -> Result<Workspace> {
-    let [root, namespace] = descriptors(socket_folder).doing("receive the workspace from the container")?;
+pub fn receive(socket_folder: &Path, folder: &Path, owner: Owner, has_overlay: bool) -> Result<Handoff> {
+    const RECEIVING: &str = "receive the workspace from the container";
+    let init = connect(socket_folder).doing(RECEIVING)?;
+    let handles = receive_descriptors(&init).doing(RECEIVING)?.try_into();
+    let [root, namespace]: [OwnedFd; 2] = handles
+        .map_err(|_| io::Error::other("no handles came"))
+        .doing(RECEIVING)?;
     let stats = rustix::fs::fstat(&root).and_then(|theirs| Ok((theirs, rustix::fs::stat(folder)?)));
     if !stats.is_ok_and(|(theirs, ours)| same_entry(&theirs, &ours)) {
         return Err(ErrorKind::Failed.error("the container's /workspace is not the daemon's folder"));
@@ -30,14 +44,19 @@ pub fn receive(socket_folder: &Path, folder: &Path, owner: Owner) -> Result<Work
     // This leaves the container a mount that nothing can be written to.
     let removed = fs::remove_file(socket_folder.join(SOCKET_NAME)).and_then(|()| fs::remove_dir(socket_folder));
     removed.doing("close the handoff")?;
-    Ok(Workspace {
-        root,
-        owner,
-        modules: Modules::Mounted(namespace),
-    })
+    let workspace = if has_overlay {
+        Workspace {
+            root,
+            owner,
+            modules: Modules::Mounted(namespace),
+        }
+    } else {
+        Workspace::open(folder, owner, Modules::Plain)?
+    };
+    Ok(Handoff { workspace, init })
 }
 
-fn descriptors(folder: &Path) -> io::Result<[OwnedFd; 2]> {
+fn connect(folder: &Path) -> io::Result<UnixStream> {
     // Through a descriptor, because a socket's own path may have only 107 bytes.
     let folder = open_folder(folder)?;
     let started = Instant::now();
@@ -48,10 +67,15 @@ fn descriptors(folder: &Path) -> io::Result<[OwnedFd; 2]> {
         }
     };
     stream.set_read_timeout(Some(TIMEOUT))?;
+    Ok(stream)
+}
+
+/// Reads one byte, and gives the descriptors that came with it, of which there are at most two.
+pub fn receive_descriptors(stream: impl AsFd) -> io::Result<Vec<OwnedFd>> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
     rustix::net::recvmsg(
-        &stream,
+        stream,
         &mut [IoSliceMut::new(&mut [0])],
         &mut control,
         RecvFlags::CMSG_CLOEXEC,
@@ -60,5 +84,5 @@ fn descriptors(folder: &Path) -> io::Result<[OwnedFd; 2]> {
         Some(RecvAncillaryMessage::ScmRights(descriptors)) => descriptors.collect(),
         _ => Vec::new(),
     };
-    received.try_into().map_err(|_| io::Error::other("no handles came"))
+    Ok(received)
 }
