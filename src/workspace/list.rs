@@ -14,12 +14,14 @@ use std::{
     ffi::OsStr,
     os::fd::OwnedFd,
     path::Path,
-    time::{Duration, SystemTime},
+    time::{Duration, Instant, SystemTime},
 };
 
 pub const MAX_LISTED: usize = 100_000;
 /// The paths of a listing may have this many bytes for each entry allowed.
 const MEAN_PATH: usize = 160;
+/// A sandbox can make links that take long to follow, and its ending would wait for the listing.
+const MAX_LISTING_TIME: Duration = Duration::from_secs(60);
 /// The last second of the year 9999, past which RFC 3339 has no spelling.
 const LAST_SECOND: i64 = 253_402_300_799;
 
@@ -44,10 +46,7 @@ impl Workspace {
     pub fn list(&self, path: &WorkspacePath, most: usize) -> Result<Vec<Entry>> {
         let path = self.reachable(path)?;
         let folder = self.open_to_list(path)?;
-        let mut listing = Listing {
-            most,
-            ..Listing::default()
-        };
+        let mut listing = Listing::new(most);
         for name in names(rustix::io::fcntl_dupfd_cloexec(&folder, 0).map_err(refusal)?).map_err(refusal)? {
             let name = name.map_err(refusal)?;
             if let Ok(stat) = rustix::fs::statat(&folder, &name, AtFlags::SYMLINK_NOFOLLOW) {
@@ -60,10 +59,7 @@ impl Workspace {
     /// The entries below a folder, by path, but none below a `node_modules` that is among them.
     pub fn list_tree(&self, path: &WorkspacePath, most: usize) -> Result<Vec<Entry>> {
         let path = self.reachable(path)?;
-        let mut listing = Listing {
-            most,
-            ..Listing::default()
-        };
+        let mut listing = Listing::new(most);
         let visit = |found: Found<'_>| {
             listing
                 .add(self.entry(found.path, found.name, *found.stat))
@@ -103,15 +99,28 @@ impl Workspace {
     }
 }
 
-#[derive(Default)]
-struct Listing {
+/// Gathers entries, up to a limit.
+pub struct Listing {
     most: usize,
     entries: Vec<Entry>,
     path_bytes: usize,
+    started: Instant,
 }
 
 impl Listing {
-    fn add(&mut self, entry: Entry) -> Result<()> {
+    pub fn new(most: usize) -> Self {
+        Self {
+            most,
+            entries: Vec::new(),
+            path_bytes: 0,
+            started: Instant::now(),
+        }
+    }
+
+    pub fn add(&mut self, entry: Entry) -> Result<()> {
+        if self.started.elapsed() > MAX_LISTING_TIME {
+            return Err(ErrorKind::Conflict.error("the listing took more than a minute"));
+        }
         self.path_bytes += entry.path.len();
         if self.entries.len() == self.most || self.path_bytes > self.most * MEAN_PATH {
             let message = format!(
@@ -125,7 +134,7 @@ impl Listing {
         Ok(())
     }
 
-    fn sorted(mut self) -> Vec<Entry> {
+    pub fn sorted(mut self) -> Vec<Entry> {
         self.entries.sort_unstable_by(|a, b| a.path.cmp(&b.path));
         self.entries
     }

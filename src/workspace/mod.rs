@@ -8,6 +8,7 @@
 pub mod archive;
 pub mod copy;
 pub mod handoff;
+mod links;
 mod list;
 mod remove;
 #[cfg(test)]
@@ -16,7 +17,7 @@ mod usage;
 mod walk;
 mod write;
 
-pub use list::{Entry, MAX_LISTED};
+pub use list::{Entry, Listing, MAX_LISTED};
 pub use remove::remove_tree;
 pub use usage::{Counted, Usage};
 pub use write::Staged;
@@ -139,7 +140,7 @@ impl Workspace {
     }
 
     fn resolve(&self, path: &Path, flags: OFlags) -> Result<OwnedFd, Errno> {
-        open_beneath(&self.root, path, flags, ResolveFlags::NO_MAGICLINKS)
+        links::open_following_links(&self.root, path, flags)
     }
 }
 

@@ -1,6 +1,6 @@
 //! All-or-nothing writes: the content is staged beside its target and then renamed over it.
 
-use super::{Owner, Workspace, by_descriptor, kind, refusal, split};
+use super::{Owner, Workspace, by_descriptor, kind, links, refusal, split};
 use crate::{
     error::{Doing, Error, Result},
     model::WorkspacePath,
@@ -10,13 +10,10 @@ use rustix::{
     io::Errno,
 };
 use std::{
-    ffi::{OsStr, OsString},
+    ffi::OsStr,
     fs::File,
     io::{self, Seek},
-    os::{
-        fd::{AsFd, BorrowedFd, OwnedFd},
-        unix::ffi::OsStringExt,
-    },
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
     path::{Path, PathBuf},
 };
 use uuid::Uuid;
@@ -108,7 +105,7 @@ impl Workspace {
     fn write_target(&self, path: &Path) -> Result<(PathBuf, Mode)> {
         let mut target = path.to_owned();
         for _ in 0..MAX_LINKS {
-            let (parent, _) = split(&target)?;
+            split(&target)?;
             let entry = match self.resolve(&target, OFlags::PATH | OFlags::NOFOLLOW) {
                 Err(Errno::NOENT) => return Ok((target, Mode::from_raw_mode(0o644))),
                 entry => entry.map_err(write_refusal)?,
@@ -117,8 +114,7 @@ impl Workspace {
             if kind(&stat).is_file() {
                 return Ok((target, Mode::from_raw_mode(stat.st_mode & 0o777)));
             }
-            let link = fs::readlinkat(&entry, "", Vec::new()).map_err(|_| Error::invalid_path())?;
-            target = parent.join(OsString::from_vec(link.into_bytes()));
+            target = links::destination(&entry, &target).map_err(refusal)?;
         }
         Err(Error::invalid_path())
     }
