@@ -10,12 +10,18 @@ use utoipa::ToSchema;
 #[schema(as = Listed)]
 pub struct FileEntry {
     name: String,
-    /// The path from the workspace's root. Only a recursive listing has it.
+    /// The path from the root of its scope. A listing that is not recursive leaves it out.
     #[serde(skip_serializing_if = "Option::is_none")]
     path: Option<String>,
     is_dir: bool,
     size: u64,
     mod_time: String,
+    /// Its permission bits in octal, such as `0644`.
+    #[serde(default)]
+    mode: String,
+    /// What it holds, if it is a link.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    link_target: Option<String>,
 }
 
 /// An entry of a workspace.
@@ -29,6 +35,36 @@ pub struct FileInfo {
     pub is_dir: bool,
     /// Its size in bytes.
     pub size: u64,
+    /// Its permission bits, such as `0o644`.
+    #[serde(default)]
+    pub mode: u32,
+    /// If it is a link, what that holds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub link_target: Option<String>,
+}
+
+#[derive(Default, Serialize, Deserialize, ToSchema)]
+pub struct MoveRequest {
+    #[schema(required, example = "src/index.ts")]
+    #[serde(default)]
+    pub from: String,
+    /// The whole new path.
+    #[schema(required, example = "src/main.ts")]
+    #[serde(default)]
+    pub to: String,
+    /// The same as in the query.
+    #[serde(default)]
+    pub scope: String,
+}
+
+#[derive(Default, Serialize, Deserialize, ToSchema)]
+pub struct MkdirRequest {
+    #[schema(required, example = "public/clips")]
+    #[serde(default)]
+    pub path: String,
+    /// The same as in the query.
+    #[serde(default)]
+    pub scope: String,
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -37,6 +73,8 @@ pub struct WriteRequest<'a> {
     #[serde(borrow)]
     #[schema(value_type = Option<String>, content_encoding = "base64")]
     pub content_base64: Option<Escaped<'a>>,
+    /// The same as in the query. It is a text, because a number could be meant as octal or as decimal.
+    pub mode: Option<String>,
 }
 
 #[derive(ToSchema)]
@@ -67,6 +105,8 @@ impl FileEntry {
             is_dir: entry.is_dir,
             size: entry.size,
             mod_time: timestamp(entry.modified),
+            mode: format!("{:04o}", entry.mode),
+            link_target: entry.link_target,
         }
     }
 
@@ -75,6 +115,8 @@ impl FileEntry {
             path: self.path.unwrap_or(self.name),
             is_dir: self.is_dir,
             size: self.size,
+            mode: u32::from_str_radix(&self.mode, 8).unwrap_or_default(),
+            link_target: self.link_target,
         }
     }
 }

@@ -22,7 +22,7 @@ pub use error::{ErrorBody, kind_of_status, status_of_kind};
 pub use exec::{
     ExecId, ExecRequest, ExecResult, ExecState, PackagesRequest, RemoteExit, SignalRequest, SizeRequest, TtyRequest,
 };
-pub use files::{FileContent, FileEntry, FileInfo, ImportResult, WriteRequest};
+pub use files::{FileContent, FileEntry, FileInfo, ImportResult, MkdirRequest, MoveRequest, WriteRequest};
 pub use hosts::{DEFAULT_POOL, Health, HostInfo};
 pub use sandboxes::{DestroyResult, EgressDecision, SandboxDescription, SandboxInfo, Stats, Status, Token};
 pub use workspaces::StoredWorkspace;

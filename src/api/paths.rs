@@ -31,6 +31,9 @@ pub const PACKAGES: &str = "/api/v1/sandboxes/{id}/packages";
 pub const FILES: &str = "/api/v1/sandboxes/{id}/files";
 pub const FILE_CONTENT: &str = "/api/v1/sandboxes/{id}/files/content";
 pub const FILE_RAW: &str = "/api/v1/sandboxes/{id}/files/raw";
+pub const FILE_STAT: &str = "/api/v1/sandboxes/{id}/files/stat";
+pub const FILE_MOVE: &str = "/api/v1/sandboxes/{id}/files/move";
+pub const FILE_MKDIR: &str = "/api/v1/sandboxes/{id}/files/mkdir";
 pub const ARCHIVE: &str = "/api/v1/sandboxes/{id}/workspace/archive";
 
 /// Fills in the `{id}` of a path.

@@ -10,6 +10,7 @@ mod child;
 mod connect;
 #[path = "../workspace/copy.rs"]
 mod copy;
+mod files;
 mod filter;
 mod init;
 mod input;
@@ -40,6 +41,7 @@ fn main() -> ExitCode {
             Ok(())
         }
         ["connect", port] => connect::run(port),
+        ["files", ..] => files::run(&arguments[1..]),
         ["unpack", from, to] => jobs::unpack(from, to),
         _ => Err(io::Error::other("this program is for sandbox-executor's own use")),
     });

@@ -15,6 +15,7 @@ use crate::{
         base64_text::{BASE64, Base64Decoder},
         paths,
     },
+    model::parse_mode,
 };
 use axum::{Json, body::Body, response::Response};
 use base64::Engine;
@@ -31,7 +32,7 @@ const FIELD: &str = "contentBase64";
     responses((status = 200, description = "Done", body = FileContent)))]
 pub async fn read(Live(sandbox): Live, query: Query) -> Reply<Response> {
     let path = query.path()?;
-    let download = sandbox.files().download_up_to(&path, MAX_READ).await?;
+    let download = sandbox.files().download_up_to(query.scope()?, &path, MAX_READ).await?;
     let head = format!(r#"{{"path":{},"contentBase64":""#, Value::from(path));
     let tail = r#""}"#;
     let length = (head.len() + tail.len()) as u64 + download.remaining().div_ceil(3) * 4;
@@ -47,25 +48,30 @@ pub async fn read(Live(sandbox): Live, query: Query) -> Reply<Response> {
 
 /// Writes a file of up to `SANDBOX_MAX_RENDER_BYTES` from base64, all or nothing.
 #[utoipa::path(put, path = paths::FILE_CONTENT, operation_id = "writeFile", tag = "base64_file",
-    params(("path" = String, Query, example = "src/index.ts")),
+    params(("path" = String, Query, example = "src/index.ts"),
+        ("mode" = Option<String>, Query, description = "Permission bits in octal", example = "0755")),
     request_body = WriteRequest, responses((status = 200, description = "Done", body = Done)))]
 pub async fn write(app: App, Live(sandbox): Live, query: Query, body: Body) -> Reply<Json<Done>> {
+    let mode_in_query = query.mode()?;
     let receiver = Receiver {
         splitter: FieldSplitter::new(FIELD),
         decoder: Base64Decoder::new(FIELD),
-        upload: sandbox.upload(&query.path()?).await?,
+        upload: sandbox.files().upload(query.scope()?, &query.path()?).await?,
         rest: app.bodies.collector(Some(sandbox.execution_id()), None),
     };
-    let Receiver { upload, rest, .. } = copy_body(body, receiver, Receiver::receive).await?;
+    let Receiver { mut upload, rest, .. } = copy_body(body, receiver, Receiver::receive).await?;
     let rest = rest.finish();
     let request = rest.parse_noting_unknown::<WriteRequest<'_>>()?;
     // The content is probably under another name, and the file must not be emptied for that.
-    if request.value.content_base64.is_none() && !request.unknown.is_empty() {
-        let found = request.unknown.join(", ");
+    let mut other_fields = request.unknown;
+    other_fields.extend(request.value.mode.as_ref().map(|_| "mode".to_owned()));
+    if request.value.content_base64.is_none() && !other_fields.is_empty() {
+        let found = other_fields.join(", ");
         return Err(ErrorKind::Invalid
             .error(format!("{FIELD} is required, but the body has only: {found}"))
             .into());
     }
+    upload.mode = mode_in_query.or(request.value.mode.as_deref().map(parse_mode).transpose()?);
     upload.commit().await?;
     Ok(Json(Done::OK))
 }

@@ -1,4 +1,4 @@
-//! Routes for listings, deletion and raw files.
+//! Routes for entries and raw files.
 
 use super::{
     body::copy_body,
@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     Download, Entry, ErrorKind, Result, Upload,
-    api::{Binary, Done, ErrorBody, FileEntry, paths},
+    api::{Binary, Done, ErrorBody, FileEntry, MkdirRequest, MoveRequest, paths},
     task::blocking,
     workspace::MAX_LISTED,
 };
@@ -34,6 +34,7 @@ const SMALL_LISTING: usize = 2000;
     responses((status = 200, description = "Done", body = Vec<FileEntry>)))]
 pub async fn list(app: App, Live(sandbox): Live, query: Query) -> Reply<Response> {
     let folder = query.get("path").unwrap_or_default();
+    let scope = query.scope()?;
     let recursive = query.flag("recursive")?.unwrap_or(false);
     let reply = move |entries: Vec<Entry>| {
         let entries: Vec<FileEntry> = entries
@@ -42,14 +43,53 @@ pub async fn list(app: App, Live(sandbox): Live, query: Query) -> Reply<Response
             .collect();
         Json(entries).into_response()
     };
-    match sandbox.files().list(&folder, recursive, SMALL_LISTING).await {
+    match sandbox.files().list(scope, &folder, recursive, SMALL_LISTING).await {
         Err(error) if error.kind() == ErrorKind::TooLarge => {}
         entries => return Ok(reply(entries?)),
     }
     let permit = timeout(Duration::from_secs(10), app.large_listings.clone().acquire_owned()).await;
     let permit = permit.map_err(|_| ErrorKind::Busy.error("too many large listings at once"))?;
-    let entries = sandbox.files().list(&folder, recursive, MAX_LISTED).await?;
+    let entries = sandbox.files().list(scope, &folder, recursive, MAX_LISTED).await?;
     Ok(blocking(move || Ok(holding(reply(entries), permit))).await?)
+}
+
+/// Describes one entry.
+#[utoipa::path(get, path = paths::FILE_STAT, operation_id = "statFile", tag = "files",
+    params(("path" = String, Query, example = "src/index.ts")),
+    responses((status = 200, description = "Done", body = FileEntry)))]
+pub async fn stat(Live(sandbox): Live, query: Query) -> Reply<Json<FileEntry>> {
+    let entry = sandbox.files().describe(query.scope()?, &query.path()?).await?;
+    Ok(Json(FileEntry::new(entry, true)))
+}
+
+/// Moves a file, link or folder.
+#[utoipa::path(post, path = paths::FILE_MOVE, operation_id = "moveFile", tag = "files",
+    request_body = MoveRequest, responses((status = 200, description = "Done", body = Done)))]
+pub async fn rename(app: App, Live(sandbox): Live, query: Query, body: Body) -> Reply<Json<Done>> {
+    let request: MoveRequest = app.bodies.parse(Some(sandbox.execution_id()), body).await?;
+    if request.from.is_empty() || request.to.is_empty() {
+        return Err(ErrorKind::Invalid.error("from and to are required").into());
+    }
+    sandbox
+        .files()
+        .rename(query.scope_or(&request.scope)?, &request.from, &request.to)
+        .await?;
+    Ok(Json(Done::OK))
+}
+
+/// Makes a folder and those above it, unless it is there.
+#[utoipa::path(post, path = paths::FILE_MKDIR, operation_id = "makeFolder", tag = "files",
+    request_body = MkdirRequest, responses((status = 200, description = "Done", body = Done)))]
+pub async fn mkdir(app: App, Live(sandbox): Live, query: Query, body: Body) -> Reply<Json<Done>> {
+    let request: MkdirRequest = app.bodies.parse(Some(sandbox.execution_id()), body).await?;
+    if request.path.is_empty() {
+        return Err(ErrorKind::Invalid.error("path is required").into());
+    }
+    sandbox
+        .files()
+        .make_folder(query.scope_or(&request.scope)?, &request.path)
+        .await?;
+    Ok(Json(Done::OK))
 }
 
 /// Removes a file, link or tree, if it is there.
@@ -57,13 +97,14 @@ pub async fn list(app: App, Live(sandbox): Live, query: Query) -> Reply<Response
     params(("path" = String, Query, example = "src/index.ts")),
     responses((status = 200, description = "Done", body = Done)))]
 pub async fn remove(Live(sandbox): Live, query: Query) -> Reply<Json<Done>> {
-    sandbox.remove(&query.path()?).await?;
+    sandbox.files().remove(query.scope()?, &query.path()?).await?;
     Ok(Json(Done::OK))
 }
 
 /// Writes a file, all or nothing.
 #[utoipa::path(put, path = paths::FILE_RAW, operation_id = "uploadFile", tag = "files",
-    params(("path" = String, Query, example = "src/index.ts")),
+    params(("path" = String, Query, example = "src/index.ts"),
+        ("mode" = Option<String>, Query, description = "Permission bits in octal", example = "0755")),
     request_body(content = Binary, content_type = "application/octet-stream"),
     responses((status = 200, description = "Done", body = Done)))]
 pub async fn upload(Live(sandbox): Live, query: Query, headers: HeaderMap, body: Body) -> Reply<Json<Done>> {
@@ -80,7 +121,8 @@ pub async fn upload(Live(sandbox): Live, query: Query, headers: HeaderMap, body:
             .error("Content-Encoding is not supported: send the file as it is")
             .into());
     }
-    let mut upload = sandbox.upload(&query.path()?).await?;
+    let mut upload = sandbox.files().upload(query.scope()?, &query.path()?).await?;
+    upload.mode = query.mode()?;
     upload.reserve(body.size_hint().lower()).await?;
     copy_body(body, upload, Upload::write).await?.commit().await?;
     Ok(Json(Done::OK))
@@ -96,7 +138,7 @@ pub async fn upload(Live(sandbox): Live, query: Query, headers: HeaderMap, body:
         (status = 304, description = "Unchanged"),
         (status = 416, description = "The range lies beyond the end", body = ErrorBody)))]
 pub async fn download(Live(sandbox): Live, query: Query, headers: HeaderMap) -> Reply<Response> {
-    let mut download = sandbox.download(&query.path()?).await?;
+    let mut download = sandbox.files().download(query.scope()?, &query.path()?).await?;
     let size = download.remaining();
     let tag = format!("\"{}\"", download.version());
     let text = |name| headers.get(name).map(|value| value.to_str().unwrap_or_default().trim());

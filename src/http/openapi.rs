@@ -1,5 +1,6 @@
 //! Adds to the OpenAPI document what all routes have in common, so that no handler has to repeat it.
 
+use crate::api::paths;
 use serde_json::{Value, json};
 use utoipa::openapi::OpenApi;
 
@@ -36,7 +37,11 @@ pub fn complete(of_handlers: OpenApi) -> Value {
                 add_failures(operation);
             }
         }
-        item["parameters"] = path_parameters(path);
+        let mut parameters = path_parameters(path);
+        if path.starts_with(paths::FILES) {
+            parameters.push(scope_parameter());
+        }
+        item["parameters"] = parameters.into();
     }
     document
 }
@@ -48,7 +53,16 @@ fn add_failures(operation: &mut Value) {
     }
 }
 
-fn path_parameters(path: &str) -> Value {
+fn scope_parameter() -> Value {
+    json!({
+        "name": "scope",
+        "in": "query",
+        "description": "With `container`, a path means what it means to a command",
+        "schema": {"type": "string", "enum": ["workspace", "container"]},
+    })
+}
+
+fn path_parameters(path: &str) -> Vec<Value> {
     let uuid = json!({"type": "string", "format": "uuid"});
     let label = json!({"type": "string", "pattern": "^[A-Za-z0-9][A-Za-z0-9._:-]{0,127}$"});
     let port = json!({"type": "integer", "minimum": 1, "maximum": 65535});

@@ -1,7 +1,12 @@
 //! What handlers take from a request's path and query.
 
 use super::{failure::Failure, state::AppState};
-use crate::{ErrorKind, ExecutionId, Result, Sandbox, api::lenient::is_name_of, exec::ExecRecord};
+use crate::{
+    ErrorKind, ExecutionId, Result, Sandbox,
+    api::lenient::is_name_of,
+    exec::ExecRecord,
+    model::{Scope, parse_mode},
+};
 use axum::{
     extract::{FromRequestParts, RawPathParams},
     http::request::Parts,
@@ -102,6 +107,30 @@ impl Query {
         self.get(name)
             .map(|value| crate::vars::parse_flag(value.trim()).ok_or_else(invalid))
             .transpose()
+    }
+
+    pub fn scope(&self) -> Result<Scope> {
+        self.scope_or("")
+    }
+
+    /// Routes whose paths are in the body take the scope there too.
+    pub fn scope_or(&self, in_body: &str) -> Result<Scope> {
+        match self
+            .get("scope")
+            .as_deref()
+            .unwrap_or(in_body)
+            .trim()
+            .to_lowercase()
+            .as_str()
+        {
+            "" | "workspace" => Ok(Scope::Workspace),
+            "container" => Ok(Scope::Container),
+            _ => Err(ErrorKind::Invalid.error("invalid scope: use workspace or container")),
+        }
+    }
+
+    pub fn mode(&self) -> Result<Option<u32>> {
+        self.get("mode").as_deref().map(parse_mode).transpose()
     }
 
     pub fn path(&self) -> Result<String> {

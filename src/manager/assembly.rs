@@ -11,8 +11,8 @@ use crate::{
     persist::{LiveManifest, Manifest},
     protocol::PROXY_ADDRESS,
     sandbox::{
-        FileSettings, Files, HostConnections, HostTransfers, Ports, RunTokens, Sandbox, SandboxParts, Transfers,
-        add_token,
+        ContainerFiles, FileSettings, Files, HostConnections, HostTransfers, Ports, RunTokens, Sandbox, SandboxParts,
+        Transfers, add_token,
     },
     task::{Tasks, run_span},
 };
@@ -83,6 +83,10 @@ impl Assembler {
         });
         let files = Files {
             settings: self.file_settings,
+            container: ContainerFiles {
+                instance: instance.clone(),
+                sandbox_ended: activity.ended.clone(),
+            },
             instance: instance.clone(),
             activity: activity.clone(),
             disk: disk.clone(),

@@ -1,6 +1,9 @@
 //! Reads one file in chunks.
 
-use super::transfers::{CHUNK_BYTES, Transfer};
+use super::{
+    container_files::ContainerFile,
+    transfers::{CHUNK_BYTES, Transfer, check_file_size},
+};
 use crate::{
     error::{Doing, Result},
     task::blocking,
@@ -19,34 +22,37 @@ use std::{
 /// A file being read. The sandbox does not expire meanwhile.
 pub struct Download {
     transfer: Transfer,
-    file: Arc<File>,
+    source: Source,
     unread: Range<u64>,
     version: String,
     downloaded_bytes: IntCounter,
 }
 
+pub(super) enum Source {
+    Workspace(Arc<File>, Box<Metadata>),
+    Container(Box<ContainerFile>),
+}
+
 impl Download {
     pub(super) async fn begin(
         mut transfer: Transfer,
-        file: File,
-        metadata: &Metadata,
+        source: Source,
+        max_bytes: u64,
         downloaded_bytes: IntCounter,
     ) -> Result<Self> {
-        if metadata.len() > CHUNK_BYTES {
+        let (size, version) = match &source {
+            Source::Workspace(_, metadata) => (metadata.len(), version_of(metadata)),
+            Source::Container(file) => (file.size, file.version.clone()),
+        };
+        check_file_size(size, max_bytes)?;
+        transfer.lease.count_as_activity();
+        if size > CHUNK_BYTES {
             transfer.count_as_large().await?;
         }
-        // This uses the change time, because a command can set the modification time.
-        let version = format!(
-            "{:x}-{:x}-{:x}.{:x}",
-            metadata.ino(),
-            metadata.len(),
-            metadata.ctime(),
-            metadata.ctime_nsec()
-        );
         Ok(Self {
             transfer,
-            file: Arc::new(file),
-            unread: 0..metadata.len(),
+            source,
+            unread: 0..size,
             version,
             downloaded_bytes,
         })
@@ -72,27 +78,40 @@ impl Download {
             return Ok(None);
         }
         self.transfer.lease.check_not_ended()?;
-        let offset = self.unread.start;
-        let mut chunk = vec![0; self.remaining().min(CHUNK_BYTES) as usize];
-        // What is in the page cache is read on this thread, which saves two thread switches.
-        let cached = preadv2(
-            &self.file,
-            &mut [IoSliceMut::new(&mut chunk)],
-            offset,
-            ReadWriteFlags::NOWAIT,
-        )
-        .unwrap_or(0);
-        if cached < chunk.len() {
-            let file = self.file.clone();
-            let read_the_rest = move || {
-                file.read_exact_at(&mut chunk[cached..], offset + cached as u64)
-                    .doing("read the file")?;
-                Ok(chunk)
-            };
-            chunk = blocking(read_the_rest).await?;
-        }
-        self.downloaded_bytes.inc_by(chunk.len() as u64);
-        self.unread.start += chunk.len() as u64;
-        Ok(Some(chunk.into()))
+        let count = self.remaining().min(CHUNK_BYTES) as usize;
+        let chunk = match &mut self.source {
+            Source::Workspace(file, _) => read_at(file, self.unread.start, count).await?,
+            Source::Container(file) => file.read(&self.unread, count).await?,
+        };
+        self.downloaded_bytes.inc_by(count as u64);
+        self.unread.start += count as u64;
+        Ok(Some(chunk))
     }
+}
+
+/// This uses the change time, because a command can set the modification time.
+fn version_of(metadata: &Metadata) -> String {
+    format!(
+        "{:x}-{:x}-{:x}.{:x}",
+        metadata.ino(),
+        metadata.len(),
+        metadata.ctime(),
+        metadata.ctime_nsec()
+    )
+}
+
+async fn read_at(file: &Arc<File>, offset: u64, count: usize) -> Result<Bytes> {
+    let mut chunk = vec![0; count];
+    // What is in the page cache is read on this thread, which saves two thread switches.
+    let cached = preadv2(file, &mut [IoSliceMut::new(&mut chunk)], offset, ReadWriteFlags::NOWAIT).unwrap_or(0);
+    if cached < chunk.len() {
+        let file = file.clone();
+        let read_the_rest = move || {
+            file.read_exact_at(&mut chunk[cached..], offset + cached as u64)
+                .doing("read the file")?;
+            Ok(chunk)
+        };
+        chunk = blocking(read_the_rest).await?;
+    }
+    Ok(chunk.into())
 }

@@ -1,22 +1,24 @@
-//! One sandbox's file operations. They go straight to the workspace, each under a lease.
+//! One sandbox's file operations. Each holds a lease, and goes straight to the workspace or through the helper.
 
 use super::{
-    download::Download,
+    container_files::ContainerFiles,
+    download::{Download, Source},
     export::Export,
     import::Import,
-    transfers::{Transfer, Transfers, check_file_size},
+    transfers::{Transfer, Transfers},
     upload::Upload,
 };
 use crate::{
-    activity::{Activity, Lease},
-    disk::DiskAccount,
+    activity::Activity,
+    disk::{DiskAccount, UploadSpace},
     error::{Error, Result},
     instance::Instance,
     metrics::Metrics,
-    model::WorkspacePath,
-    workspace::{Entry, Workspace, archive},
+    model::{ContainerPath, Scope, WorkspacePath},
+    workspace::{Entry, Renamed, Workspace, archive},
 };
 use std::sync::Arc;
+use uuid::Uuid;
 
 #[derive(Clone, Copy, Debug)]
 pub struct FileSettings {
@@ -29,6 +31,7 @@ pub struct FileSettings {
 pub struct Files {
     pub settings: FileSettings,
     pub instance: Arc<Instance>,
+    pub container: ContainerFiles,
     pub activity: Arc<Activity>,
     pub disk: Arc<DiskAccount>,
     pub transfers: Transfers,
@@ -40,50 +43,124 @@ pub struct ProjectStatus {
     pub has_node_modules: bool,
 }
 
+/// A caller's path, parsed according to its scope.
+enum ScopedPath {
+    Workspace(WorkspacePath),
+    Container(ContainerPath),
+}
+
+impl ScopedPath {
+    fn parse(scope: Scope, text: &str) -> Result<Self> {
+        Ok(match scope {
+            Scope::Workspace => Self::Workspace(text.parse()?),
+            Scope::Container => Self::Container(text.parse()?),
+        })
+    }
+}
+
 impl Files {
-    pub async fn list(&self, path: &str, recursive: bool, max_entries: usize) -> Result<Vec<Entry>> {
-        let path: WorkspacePath = path.parse()?;
+    pub async fn list(&self, scope: Scope, path: &str, recursive: bool, max_entries: usize) -> Result<Vec<Entry>> {
         let list = if recursive {
             Workspace::list_tree
         } else {
             Workspace::list
         };
-        let mut lease = self.activity.lease()?;
-        self.under_lease(&mut lease, move |workspace| list(workspace, &path, max_entries))
-            .await
+        match ScopedPath::parse(scope, path)? {
+            ScopedPath::Workspace(path) => {
+                self.in_workspace(move |workspace| list(workspace, &path, max_entries))
+                    .await
+            }
+            ScopedPath::Container(path) => {
+                self.under_lease(self.container.list(&path, recursive, max_entries))
+                    .await
+            }
+        }
     }
 
-    pub async fn remove(&self, path: &str) -> Result<()> {
-        let path: WorkspacePath = path.parse()?;
-        let disk = self.disk.clone();
-        let remove = move |workspace: &Arc<Workspace>| {
-            let removed = workspace.remove(&path);
-            // Even a removal that failed may have freed some space.
-            disk.note_files_changed();
-            removed
+    pub async fn describe(&self, scope: Scope, path: &str) -> Result<Entry> {
+        match ScopedPath::parse(scope, path)? {
+            ScopedPath::Workspace(path) => self.in_workspace(move |workspace| workspace.describe(&path)).await,
+            ScopedPath::Container(path) => self.under_lease(self.container.describe(&path)).await,
+        }
+    }
+
+    pub async fn remove(&self, scope: Scope, path: &str) -> Result<()> {
+        // Even a removal that failed may have freed some space.
+        match ScopedPath::parse(scope, path)? {
+            ScopedPath::Workspace(path) => {
+                let disk = self.disk.clone();
+                let remove = move |workspace: &Arc<Workspace>| {
+                    let removed = workspace.remove(&path);
+                    disk.note_files_changed();
+                    removed
+                };
+                self.in_workspace(remove).await
+            }
+            ScopedPath::Container(path) => {
+                let removed = self.under_lease(self.container.remove(&path)).await;
+                self.disk.note_files_changed();
+                removed
+            }
+        }
+    }
+
+    pub async fn make_folder(&self, scope: Scope, path: &str) -> Result<()> {
+        let path = ScopedPath::parse(scope, path)?;
+        let _space = self.check_room().await?;
+        match path {
+            ScopedPath::Workspace(path) => {
+                self.in_workspace(move |workspace| workspace.make_folder_at(&path))
+                    .await
+            }
+            ScopedPath::Container(path) => self.under_lease(self.container.make_folder(&path)).await,
+        }
+    }
+
+    pub async fn rename(&self, scope: Scope, from: &str, to: &str) -> Result<()> {
+        let _space = self.check_room().await?;
+        if scope == Scope::Container {
+            return self
+                .under_lease(self.container.rename(&from.parse()?, &to.parse()?))
+                .await;
+        }
+        let from: WorkspacePath = from.parse()?;
+        let to: WorkspacePath = to.parse()?;
+        let from_in_container = ContainerPath::from(&from);
+        let to_in_container = ContainerPath::from(&to);
+        if self.in_workspace(move |workspace| workspace.rename(&from, &to)).await? == Renamed::NeedsCopy {
+            self.under_lease(self.container.rename(&from_in_container, &to_in_container))
+                .await?;
+        }
+        Ok(())
+    }
+
+    pub async fn download(&self, scope: Scope, path: &str) -> Result<Download> {
+        self.download_up_to(scope, path, self.settings.max_file_bytes).await
+    }
+
+    pub async fn download_up_to(&self, scope: Scope, path: &str, max_bytes: u64) -> Result<Download> {
+        let path = ScopedPath::parse(scope, path)?;
+        let transfer = self.begin_transfer()?;
+        let source = match path {
+            ScopedPath::Workspace(path) => {
+                let (file, metadata) = self
+                    .instance
+                    .with_workspace(move |workspace| workspace.read(&path))
+                    .await?;
+                Source::Workspace(Arc::new(file), Box::new(metadata))
+            }
+            ScopedPath::Container(path) => Source::Container(Box::new(self.container.open(&path).await?)),
         };
-        self.under_lease(&mut self.activity.lease()?, remove).await
+        Download::begin(transfer, source, max_bytes, self.metrics.downloaded_bytes.clone()).await
     }
 
-    pub async fn download(&self, path: &str) -> Result<Download> {
-        self.download_up_to(path, self.settings.max_file_bytes).await
-    }
-
-    pub async fn download_up_to(&self, path: &str, max_bytes: u64) -> Result<Download> {
-        let path: WorkspacePath = path.parse()?;
-        let open = move |workspace: &Arc<Workspace>| {
-            let (file, metadata) = workspace.read(&path)?;
-            check_file_size(metadata.len(), max_bytes)?;
-            Ok((file, metadata))
-        };
-        let mut transfer = self.begin_transfer()?;
-        let (file, metadata) = self.under_lease(&mut transfer.lease, open).await?;
-        Download::begin(transfer, file, &metadata, self.metrics.downloaded_bytes.clone()).await
-    }
-
-    pub async fn upload(&self, path: &str) -> Result<Upload> {
+    pub async fn upload(&self, scope: Scope, path: &str) -> Result<Upload> {
         let names_a_folder = matches!(path.rsplit(['/', '\\']).next(), Some("" | "." | ".."));
-        let path: WorkspacePath = path.parse()?;
+        let (path, container_path) = match ScopedPath::parse(scope, path)? {
+            ScopedPath::Workspace(path) => (path, None),
+            // The content waits in the workspace until it is complete, and is never given this name.
+            ScopedPath::Container(path) => (Uuid::new_v4().to_string().parse()?, Some(path)),
+        };
         if names_a_folder {
             return Err(Error::invalid_path().with_hint("it names a folder: add the file's name".into()));
         }
@@ -99,6 +176,9 @@ impl Files {
             instance: self.instance.clone(),
             staged,
             staged_in,
+            container_path,
+            container_files: self.container.clone(),
+            mode: None,
             size: 0,
             max_size: self.settings.max_file_bytes,
             reserved_size: 0,
@@ -125,7 +205,7 @@ impl Files {
     pub async fn import(&self) -> Result<Import> {
         let mut transfer = self.begin_transfer()?;
         // A sandbox that is over its limit already is refused before the archive is sent.
-        self.disk.upload_space().reserve(0).await?;
+        self.check_room().await?;
         transfer.count_as_large().await?;
         let uploaded_bytes = self.metrics.uploaded_bytes.clone();
         Import::begin(
@@ -155,13 +235,24 @@ impl Files {
         Ok(self.transfers.begin(self.activity.lease()?))
     }
 
-    /// Does work on the workspace, which counts as activity if it succeeds.
-    async fn under_lease<T: Send + 'static>(
+    /// Fails for a sandbox that is over its disk limit. Dropping the result has the sandbox measured again.
+    async fn check_room(&self) -> Result<UploadSpace> {
+        let mut space = self.disk.upload_space();
+        space.reserve(0).await?;
+        Ok(space)
+    }
+
+    async fn in_workspace<T: Send + 'static>(
         &self,
-        lease: &mut Lease,
         work: impl FnOnce(&Arc<Workspace>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let value = self.instance.with_workspace(work).await?;
+        self.under_lease(self.instance.with_workspace(work)).await
+    }
+
+    /// The work counts as activity if it succeeds.
+    async fn under_lease<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let mut lease = self.activity.lease()?;
+        let value = work.await?;
         lease.count_as_activity();
         Ok(value)
     }

@@ -7,7 +7,7 @@ use crate::{
     error::{ErrorCode, ErrorKind, Result},
     exec::{Execution, Executor, Output, TrackedCommands},
     instance::Instance,
-    model::{Command, ExecutionId},
+    model::{Command, ExecutionId, Scope},
     persist::LiveManifest,
     remotion,
     workspace::{Entry, MAX_LISTED, Workspace},
@@ -107,27 +107,27 @@ impl Sandbox {
 
     /// The entries of a folder, by name.
     pub async fn list(&self, path: &str) -> Result<Vec<Entry>> {
-        self.parts.files.list(path, false, MAX_LISTED).await
+        self.parts.files.list(Scope::Workspace, path, false, MAX_LISTED).await
     }
 
     /// All entries below a folder, by path. It goes into no link and no `node_modules`.
     pub async fn list_tree(&self, path: &str) -> Result<Vec<Entry>> {
-        self.parts.files.list(path, true, MAX_LISTED).await
+        self.parts.files.list(Scope::Workspace, path, true, MAX_LISTED).await
     }
 
     /// Removes a file, link or tree. It is no error if there is none.
     pub async fn remove(&self, path: &str) -> Result<()> {
-        self.parts.files.remove(path).await
+        self.parts.files.remove(Scope::Workspace, path).await
     }
 
     /// Opens a file of up to `SANDBOX_MAX_RENDER_BYTES` for reading.
     pub async fn download(&self, path: &str) -> Result<Download> {
-        self.parts.files.download(path).await
+        self.parts.files.download(Scope::Workspace, path).await
     }
 
     /// Begins to write a file, and the folders above it. Nothing changes before [`Upload::commit`].
     pub async fn upload(&self, path: &str) -> Result<Upload> {
-        self.parts.files.upload(path).await
+        self.parts.files.upload(Scope::Workspace, path).await
     }
 
     /// Writes a whole file, all or nothing.

@@ -1,5 +1,6 @@
 //! One run: the [`Sandbox`] handle that embedders hold, with its files, transfers and tokens.
 
+mod container_files;
 mod download;
 mod export;
 mod files;
@@ -10,6 +11,7 @@ mod tokens;
 mod transfers;
 mod upload;
 
+pub use container_files::ContainerFiles;
 pub use download::Download;
 pub use export::Export;
 pub use files::{FileSettings, Files, ProjectStatus};

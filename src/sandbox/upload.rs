@@ -1,18 +1,23 @@
 //! Writes one file, all or nothing.
 
-use super::transfers::{CHUNK_BYTES, Transfer, check_file_size};
+use super::{
+    container_files::ContainerFiles,
+    transfers::{CHUNK_BYTES, Transfer, check_file_size},
+};
 use crate::{
     disk::UploadSpace,
     error::{Doing, Result},
     instance::{Generation, Instance},
+    model::ContainerPath,
     task::blocking,
     workspace::{Staged, Workspace},
 };
 use bytes::Bytes;
 use prometheus::IntCounter;
 use std::{
-    fs::File,
+    fs::{File, Permissions},
     io::{self, Seek, Write},
+    os::unix::fs::PermissionsExt,
     sync::Arc,
 };
 
@@ -23,6 +28,11 @@ pub struct Upload {
     pub(super) staged: Staged,
     /// The container through whose mounts the file was staged.
     pub(super) staged_in: Generation,
+    /// If there is one, the staged file is not put in place, but sent there through the helper.
+    pub(super) container_path: Option<ContainerPath>,
+    pub(super) container_files: ContainerFiles,
+    /// With none, an existing file keeps its mode.
+    pub(crate) mode: Option<u32>,
     pub(super) size: u64,
     pub(super) max_size: u64,
     /// The size up to which disk space has been reserved.
@@ -71,12 +81,26 @@ impl Upload {
     }
 
     /// Puts it in place.
-    pub async fn commit(self) -> Result<()> {
+    pub async fn commit(mut self) -> Result<()> {
+        if let Some(path) = self.container_path.take() {
+            // It gets a task of its own, which finishes even if the caller hangs up.
+            return tokio::spawn(self.send_to_container(path))
+                .await
+                .doing("write the file")?;
+        }
         // The whole upload moves to the blocking thread, which finishes even if the caller hangs up.
         let instance = self.instance.clone();
         instance
             .with_workspace(move |workspace| self.commit_to(workspace))
             .await
+    }
+
+    async fn send_to_container(mut self, path: ContainerPath) -> Result<()> {
+        let content = Arc::new(self.staged.file.try_clone().doing("read the upload")?);
+        self.container_files.write(&path, content, self.size, self.mode).await?;
+        self.uploaded_bytes.inc_by(self.size);
+        self.transfer.lease.count_as_activity();
+        Ok(())
     }
 
     fn commit_to(mut self, workspace: &Arc<Workspace>) -> Result<()> {
@@ -86,6 +110,12 @@ impl Upload {
         } else {
             self.staged
         };
+        if let Some(mode) = self.mode {
+            staged
+                .file
+                .set_permissions(Permissions::from_mode(mode))
+                .doing("set the file's mode")?;
+        }
         workspace.commit(staged)?;
         self.uploaded_bytes.inc_by(self.size);
         self.transfer.lease.count_as_activity();

@@ -1,4 +1,4 @@
-//! Copies a template. It goes by path, so it is only for trees in which no untrusted code has run.
+//! Copies a tree. It goes by path, so on the host it is only for trees in which no untrusted code has run.
 //! The helper compiles this file too.
 
 use std::{
@@ -17,33 +17,37 @@ pub fn copy_contents(from: &Path, to: &Path, skip: Option<&str>, owner: Option<(
         if skip.is_some_and(|skip| entry.file_name() == skip) {
             continue;
         }
-        let source = entry.path();
-        let target = to.join(entry.file_name());
-        let metadata = entry.metadata()?;
-        let copy = if metadata.is_dir() {
-            fs::create_dir(&target)?;
-            copy_contents(&source, &target, None, owner)?;
-            Some((File::open(&target)?, 0o700))
-        } else if metadata.is_file() {
-            let mut copy = File::create_new(&target)?;
-            let about = |error: io::Error| io::Error::new(error.kind(), format!("{}: {error}", source.display()));
-            io::copy(&mut File::open(&source).map_err(about)?, &mut copy)?;
-            Some((copy, 0o600))
-        } else if metadata.is_symlink() {
-            symlink(fs::read_link(&source)?, &target)?;
-            None
-        } else {
-            continue;
-        };
-        if let Some((copy, owner_may)) = copy {
-            copy.set_permissions(Permissions::from_mode(
-                metadata.permissions().mode() & 0o777 | owner_may,
-            ))?;
-            copy.set_modified(metadata.modified()?)?;
-        }
-        if let Some((user, group)) = owner {
-            lchown(&target, Some(user), Some(group))?;
-        }
+        copy_entry(&entry.path(), &to.join(entry.file_name()), owner)?;
+    }
+    Ok(())
+}
+
+/// Copies a file, link or tree to a name that is not taken. Special files are left out.
+pub fn copy_entry(source: &Path, target: &Path, owner: Option<(u32, u32)>) -> io::Result<()> {
+    let metadata = source.symlink_metadata()?;
+    let copy = if metadata.is_dir() {
+        fs::create_dir(target)?;
+        copy_contents(source, target, None, owner)?;
+        Some((File::open(target)?, 0o700))
+    } else if metadata.is_file() {
+        let mut copy = File::create_new(target)?;
+        let about = |error: io::Error| io::Error::new(error.kind(), format!("{}: {error}", source.display()));
+        io::copy(&mut File::open(source).map_err(about)?, &mut copy)?;
+        Some((copy, 0o600))
+    } else if metadata.is_symlink() {
+        symlink(fs::read_link(source)?, target)?;
+        None
+    } else {
+        return Ok(());
+    };
+    if let Some((copy, owner_may)) = copy {
+        copy.set_permissions(Permissions::from_mode(
+            metadata.permissions().mode() & 0o777 | owner_may,
+        ))?;
+        copy.set_modified(metadata.modified()?)?;
+    }
+    if let Some((user, group)) = owner {
+        lchown(target, Some(user), Some(group))?;
     }
     Ok(())
 }

@@ -12,7 +12,7 @@ use rustix::{
 };
 use std::{
     ffi::OsStr,
-    os::fd::OwnedFd,
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
     path::Path,
     time::{Duration, Instant, SystemTime},
 };
@@ -39,6 +39,15 @@ pub struct Entry {
     pub size: u64,
     /// When it was last changed.
     pub modified: SystemTime,
+    /// Its permission bits, such as `0o644`.
+    pub mode: u32,
+    /// If it is a link, what that holds.
+    pub link_target: Option<String>,
+}
+
+/// A sandbox can give a file any time, so it is brought into the range that replies can show.
+pub fn modification_time(seconds: i64, nanoseconds: u32) -> SystemTime {
+    SystemTime::UNIX_EPOCH + Duration::new(seconds.clamp(0, LAST_SECOND) as u64, nanoseconds.min(999_999_999))
 }
 
 impl Workspace {
@@ -50,7 +59,7 @@ impl Workspace {
         for name in names(rustix::io::fcntl_dupfd_cloexec(&folder, 0).map_err(refusal)?).map_err(refusal)? {
             let name = name.map_err(refusal)?;
             if let Ok(stat) = rustix::fs::statat(&folder, &name, AtFlags::SYMLINK_NOFOLLOW) {
-                listing.add(self.entry(&path.join(&name), &name, stat))?;
+                listing.add(self.entry(folder.as_fd(), &path.join(&name), &name, stat))?;
             }
         }
         Ok(listing.sorted())
@@ -62,7 +71,7 @@ impl Workspace {
         let mut listing = Listing::new(most);
         let visit = |found: Found<'_>| {
             listing
-                .add(self.entry(found.path, found.name, *found.stat))
+                .add(self.entry(found.folder, found.path, found.name, *found.stat))
                 .map(|()| found.name != MODULES)
         };
         Walk {
@@ -74,6 +83,17 @@ impl Workspace {
         Ok(listing.sorted())
     }
 
+    /// Describes one entry as a listing would.
+    pub fn describe(&self, path: &WorkspacePath) -> Result<Entry> {
+        let path = self.reachable(path)?;
+        // The root has neither a parent nor a name.
+        let folder = self.resolve_folder(path.parent().unwrap_or(path)).map_err(refusal)?;
+        let name = path.file_name().unwrap_or_default();
+        let stat =
+            rustix::fs::statat(&folder, name, AtFlags::SYMLINK_NOFOLLOW | AtFlags::EMPTY_PATH).map_err(refusal)?;
+        Ok(self.entry(folder.as_fd(), path, name, stat))
+    }
+
     fn open_to_list(&self, path: &Path) -> Result<OwnedFd> {
         self.resolve(path, OFlags::RDONLY | OFlags::DIRECTORY)
             .map_err(|errno| match errno {
@@ -82,19 +102,21 @@ impl Workspace {
             })
     }
 
-    fn entry(&self, path: &Path, name: &OsStr, own: Stat) -> Entry {
-        let stat = if kind(&own).is_symlink() {
-            self.stat(path).unwrap_or(own)
-        } else {
-            own
-        };
-        let since_epoch = Duration::new(stat.st_mtime.clamp(0, LAST_SECOND) as u64, stat.st_mtime_nsec as u32);
+    fn entry(&self, folder: BorrowedFd<'_>, path: &Path, name: &OsStr, own: Stat) -> Entry {
+        let mut stat = own;
+        let mut link_target = None;
+        if kind(&own).is_symlink() {
+            stat = self.stat(path).unwrap_or(own);
+            link_target = rustix::fs::readlinkat(folder, name, Vec::new()).ok();
+        }
         Entry {
             name: name.to_string_lossy().into_owned(),
             path: path.to_string_lossy().into_owned(),
             is_dir: kind(&stat).is_dir(),
             size: stat.st_size as u64,
-            modified: SystemTime::UNIX_EPOCH + since_epoch,
+            modified: modification_time(stat.st_mtime, stat.st_mtime_nsec as u32),
+            mode: stat.st_mode & 0o7777,
+            link_target: link_target.map(|target| target.to_string_lossy().into_owned()),
         }
     }
 }
@@ -121,7 +143,7 @@ impl Listing {
         if self.started.elapsed() > MAX_LISTING_TIME {
             return Err(ErrorKind::Conflict.error("the listing took more than a minute"));
         }
-        self.path_bytes += entry.path.len();
+        self.path_bytes += entry.path.len() + entry.link_target.as_ref().map_or(0, String::len);
         if self.entries.len() == self.most || self.path_bytes > self.most * MEAN_PATH {
             let message = format!(
                 "more than {} entries, or {} bytes of paths, to list",

@@ -11,16 +11,18 @@ pub mod handoff;
 mod links;
 mod list;
 mod remove;
+mod rename;
 #[cfg(test)]
 mod tests;
 mod usage;
 mod walk;
 mod write;
 
-pub use list::{Entry, Listing, MAX_LISTED};
+pub use list::{Entry, Listing, MAX_LISTED, modification_time};
 pub use remove::remove_tree;
+pub use rename::{Renamed, rename_refusal};
 pub use usage::{Counted, Usage};
-pub use write::Staged;
+pub use write::{Staged, write_refusal};
 
 use crate::{
     error::{Doing, Error, ErrorCode, ErrorKind, Result},
@@ -130,6 +132,12 @@ impl Workspace {
         Ok(path)
     }
 
+    /// From outside its mount namespace, removing or renaming a mount point would succeed.
+    fn is_mount_point(&self, parent: impl AsFd, name: &OsStr) -> Result<bool, Errno> {
+        let may_be_mounted = name == MODULES && !matches!(self.modules, Modules::Plain);
+        Ok(may_be_mounted && same_entry(&rustix::fs::fstat(parent)?, &rustix::fs::fstat(&self.root)?))
+    }
+
     /// Follows links, as long as they stay inside.
     fn stat(&self, path: &Path) -> Result<Stat, Errno> {
         rustix::fs::fstat(self.resolve(path, OFlags::PATH)?)
@@ -199,13 +207,17 @@ fn same_entry(a: &Stat, b: &Stat) -> bool {
     (a.st_dev, a.st_ino) == (b.st_dev, b.st_ino)
 }
 
-fn refusal(errno: Errno) -> Error {
+/// What a failed system call on a caller's path means to that caller.
+pub fn refusal(errno: Errno) -> Error {
     match errno {
         Errno::NOENT | Errno::NOTDIR => ErrorKind::NotFound.error("path not found"),
-        Errno::XDEV | Errno::LOOP | Errno::NXIO | Errno::NODEV | Errno::ISDIR | Errno::NAMETOOLONG => {
+        Errno::XDEV | Errno::LOOP | Errno::NXIO | Errno::NODEV | Errno::ISDIR | Errno::NAMETOOLONG | Errno::INVAL => {
             Error::invalid_path()
         }
         Errno::ACCESS => ErrorKind::Forbidden.error("permission denied by the mode of the file or a folder above it"),
+        Errno::PERM | Errno::ROFS => {
+            ErrorKind::Forbidden.error("permission denied: the sandbox's user can't change this path")
+        }
         Errno::AGAIN | Errno::NOTEMPTY => ErrorKind::Conflict.error("the sandbox keeps changing this path: try again"),
         Errno::NOSPC | Errno::DQUOT => ErrorKind::NoSpace
             .error("the disk is full, or the sandbox's share of it is")

@@ -1,6 +1,6 @@
 //! Deletes trees that were made to resist it: thousands deep, with mode 000, or still changing.
 
-use super::{MODULES, Modules, Workspace, by_descriptor, names, open_folder, refusal, same_entry, split};
+use super::{Workspace, by_descriptor, names, open_folder, refusal, split};
 use crate::{
     error::{Doing, Result},
     model::WorkspacePath,
@@ -33,11 +33,7 @@ impl Workspace {
     }
 
     pub(super) fn remove_in(&self, parent: BorrowedFd<'_>, name: &OsStr) -> Result<(), Errno> {
-        // From outside its mount namespace, removing a mount point would succeed, and detach it.
-        let is_mount_point = name == MODULES
-            && !matches!(self.modules, Modules::Plain)
-            && same_entry(&fs::fstat(parent)?, &fs::fstat(&self.root)?);
-        if is_mount_point {
+        if self.is_mount_point(parent, name)? {
             empty(&enter(parent, name)?)
         } else {
             remove_at(parent, name)

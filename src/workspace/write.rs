@@ -119,7 +119,14 @@ impl Workspace {
         Err(Error::invalid_path())
     }
 
-    fn make_folders(&self, path: &Path) -> Result<OwnedFd, Errno> {
+    /// Makes a folder and those above it, unless it is there.
+    pub fn make_folder_at(&self, path: &WorkspacePath) -> Result<()> {
+        self.make_folders(self.reachable(path)?)
+            .map(drop)
+            .map_err(write_refusal)
+    }
+
+    pub(super) fn make_folders(&self, path: &Path) -> Result<OwnedFd, Errno> {
         match self.resolve_folder(path) {
             Err(Errno::NOENT) => {}
             folder => return folder,
@@ -172,7 +179,7 @@ fn staging_name() -> String {
 }
 
 /// For a write, a file or a dangling link where a folder should be makes the path a bad one.
-fn write_refusal(errno: Errno) -> Error {
+pub fn write_refusal(errno: Errno) -> Error {
     if matches!(errno, Errno::NOTDIR | Errno::NOENT) {
         Error::invalid_path()
     } else {

@@ -1,0 +1,215 @@
+//! File operations on paths as a command sees them. `sandbox/container_files.rs` is the daemon's side.
+
+use crate::{copy::copy_entry, protocol::WORKSPACE};
+use std::{
+    fs::{self, File, Permissions},
+    io::{self, BufWriter, ErrorKind, Read, Seek, SeekFrom, Write},
+    os::{
+        fd::AsFd,
+        unix::{
+            ffi::OsStrExt,
+            fs::{MetadataExt, OpenOptionsExt, PermissionsExt},
+        },
+    },
+    path::{Path, PathBuf},
+    time::SystemTime,
+};
+
+const EINVAL: i32 = 22;
+const ELOOP: i32 = 40;
+/// As many links in a row as the kernel follows.
+const MAX_LINKS: usize = 40;
+/// The files of `/proc` and `/sys` claim a size of at most this, whatever they hold.
+const MAX_CLAIMED_SIZE: u64 = 64 << 10;
+const MAX_GENERATED_BYTES: u64 = 4 << 20;
+
+pub fn run(arguments: &[&str]) -> io::Result<()> {
+    let mut out = BufWriter::new(File::from(io::stdout().as_fd().try_clone_to_owned()?));
+    match *arguments {
+        ["stat", path] => describe(path.as_ref(), &mut out)?,
+        ["list", path] => list(path.into(), false, &mut out)?,
+        ["tree", path] => list(path.into(), true, &mut out)?,
+        ["read", path] => read(path.as_ref(), &mut out)?,
+        ["write", path, size] => write(path.into(), number(size)?, None)?,
+        ["write", path, size, mode] => write(path.into(), number(size)?, Some(number(mode)? as u32))?,
+        ["mkdir", path] => fs::create_dir_all(path)?,
+        ["move", from, to] => rename(from.as_ref(), to.as_ref())?,
+        ["remove", path] => remove(path.as_ref())?,
+        _ => return Err(invalid()),
+    }
+    out.flush()
+}
+
+fn invalid() -> io::Error {
+    io::Error::from_raw_os_error(EINVAL)
+}
+
+fn number(text: &str) -> io::Result<u64> {
+    text.parse().map_err(io::Error::other)
+}
+
+/// Prints three fields, each with a NUL after it: the path, the numbers, and a link's target.
+fn describe(path: &Path, out: &mut impl Write) -> io::Result<()> {
+    let own = path.symlink_metadata()?;
+    let link_target = fs::read_link(path).unwrap_or_default();
+    let shown = path.metadata().unwrap_or(own);
+    let numbers = format!(
+        "{} {} {} {}",
+        shown.mode(),
+        shown.len(),
+        shown.mtime(),
+        shown.mtime_nsec()
+    );
+    for field in [
+        path.as_os_str().as_bytes(),
+        numbers.as_bytes(),
+        link_target.as_os_str().as_bytes(),
+    ] {
+        out.write_all(field)?;
+        out.write_all(&[0])?;
+    }
+    Ok(())
+}
+
+fn list(top: PathBuf, is_recursive: bool, out: &mut impl Write) -> io::Result<()> {
+    if !top.metadata()?.is_dir() {
+        return Err(invalid());
+    }
+    fs::read_dir(&top)?;
+    let mut folders = vec![top];
+    while let Some(folder) = folders.pop() {
+        // A folder below the top that can't be read is listed as empty, and an entry that has vanished is left out.
+        for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+            let _ = describe(&entry.path(), out);
+            if is_recursive && entry.file_name() != "node_modules" && entry.file_type().is_ok_and(|kind| kind.is_dir())
+            {
+                folders.push(entry.path());
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Prints a field with the file's size and version. It then reads a line with a start and a length, and prints those bytes.
+fn read(path: &Path, out: &mut BufWriter<File>) -> io::Result<()> {
+    const O_NONBLOCK_AND_O_NOCTTY: i32 = 0o4400;
+    let mut file = File::options()
+        .read(true)
+        .custom_flags(O_NONBLOCK_AND_O_NOCTTY)
+        .open(path)?;
+    let metadata = file.metadata()?;
+    if !metadata.is_file() {
+        return Err(invalid());
+    }
+    let mut size = metadata.len();
+    let mut whole = None;
+    if size <= MAX_CLAIMED_SIZE {
+        let content = whole.insert(Vec::new());
+        size = (&file).take(MAX_GENERATED_BYTES).read_to_end(content)? as u64;
+    }
+    write!(
+        out,
+        "{size} {} {} {}\0",
+        metadata.ino(),
+        metadata.ctime(),
+        metadata.ctime_nsec()
+    )?;
+    out.flush()?;
+
+    let line = io::stdin().lines().next().ok_or(ErrorKind::UnexpectedEof)??;
+    let (start, length) = line.split_once(' ').ok_or_else(invalid)?;
+    let start = number(start)?;
+    let length = number(length)?;
+    match whole {
+        Some(content) => out.write_all(
+            content
+                .get(start as usize..(start + length) as usize)
+                .ok_or_else(invalid)?,
+        ),
+        None => {
+            file.seek(SeekFrom::Start(start))?;
+            io::copy(&mut file.take(length), out.get_mut()).map(drop)
+        }
+    }
+}
+
+/// Takes the content from stdin. It is all or nothing, and goes through a final link.
+fn write(mut path: PathBuf, size: u64, mode: Option<u32>) -> io::Result<()> {
+    for _ in 0..MAX_LINKS {
+        let Ok(target) = fs::read_link(&path) else { break };
+        path.set_file_name(target);
+    }
+    let earlier_mode = match path.symlink_metadata() {
+        Ok(metadata) if metadata.is_file() => metadata.mode() & 0o777,
+        Ok(metadata) if metadata.is_symlink() => return Err(io::Error::from_raw_os_error(ELOOP)),
+        Ok(_) => return Err(invalid()),
+        Err(_) => 0o644,
+    };
+    make_parent(&path)?;
+    replace(&path, |staged| {
+        let mut file = File::options().write(true).create_new(true).mode(0o600).open(staged)?;
+        if io::copy(&mut io::stdin().take(size), &mut file)? < size {
+            return Err(ErrorKind::UnexpectedEof.into());
+        }
+        file.set_permissions(Permissions::from_mode(mode.unwrap_or(earlier_mode)))
+    })
+}
+
+/// Like `mv`, it copies from one file system to another.
+fn rename(from: &Path, to: &Path) -> io::Result<()> {
+    from.symlink_metadata()?;
+    let real_from = from
+        .parent()
+        .ok_or_else(invalid)?
+        .canonicalize()?
+        .join(from.file_name().ok_or_else(invalid)?);
+    if make_parent(to)?.canonicalize()?.starts_with(real_from) {
+        return Err(invalid());
+    }
+    match fs::rename(from, to) {
+        Err(error) if error.kind() == ErrorKind::CrossesDevices => {
+            replace(to, |staged| copy_entry(from, staged, None))?;
+            remove(from)
+        }
+        renamed => renamed,
+    }
+}
+
+fn make_parent(path: &Path) -> io::Result<&Path> {
+    let parent = path.parent().ok_or_else(invalid)?;
+    fs::create_dir_all(parent)?;
+    Ok(parent)
+}
+
+/// Has the new entry made under another name beside `path`, and then renames it.
+fn replace(path: &Path, make: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
+    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
+    let staged = path.with_file_name(format!(".upload-{}-{now}", std::process::id()));
+    let replaced = make(&staged).and_then(|()| fs::rename(&staged, path));
+    if replaced.is_err() {
+        let _ = remove(&staged);
+    }
+    replaced
+}
+
+#[expect(
+    clippy::disallowed_methods,
+    reason = "it is meant to do what `rm -r` would do for a command"
+)]
+fn remove(path: &Path) -> io::Result<()> {
+    let metadata = match path.symlink_metadata() {
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => return Ok(()),
+        metadata => metadata?,
+    };
+    if !metadata.is_dir() {
+        return fs::remove_file(path);
+    }
+    if Path::new(WORKSPACE).starts_with(path.canonicalize()?) {
+        return Err(invalid());
+    }
+    match fs::remove_dir_all(path) {
+        // A mount point can only be emptied.
+        Err(error) if error.kind() == ErrorKind::ResourceBusy => Ok(()),
+        removed => removed,
+    }
+}

@@ -1,0 +1,222 @@
+//! File operations on paths as a command sees them. The helper carries them out inside the container, as the
+//! sandbox's user, so no such path is ever resolved on the host. `helper/files.rs` is its side.
+
+use crate::{
+    error::{Doing, Error, ErrorCode, ErrorKind, Result},
+    instance::{HelperFailure, HelperProcess, Instance},
+    model::ContainerPath,
+    task::blocking,
+    workspace::{Entry, Listing, modification_time, refusal, rename_refusal, write_refusal},
+};
+use bytes::{Buf, Bytes, BytesMut};
+use rustix::{fs::FileType, io::Errno};
+use std::{fs::File, ops::Range, os::unix::fs::FileExt, sync::Arc};
+use tokio_util::sync::CancellationToken;
+
+/// More than the longest path.
+const MAX_FIELD_BYTES: usize = 8 << 10;
+const WRITE_CHUNK_BYTES: u64 = 256 << 10;
+
+#[derive(Clone)]
+pub struct ContainerFiles {
+    pub instance: Arc<Instance>,
+    pub sandbox_ended: CancellationToken,
+}
+
+/// A file that the helper has opened.
+pub struct ContainerFile {
+    pub size: u64,
+    /// A text that changes whenever the file does.
+    pub version: String,
+    operation: Operation,
+    has_asked_for_range: bool,
+}
+
+/// One run of the helper.
+struct Operation {
+    helper: HelperProcess,
+    unread: BytesMut,
+    explain: fn(Errno) -> Error,
+}
+
+impl ContainerFiles {
+    pub async fn describe(&self, path: &ContainerPath) -> Result<Entry> {
+        let mut operation = self.start(&["stat", path.as_str()], refusal)?;
+        let entry = operation.next_entry().await?.ok_or_else(garbled)?;
+        operation.finish().await?;
+        Ok(entry)
+    }
+
+    pub async fn list(&self, path: &ContainerPath, recursive: bool, max_entries: usize) -> Result<Vec<Entry>> {
+        let mut operation = self.start(&[if recursive { "tree" } else { "list" }, path.as_str()], refusal)?;
+        let mut listing = Listing::new(max_entries);
+        while let Some(entry) = operation.next_entry().await? {
+            listing.add(entry)?;
+        }
+        Ok(listing.sorted())
+    }
+
+    pub async fn remove(&self, path: &ContainerPath) -> Result<()> {
+        self.start(&["remove", path.as_str()], refusal)?.finish().await
+    }
+
+    pub async fn make_folder(&self, path: &ContainerPath) -> Result<()> {
+        self.start(&["mkdir", path.as_str()], refusal_to_make)?.finish().await
+    }
+
+    pub async fn rename(&self, from: &ContainerPath, to: &ContainerPath) -> Result<()> {
+        let mut operation = self.start(&["move", from.as_str(), to.as_str()], rename_refusal)?;
+        // A caller who hangs up must not stop a copy halfway.
+        tokio::spawn(async move { operation.finish().await })
+            .await
+            .doing("move the file")?
+    }
+
+    pub async fn open(&self, path: &ContainerPath) -> Result<ContainerFile> {
+        let mut operation = self.start(&["read", path.as_str()], refusal)?;
+        let [size, inode, seconds, nanoseconds] = numbers(&operation.next_field().await?.ok_or_else(garbled)?)?;
+        Ok(ContainerFile {
+            size: size.try_into().map_err(|_| garbled())?,
+            version: format!("{inode:x}-{size:x}-{seconds:x}.{nanoseconds:x}"),
+            operation,
+            has_asked_for_range: false,
+        })
+    }
+
+    /// Writes the first `size` bytes of `content` to the path, all or nothing.
+    pub async fn write(&self, path: &ContainerPath, content: Arc<File>, size: u64, mode: Option<u32>) -> Result<()> {
+        let size_text = size.to_string();
+        let mode_text = mode.map(|mode| mode.to_string());
+        let mut arguments = vec!["write", path.as_str(), &size_text];
+        arguments.extend(mode_text.as_deref());
+        let mut operation = self.start(&arguments, refusal_to_make)?;
+        for offset in (0..size).step_by(WRITE_CHUNK_BYTES as usize) {
+            let content = content.clone();
+            let read = move || {
+                let mut chunk = vec![0; (size - offset).min(WRITE_CHUNK_BYTES) as usize];
+                content.read_exact_at(&mut chunk, offset).doing("read the upload")?;
+                Ok(chunk)
+            };
+            // If the helper has ended early, its result says why.
+            if operation.helper.input.write(&blocking(read).await?).await.is_err() {
+                break;
+            }
+        }
+        operation.finish().await
+    }
+
+    fn start(&self, arguments: &[&str], explain: fn(Errno) -> Error) -> Result<Operation> {
+        Ok(Operation {
+            helper: HelperProcess::start(&self.instance, &[&["files"], arguments].concat(), &self.sandbox_ended)?,
+            unread: BytesMut::new(),
+            explain,
+        })
+    }
+}
+
+impl ContainerFile {
+    /// Reads the next `count` bytes of the range that is still unread.
+    pub async fn read(&mut self, unread: &Range<u64>, count: usize) -> Result<Bytes> {
+        let operation = &mut self.operation;
+        let unread_bytes = unread.end - unread.start;
+        if !self.has_asked_for_range {
+            self.has_asked_for_range = true;
+            operation
+                .helper
+                .input
+                .write(format!("{} {unread_bytes}\n", unread.start).as_bytes())
+                .await?;
+        }
+        while operation.unread.len() < count {
+            if !operation.read_more().await? {
+                return Err(ErrorKind::Conflict.error("the file shrank while it was read"));
+            }
+        }
+        let chunk = operation.unread.split_to(count).freeze();
+        if count as u64 == unread_bytes {
+            operation.finish().await?;
+        }
+        Ok(chunk)
+    }
+}
+
+impl Operation {
+    /// Returns false once the helper has succeeded.
+    async fn read_more(&mut self) -> Result<bool> {
+        match self.helper.read().await {
+            Ok(Some(bytes)) => self.unread.extend_from_slice(&bytes),
+            Ok(None) => return Ok(false),
+            Err(HelperFailure::Io(error)) => {
+                return Err((self.explain)(Errno::from_io_error(&error).unwrap_or(Errno::IO)));
+            }
+            Err(HelperFailure::Other(error)) => return Err(error),
+        }
+        Ok(true)
+    }
+
+    async fn finish(&mut self) -> Result<()> {
+        if self.read_more().await? {
+            Err(garbled())
+        } else {
+            Ok(())
+        }
+    }
+
+    /// A field ends in a NUL.
+    async fn next_field(&mut self) -> Result<Option<String>> {
+        loop {
+            match memchr::memchr(0, &self.unread[..self.unread.len().min(MAX_FIELD_BYTES)]) {
+                Some(end) => {
+                    let field = String::from_utf8_lossy(&self.unread[..end]).into_owned();
+                    self.unread.advance(end + 1);
+                    return Ok(Some(field));
+                }
+                None if self.unread.len() >= MAX_FIELD_BYTES => return Err(garbled()),
+                None if !self.read_more().await? => return Ok(None),
+                None => {}
+            }
+        }
+    }
+
+    async fn next_entry(&mut self) -> Result<Option<Entry>> {
+        let Some(path) = self.next_field().await? else {
+            return Ok(None);
+        };
+        let [mode, size, seconds, nanoseconds] = numbers(&self.next_field().await?.ok_or_else(garbled)?)?;
+        let link_target = self.next_field().await?.ok_or_else(garbled)?;
+        Ok(Some(Entry {
+            name: path.rsplit('/').next().unwrap_or_default().into(),
+            path,
+            is_dir: FileType::from_raw_mode(mode as u32).is_dir(),
+            size: size as u64,
+            modified: modification_time(seconds as i64, nanoseconds as u32),
+            mode: mode as u32 & 0o7777,
+            link_target: Some(link_target).filter(|target| !target.is_empty()),
+        }))
+    }
+}
+
+/// The type is wide enough for both inode numbers and times before 1970.
+fn numbers(field: &str) -> Result<[i128; 4]> {
+    let numbers: Result<Vec<i128>, _> = field.split(' ').map(str::parse).collect();
+    numbers
+        .ok()
+        .and_then(|numbers| numbers.try_into().ok())
+        .ok_or_else(garbled)
+}
+
+fn refusal_to_make(errno: Errno) -> Error {
+    match errno {
+        Errno::EXIST => Error::invalid_path(),
+        Errno::NOSPC | Errno::FBIG => {
+            let message =
+                "there is no room at this path: /tmp has 256 MiB, and /workspace has the sandbox's share of the disk";
+            ErrorKind::NoSpace.error(message).with_code(ErrorCode::DiskLimit)
+        }
+        errno => write_refusal(errno),
+    }
+}
+
+fn garbled() -> Error {
+    ErrorKind::Conflict.error("the helper's answer makes no sense: something in the sandbox interferes with it")
+}
