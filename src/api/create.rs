@@ -44,6 +44,9 @@ pub struct CreateRequest {
     /// The pool of hosts that a gateway queues the run for.
     #[serde(default)]
     pub pool: String,
+    /// Notes by which a listing can find the run.
+    #[serde(default)]
+    pub labels: BTreeMap<String, String>,
 }
 
 #[derive(Default, Serialize, Deserialize, ToSchema)]
@@ -121,6 +124,7 @@ impl CreateRequest {
             env: self.env.into_iter().map(|(name, value)| (name, value.into())).collect(),
             inject_token: self.inject_token,
             time_limit: optional_duration(self.time_limit_seconds),
+            labels: self.labels,
             claim: None,
         };
         Ok((id, options))

@@ -9,6 +9,7 @@ use crate::{
     workspace::Usage,
 };
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 use utoipa::ToSchema;
 
 /// A sandbox, as a daemon describes it.
@@ -37,6 +38,9 @@ pub struct SandboxInfo {
     /// The key that its work is saved under.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub workspace_key: Option<String>,
+    /// The labels that it was created with.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: BTreeMap<String, String>,
     /// Says that the image could not be pulled and the local copy is used, or names a create's unknown fields.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub warning: Option<String>,
@@ -135,6 +139,7 @@ impl SandboxDescription {
             image_digest: manifest.image_digest.clone(),
             commit: manifest.commit.clone(),
             workspace_key: manifest.key.clone(),
+            labels: manifest.labels.clone(),
             warning: sandbox.warning().map(Into::into),
         };
         Self {

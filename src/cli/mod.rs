@@ -45,6 +45,9 @@ enum Action {
         /// List this sandbox's files, or those below one of its folders
         #[arg(value_name = "ID[:FOLDER]")]
         place: Option<String>,
+        /// List only the sandboxes with this label
+        #[arg(short, long, value_name = "KEY[=VALUE]", conflicts_with = "place")]
+        label: Vec<String>,
         #[command(flatten)]
         format: Format,
     },
@@ -115,10 +118,15 @@ async fn run(action: Option<Action>) -> Result<ExitCode> {
         Some(Action::Create(arguments)) => sandboxes::create(&client()?, *arguments).await?,
         Some(Action::Exec(arguments)) => return exec::run(&client()?, arguments).await,
         Some(Action::Cp(arguments)) => copy::run(&client()?, arguments).await?,
-        Some(Action::Ls { place: None, format }) => sandboxes::list(&client()?, format).await?,
+        Some(Action::Ls {
+            place: None,
+            label,
+            format,
+        }) => sandboxes::list(&client()?, &label, format).await?,
         Some(Action::Ls {
             place: Some(place),
             format,
+            ..
         }) => sandboxes::list_files(&client()?, &place, format).await?,
         Some(Action::Rm { ids }) => return sandboxes::remove(&client()?, ids).await,
         Some(Action::Hosts(format)) => sandboxes::hosts(&client()?, format).await?,

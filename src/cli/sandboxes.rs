@@ -42,6 +42,9 @@ pub struct Create {
     /// The pool of a fleet
     #[arg(long)]
     pool: Option<String>,
+    /// A note by which `ls --label` finds the run
+    #[arg(short, long, value_name = "KEY=VALUE")]
+    label: Vec<String>,
     #[command(flatten)]
     format: Format,
     /// A command that sets the workspace up
@@ -69,6 +72,12 @@ pub async fn create(client: &Client, asked: Create) -> Result<()> {
         memory: asked.memory.map(|size| size.0),
         cpus: asked.cpus,
         pool: asked.pool,
+        labels: asked
+            .label
+            .iter()
+            .map(|label| label.split_once('=').unwrap_or((label, "")))
+            .map(|(key, value)| (key.into(), value.into()))
+            .collect(),
         ..CreateOptions::default()
     };
     let sandbox = client
@@ -85,10 +94,11 @@ pub async fn create(client: &Client, asked: Create) -> Result<()> {
     Ok(())
 }
 
-pub async fn list(client: &Client, format: Format) -> Result<()> {
+pub async fn list(client: &Client, labels: &[String], format: Format) -> Result<()> {
+    let filters: Vec<&str> = labels.iter().map(String::as_str).collect();
     table(
         format,
-        &client.list().await?,
+        &client.list_with_labels(&filters).await?,
         ["ID", "CREATED", "LAST ACTIVITY", "IMAGE", "KEY"],
         |sandbox| {
             let id = sandbox.workflow_execution_id.to_string();

@@ -42,6 +42,8 @@ pub struct CreateOptions {
     pub pids: Option<u32>,
     /// The pool of a fleet.
     pub pool: Option<String>,
+    /// Notes by which [`Client::list_with_labels`](crate::Client::list_with_labels) finds the run.
+    pub labels: BTreeMap<String, String>,
 }
 
 impl CreateOptions {
@@ -85,6 +87,7 @@ impl CreateOptions {
             inject_token: options.inject_token,
             egress: EgressRequest { allow: options.egress },
             pool: options.pool.unwrap_or_default(),
+            labels: options.labels,
         }
     }
 }

@@ -101,7 +101,14 @@ impl Client {
 
     /// All sandboxes, oldest first.
     pub async fn list(&self) -> Result<Vec<SandboxInfo>> {
-        self.json(self.request(Method::GET, paths::SANDBOXES)).await
+        self.list_with_labels(&[]).await
+    }
+
+    /// The sandboxes that match all filters, each of which is `key=value` or `key`.
+    pub async fn list_with_labels(&self, filters: &[&str]) -> Result<Vec<SandboxInfo>> {
+        let query: Vec<_> = filters.iter().map(|filter| ("label", filter)).collect();
+        self.json(self.request(Method::GET, paths::SANDBOXES).query(&query))
+            .await
     }
 
     /// Ends a run. If its workspace was to be saved and is still waiting for that, the reason is returned.

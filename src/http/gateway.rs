@@ -175,7 +175,8 @@ async fn metrics(app: App, query: Query, parts: Parts) -> Reply<Response> {
     Ok(([(header::CONTENT_TYPE, METRICS_TYPE)], text).into_response())
 }
 
-async fn list_sandboxes(app: App, parts: Parts) -> Reply<Json<Vec<Value>>> {
+async fn list_sandboxes(app: App, query: Query, parts: Parts) -> Reply<Json<Vec<Value>>> {
+    let filters = query.label_filters()?;
     let mut sandboxes = merge_lists_of_hosts(&app.fleet, &parts).await?;
     sort_by_field(&mut sandboxes, "createdAt");
     // A host that was cut off may still have an older sandbox of a run, so only the newest of each is kept.
@@ -183,6 +184,11 @@ async fn list_sandboxes(app: App, parts: Parts) -> Reply<Json<Vec<Value>>> {
     sandboxes.reverse();
     sandboxes.retain(|sandbox| seen.insert(sandbox["workflowExecutionId"].to_string()));
     sandboxes.reverse();
+    // A host of an earlier release ignores the filters.
+    sandboxes.retain(|sandbox| {
+        let labels = serde_json::from_value(sandbox["labels"].clone()).unwrap_or_default();
+        filters.iter().all(|filter| filter.matches(&labels))
+    });
     Ok(Json(sandboxes))
 }
 

@@ -5,7 +5,7 @@ use crate::{
     ErrorKind, ExecutionId, Result, Sandbox,
     api::lenient::is_name_of,
     exec::ExecRecord,
-    model::{Scope, parse_mode},
+    model::{LabelFilter, Scope, parse_mode},
 };
 use axum::{
     extract::{FromRequestParts, RawPathParams},
@@ -107,6 +107,15 @@ impl Query {
         self.get(name)
             .map(|value| crate::vars::parse_flag(value.trim()).ok_or_else(invalid))
             .transpose()
+    }
+
+    /// Unlike other names, `label` counts each time that it is given.
+    pub fn label_filters(&self) -> Result<Vec<LabelFilter>> {
+        let pairs = form_urlencoded::parse(self.0.as_bytes());
+        pairs
+            .filter(|(name, _)| is_name_of("label", name))
+            .map(|(_, filter)| filter.parse())
+            .collect()
     }
 
     pub fn scope(&self) -> Result<Scope> {

@@ -2,7 +2,7 @@
 
 use super::{
     failure::Reply,
-    request::{Id, Live},
+    request::{Id, Live, Query},
     state::App,
 };
 use crate::{
@@ -48,9 +48,13 @@ pub async fn create(app: App, extensions: Extensions, body: Body) -> Reply<(Stat
 
 /// Lists the sandboxes, oldest first.
 #[utoipa::path(get, path = paths::SANDBOXES, operation_id = "listSandboxes", tag = "sandboxes",
+    params(("label" = Option<Vec<String>>, Query, description = "`key=value` or `key`. A sandbox must match all")),
     responses((status = 200, description = "Done", body = Vec<SandboxDescription>)))]
-pub async fn list(app: App) -> Json<Vec<SandboxDescription>> {
-    Json(app.sandboxes.list().iter().map(SandboxDescription::of).collect())
+pub async fn list(app: App, query: Query) -> Reply<Json<Vec<SandboxDescription>>> {
+    let filters = query.label_filters()?;
+    let mut descriptions: Vec<_> = app.sandboxes.list().iter().map(SandboxDescription::of).collect();
+    descriptions.retain(|description| filters.iter().all(|filter| filter.matches(&description.info.labels)));
+    Ok(Json(descriptions))
 }
 
 /// Describes a sandbox.

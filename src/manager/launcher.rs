@@ -167,6 +167,7 @@ impl Launcher {
                 epoch: options.claim.map_or(0, |claim| claim.epoch),
             },
             restored: Some(origin.restored.unwrap_or_default()),
+            labels: options.labels.clone(),
             inject_token: options.inject_token,
             token_hashes: Vec::new(),
             ended: false,

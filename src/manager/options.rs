@@ -5,7 +5,9 @@ use crate::{
     egress::{self, Rule},
     error::{Error, ErrorKind, Result},
     exec::ExecSettings,
-    model::{Command, ImageName, Limits, Patterns, RequestedLimits, check_environment, check_label},
+    model::{
+        Command, ImageName, Labels, Limits, Patterns, RequestedLimits, check_environment, check_label, check_labels,
+    },
     persist::KeyClaim,
 };
 use secrecy::{ExposeSecret, SecretString};
@@ -24,6 +26,7 @@ pub struct RunOptions {
     pub checkout: Option<Checkout>,
     pub setup: Option<Command>,
     pub env: BTreeMap<String, SecretString>,
+    pub labels: Labels,
     pub inject_token: bool,
     pub time_limit: Option<Duration>,
     /// In a fleet, the claim on the key. A gateway sets it, and never the caller.
@@ -71,6 +74,7 @@ impl OptionsChecker {
         if let Some(setup) = &options.setup {
             self.exec.check(setup)?;
         }
+        check_labels(&options.labels)?;
         self.max_limits.check(options.limits)?;
         check_environment(
             options

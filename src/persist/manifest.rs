@@ -6,7 +6,7 @@
 use crate::{
     egress::Rule,
     error::{Doing, ErrorKind, Result},
-    model::{ExecutionId, RequestedLimits},
+    model::{ExecutionId, Labels, RequestedLimits},
     node::{Folders, sync_parent, write_atomically},
     store::{SaveName, Version},
 };
@@ -39,6 +39,8 @@ pub struct Manifest {
     /// The save that it began from, or the lowest version if there was none. Manifests of the first release do not say.
     #[serde(default)]
     pub restored: Option<Version>,
+    #[serde(default)]
+    pub labels: Labels,
     pub inject_token: bool,
     /// SHA-256 of each run token.
     pub token_hashes: Vec<String>,
