@@ -20,6 +20,9 @@ pub struct CreateRequest {
     #[schema(required, format = "uuid")]
     #[serde(default)]
     pub workflow_execution_id: String,
+    /// The id of a live run, whose workspace this one starts with.
+    #[serde(default)]
+    pub from: String,
     /// An image that `SANDBOX_IMAGE_ALLOW` allows.
     #[serde(default)]
     pub image: String,
@@ -114,7 +117,12 @@ impl CreateRequest {
     /// Parses each field. Whether the operator allows the result is checked later, on the run's host.
     pub fn parse(self) -> Result<(ExecutionId, RunOptions)> {
         let id = self.workflow_execution_id.trim().parse()?;
+        let parse_source = |text: String| {
+            text.parse()
+                .map_err(|_| invalid("from", "use a live run's workflowExecutionId"))
+        };
         let options = RunOptions {
+            from: optional_text(&self.from).map(parse_source).transpose()?,
             image: optional_text(&self.image).map(|image| image.parse()).transpose()?,
             limits: self.limits.parse()?,
             egress: self.egress.parse()?,

@@ -9,6 +9,9 @@ use std::{process::ExitCode, time::Duration};
 pub struct Create {
     /// The run's id, a UUID [default: a new one]
     id: Option<ExecutionId>,
+    /// Start with a copy of this sandbox's workspace
+    #[arg(long, value_name = "ID")]
+    from: Option<ExecutionId>,
     /// Another image than the daemon's own
     #[arg(long)]
     image: Option<String>,
@@ -54,6 +57,7 @@ pub struct Create {
 
 pub async fn create(client: &Client, asked: Create) -> Result<()> {
     let options = CreateOptions {
+        from: asked.from,
         image: asked.image,
         workspace_key: asked.key,
         repository: asked.repo,

@@ -12,6 +12,8 @@ use std::{collections::BTreeMap, time::Duration};
 #[derive(Clone, Default)]
 #[non_exhaustive]
 pub struct CreateOptions {
+    /// A live run to fork.
+    pub from: Option<ExecutionId>,
     /// Within the operator's `SANDBOX_IMAGE_ALLOW`.
     pub image: Option<String>,
     /// Names work that outlives the run.
@@ -73,6 +75,7 @@ impl CreateOptions {
         });
         CreateRequest {
             workflow_execution_id: id.to_string(),
+            from: options.from.map(|id| id.to_string()).unwrap_or_default(),
             image: options.image.unwrap_or_default(),
             checkout,
             workspace_key: options.workspace_key.unwrap_or_default(),

@@ -207,6 +207,21 @@ impl Engine for EngineClient {
         self.connection.call("kill the container", kill).await
     }
 
+    async fn pause(&self, container: &str) -> Result<()> {
+        self.connection
+            .call("pause the container", self.connection.api.pause_container(container))
+            .await
+    }
+
+    async fn unpause(&self, container: &str) -> Result<()> {
+        self.connection
+            .call(
+                "unpause the container",
+                self.connection.api.unpause_container(container),
+            )
+            .await
+    }
+
     async fn remove(&self, container: &str) -> Result<()> {
         let options = RemoveContainerOptions {
             force: true,

@@ -156,6 +156,11 @@ pub trait Engine: Send + Sync {
     /// Ends a container's processes, and leaves its mounts. It fails if the container is not running.
     async fn kill(&self, container: &str) -> Result<()>;
 
+    /// Freezes a container's processes, without their noticing. Rootless engines on cgroup v1 can't.
+    async fn pause(&self, container: &str) -> Result<()>;
+
+    async fn unpause(&self, container: &str) -> Result<()>;
+
     /// Kills and removes a container with its volumes, if it exists.
     async fn remove(&self, container: &str) -> Result<()>;
 

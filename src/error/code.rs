@@ -32,6 +32,8 @@ pub enum ErrorCode {
     ExitStatus,
     /// NATS or a host does not answer.
     FleetUnavailable,
+    /// The workspace that a create was to fork could not be copied.
+    ForkFailed,
     /// The host of a run has stopped reporting.
     HostLost,
     /// The container was restarted while a command ran.

@@ -119,6 +119,10 @@ impl Error {
         ErrorKind::NotFound.error("sandbox not found")
     }
 
+    pub(crate) fn no_fork_source() -> Self {
+        ErrorKind::NotFound.error("the sandbox named in `from` was not found")
+    }
+
     pub(crate) fn stopping() -> Self {
         ErrorKind::Unavailable.error("the service is stopping")
     }

@@ -24,7 +24,7 @@ pub struct Heartbeat {
 }
 
 /// An entry of a pool's queue. The create's body stays with its gateway, because it may hold secrets.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct QueuedRun {
     pub run: ExecutionId,
     /// Names the subject on which the gateway waits for offers.
@@ -66,6 +66,9 @@ pub enum Purpose {
     Rejoin,
     /// Asks about a key. The answer is 409 if a run holds it, 423 if its save is pending, and otherwise 404.
     Holds(String),
+    /// Asks a run's host to offer itself for a fork of that run. The answer is 202 if it will, 429 if it has no
+    /// room, and 404 if the run has ended.
+    OfferFork(QueuedRun),
 }
 
 /// An HTTP response without its body.

@@ -14,7 +14,7 @@ use super::{
 use crate::{
     api::{CreateRequest, DEFAULT_POOL, Health, HostInfo, optional_text, paths},
     error::{Doing, ErrorKind, Result},
-    fleet::{Gateway, HostAddress, RequestHead, is_pool_name},
+    fleet::{Gateway, HostAddress, NewRun, RequestHead, is_pool_name},
     metrics,
     sandbox::run_of_token,
 };
@@ -103,12 +103,12 @@ async fn forward(app: App, parts: Parts, body: Body) -> Reply<Response> {
     Ok(forward_to_host(&app.fleet, paths::run_of(path), head_of(&parts, true), &parts, body).await?)
 }
 
-/// The gateway reads the body only to learn the run's id, key and pool. The host gets it unchanged.
+/// The gateway reads the body only to learn the run's id, key, pool and source. The host gets it unchanged.
 async fn create(app: App, parts: Parts, body: Body) -> Reply<Response> {
     let body = app.bodies.read(None, body).await?;
     let request: CreateRequest = body.parse()?;
     let pool = optional_text(&request.pool).unwrap_or_else(|| DEFAULT_POOL.to_owned());
-    let (run, options) = request.parse()?;
+    let (id, options) = request.parse()?;
     if !is_pool_name(&pool) {
         let message = "invalid pool: use up to 63 letters, digits, dashes and underscores";
         return Err(ErrorKind::Invalid.error(message).into());
@@ -117,16 +117,13 @@ async fn create(app: App, parts: Parts, body: Body) -> Reply<Response> {
     let mut head = head_of(&parts, true);
     head.headers.retain(|(name, _)| name != "content-length");
     head.headers.push(("content-length".into(), body.len().to_string()));
-    let reply = app
-        .fleet
-        .create(
-            run,
-            options.key.as_deref(),
-            &pool,
-            head,
-            stream::iter([Ok(body)]).boxed(),
-        )
-        .await?;
+    let run = NewRun {
+        id,
+        key: options.key.as_deref(),
+        pool: &pool,
+        source: options.from,
+    };
+    let reply = app.fleet.create(run, head, stream::iter([Ok(body)]).boxed()).await?;
     Ok(response_of(reply))
 }
 

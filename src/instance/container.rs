@@ -1,18 +1,16 @@
 //! An instance's container: starting it, taking runners from it, restarting it and removing it.
 
-use super::{egress_proxy::EgressProxy, loopback::Loopback};
+use super::{egress_proxy::EgressProxy, loopback::Loopback, start::start_container};
 use crate::{
     engine::{ContainerSpec, Load},
-    error::{Doing, Error, ErrorCode, ErrorKind, Result},
+    error::{Error, ErrorCode, ErrorKind, Result},
     node::{Folders, HelperContainers, ProjectQuotas, Root, Template, make_folder},
-    protocol::HANDOFF_FOLDER,
     runner::Runner,
     task::{Tasks, blocking, lock},
-    workspace::{MODULES, Modules, Owner, Workspace, handoff, remove_tree},
+    workspace::{Modules, Owner, Workspace},
 };
 use futures::future::OptionFuture;
 use std::{
-    path::Path,
     sync::{
         Arc,
         atomic::{AtomicBool, AtomicU64, Ordering},
@@ -20,7 +18,7 @@ use std::{
     time::Duration,
 };
 use tokio::{
-    sync::{Mutex, OwnedSemaphorePermit, RwLock, RwLockWriteGuard, Semaphore},
+    sync::{Mutex, OwnedSemaphorePermit, RwLock, RwLockWriteGuard, Semaphore, watch},
     time::sleep,
 };
 use tracing::Instrument;
@@ -75,6 +73,8 @@ pub struct Instance {
     loopback: std::sync::Mutex<Option<Arc<Loopback>>>,
     /// Held by a restart and by the removal, so that neither kills a container that the other has just started.
     lifecycle_lock: Mutex<()>,
+    /// While this is set, no command starts, and no runner is taken for silent.
+    is_paused: watch::Sender<bool>,
     file_threads: Arc<Semaphore>,
     command_slots: Arc<Semaphore>,
     generation: AtomicU64,
@@ -98,6 +98,7 @@ impl Instance {
             workspace: Arc::default(),
             loopback: Default::default(),
             lifecycle_lock: Mutex::default(),
+            is_paused: watch::Sender::new(false),
             file_threads: Arc::new(Semaphore::new(MAX_FILE_THREADS)),
             command_slots: Arc::new(Semaphore::new(MAX_COMMANDS)),
             generation: AtomicU64::new(0),
@@ -125,37 +126,10 @@ impl Instance {
 
     /// No container may be running on these folders.
     async fn start_container(&self) -> Result<Workspace> {
-        let owner = self.owner;
-        let workspace = self.folders.workspace.clone();
-        if !self.spec.mounts.iter().any(|mount| mount.target == HANDOFF_FOLDER) {
-            self.containers.engine.start(&self.spec).await?;
-            return Workspace::open(&workspace, owner, Modules::Plain);
-        }
-        // Mounting an overlay makes a folder. With a full quota that fails, and the kernel mounts it read-only.
-        let _lifted_limit = match &self.quotas {
-            Some(quotas) => quotas.lift_limit(&workspace)?,
-            None => None,
-        };
-        let handoff_folder = self.folders.handoff_folder();
-        let prepare = {
-            let mount_point = workspace.join(MODULES);
-            let overlay = self.spec.overlay.clone();
-            let handoff_folder = handoff_folder.clone();
-            move || {
-                if let Some(overlay) = overlay {
-                    make_overlay_folders(&mount_point, &overlay.work, owner)?;
-                }
-                remove_tree(&handoff_folder)?;
-                make_folder(&handoff_folder, 0o755, Some(owner))
-            }
-        };
-        blocking(prepare).await?;
-        self.containers.engine.start(&self.spec).await?;
-        let has_overlay = self.spec.overlay.is_some();
-        let handoff = blocking(move || handoff::receive(&handoff_folder, &workspace, owner, has_overlay)).await?;
-        let loopback = Loopback::new(handoff.init).doing("keep the connection to the container")?;
-        *lock(&self.loopback) = Some(Arc::new(loopback));
-        Ok(handoff.workspace)
+        let engine = &*self.containers.engine;
+        let started = start_container(engine, &self.spec, &self.folders, self.owner, self.quotas.as_ref()).await?;
+        *lock(&self.loopback) = started.loopback.map(Arc::new);
+        Ok(started.workspace)
     }
 
     pub fn loopback(&self) -> Option<Arc<Loopback>> {
@@ -194,7 +168,8 @@ impl Instance {
     /// Starts a new runner, and never restarts the container.
     pub async fn start_runner(&self) -> Result<ReadyRunner> {
         let generation = self.generation();
-        let runner = self.containers.start_runner(&self.spec.name).await?;
+        let mut runner = self.containers.start_runner(&self.spec.name).await?;
+        runner.follow_pauses(self.is_paused.subscribe());
         Ok(ReadyRunner { runner, generation })
     }
 
@@ -232,11 +207,13 @@ impl Instance {
 
     /// Gets a runner for a command that holds a slot, and restarts the container if that is necessary.
     pub async fn runner_for_command(&self) -> Result<ReadyRunner> {
-        if let Some(idle) = self.take_idle_runner().await {
-            return Ok(idle);
-        }
+        let mut is_paused = self.is_paused.subscribe();
         let mut has_retried = false;
         loop {
+            let _ = is_paused.wait_for(|is_paused| !is_paused).await;
+            if let Some(idle) = self.take_idle_runner().await {
+                return Ok(idle);
+            }
             let generation = self.wait_for_restart().await?;
             let started = if self.last_restart_failed.load(Ordering::Acquire) {
                 Err(ErrorKind::Conflict.error("its last restart failed"))
@@ -244,6 +221,7 @@ impl Instance {
                 self.start_runner().await
             };
             let error = match started {
+                Err(_) if is_paused.has_changed().unwrap_or(false) => continue,
                 Err(error) if error.kind() == ErrorKind::Conflict => error,
                 started => return started,
             };
@@ -347,6 +325,35 @@ impl Instance {
         .await
     }
 
+    /// Does work on the workspace while commands, file operations, restarts and the removal all wait.
+    ///
+    /// The work is told whether the commands really stand still, which they don't if the engine can't pause. The
+    /// future must not be dropped.
+    pub async fn while_paused<T, F>(&self, work: impl FnOnce(Arc<Workspace>, bool) -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        let _lifecycle = self.lifecycle_lock.lock().await;
+        let engine = &self.containers.engine;
+        self.is_paused.send_replace(true);
+        let has_commands = self.running_commands() > 0;
+        let stands_still = !has_commands || engine.pause(&self.spec.name).await.is_ok();
+        let result = match &*self.workspace.write().await {
+            Some(workspace) => work(workspace.clone(), stands_still).await,
+            None => Err(Error::no_sandbox()),
+        };
+        // A pause that failed may have had its effect all the same. A container that stays paused is replaced by
+        // the next command.
+        if has_commands
+            && let Err(error) = engine.unpause(&self.spec.name).await
+            && stands_still
+        {
+            tracing::warn!(%error, "can't unpause the container");
+        }
+        self.is_paused.send_replace(false);
+        result
+    }
+
     /// Opens the workspace as the host sees it: on the same mount as the private folder, and without the overlay.
     pub fn workspace_on_host(&self) -> Result<Workspace> {
         Workspace::open(&self.folders.workspace, self.owner, Modules::Absent)
@@ -362,18 +369,6 @@ impl Instance {
         *lock(&self.loopback) = None;
         sandbox_removed.and(proxy_removed.unwrap_or(Ok(())))
     }
-}
-
-fn make_overlay_folders(mount_point: &Path, work_folder: &Path, owner: Owner) -> Result<()> {
-    // An earlier container may have left a link, which the engine would follow when it mounts.
-    if !mount_point.symlink_metadata().is_ok_and(|metadata| metadata.is_dir()) {
-        remove_tree(mount_point)?;
-        make_folder(mount_point, 0o755, Some(owner))?;
-    }
-    if !work_folder.exists() {
-        make_folder(work_folder, 0o755, Some(owner))?;
-    }
-    Ok(())
 }
 
 /// Keeps an `Unavailable` error, which tells the caller to retry. Any other becomes "not running".

@@ -7,6 +7,7 @@ mod egress_proxy;
 mod factory;
 mod helper_process;
 mod loopback;
+mod start;
 
 pub use container::{Generation, Instance, ReadyRunner};
 pub use egress_proxy::{EgressProxies, LoggedDecision};

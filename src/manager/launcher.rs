@@ -1,6 +1,6 @@
-//! The steps of a create: image, instance, restore, checkout, assembly and setup.
+//! The steps of a create: image, instance, restore, checkout or fork, assembly and setup.
 
-use super::{assembly::Assembler, options::RunOptions, pool::Pool};
+use super::{assembly::Assembler, fork, options::RunOptions, pool::Pool};
 use crate::{
     checkout::Git,
     engine::Image,
@@ -42,11 +42,29 @@ impl Launcher {
         SaveName::all_of(options.key.as_deref(), self.saves.retains_runs().then_some(id))
     }
 
-    /// Makes a sandbox that is ready for use. After a failure, nothing is left of it.
-    pub async fn launch(&self, id: ExecutionId, options: RunOptions, cancel: &CancellationToken) -> Result<Sandbox> {
-        let image = self.find_image(&options).await?;
+    /// Makes a sandbox that is ready for use, which is a fork if there is a source. After a failure, nothing is left of it.
+    pub async fn launch(
+        &self,
+        id: ExecutionId,
+        mut options: RunOptions,
+        source: Option<Sandbox>,
+        cancel: &CancellationToken,
+    ) -> Result<Sandbox> {
+        let image = match &source {
+            Some(source) => inherit_from(source, &mut options),
+            None => self.find_image(&options).await?,
+        };
         let instance = self.get_instance(&image.image, &options).await?;
-        let prepared = catch_panic(self.prepare_sandbox(&instance, id, image, options, cancel)).await;
+        let prepare = async {
+            let origin = match source {
+                Some(source) => self.fill_from_source(&instance, id, &options, &source).await?,
+                None => self.fill_workspace(&instance, id, &options).await?,
+            };
+            let manifest = self.new_manifest(&instance, id, &image.image, &options, origin);
+            self.prepare_sandbox(&instance, manifest, image.warning, options, cancel)
+                .await
+        };
+        let prepared = catch_panic(prepare).await;
         if let Err(error) = &prepared {
             // The failure may have come halfway through writing the manifest.
             let _ = Manifest::remove(&instance.folders);
@@ -70,10 +88,16 @@ impl Launcher {
 
     /// The pool has only instances with the default image and limits.
     async fn get_instance(&self, image: &Image, options: &RunOptions) -> Result<Arc<Instance>> {
-        let is_default_image = options
-            .image
-            .as_ref()
-            .is_none_or(|name| name == self.images.default_name());
+        let is_default_image = match (&options.image, options.from) {
+            (Some(name), _) => name == self.images.default_name(),
+            // The source may have another image, or an earlier build of the default one.
+            (None, Some(_)) => self
+                .images
+                .local_default()
+                .await
+                .is_ok_and(|default| default.id == image.id),
+            (None, None) => true,
+        };
         if is_default_image && options.limits == RequestedLimits::default() {
             self.pool.take_or_create(image).await
         } else {
@@ -86,17 +110,16 @@ impl Launcher {
     async fn prepare_sandbox(
         &self,
         instance: &Arc<Instance>,
-        id: ExecutionId,
-        image: CurrentImage,
+        manifest: Manifest,
+        warning: Option<String>,
         options: RunOptions,
         cancel: &CancellationToken,
     ) -> Result<Sandbox> {
-        let origin = self.fill_workspace(instance, id, &options).await?;
-        let has_added_files = origin.restored.is_some() || options.checkout.is_some();
-        let manifest = self.new_manifest(instance, id, &image.image, &options, origin);
+        let was_restored = manifest.restored != Some(Version::default());
+        let has_added_files = was_restored || options.checkout.is_some() || options.from.is_some();
         let sandbox = self
             .assembler
-            .assemble(instance.clone(), manifest, options.env, image.warning)
+            .assemble(instance.clone(), manifest, options.env, warning)
             .await?;
         if has_added_files {
             // Otherwise the first command would be blamed for writing all of them.
@@ -112,19 +135,48 @@ impl Launcher {
         Ok(sandbox)
     }
 
+    fn restore_request<'a>(&self, id: ExecutionId, options: &'a RunOptions) -> RestoreRequest<'a> {
+        RestoreRequest {
+            execution_id: id,
+            key: options.key.as_deref(),
+            claim: options.claim,
+            disk_limit_bytes: self.disk_limit_bytes,
+        }
+    }
+
+    async fn fill_from_source(
+        &self,
+        instance: &Instance,
+        id: ExecutionId,
+        options: &RunOptions,
+        source: &Sandbox,
+    ) -> Result<WorkspaceOrigin> {
+        if self
+            .saves
+            .find_save_to_restore(&self.restore_request(id, options))
+            .await?
+            .is_some()
+        {
+            let advice = "choose another, or delete that work first";
+            return Err(ErrorKind::Conflict.error(format!(
+                "the fork would replace the saved work of its key or id: {advice}"
+            )));
+        }
+        let copied = fork::copy_workspace(source, instance).await;
+        copied.map_err(|error| error.at_step("fork", ErrorCode::ForkFailed))?;
+        Ok(WorkspaceOrigin {
+            restored: None,
+            commit: source.manifest().lock().commit.clone(),
+        })
+    }
+
     async fn fill_workspace(
         &self,
         instance: &Instance,
         id: ExecutionId,
         options: &RunOptions,
     ) -> Result<WorkspaceOrigin> {
-        let request = RestoreRequest {
-            execution_id: id,
-            key: options.key.as_deref(),
-            claim: options.claim,
-            disk_limit_bytes: self.disk_limit_bytes,
-        };
-        let restored = self.saves.restore(request, instance).await;
+        let restored = self.saves.restore(self.restore_request(id, options), instance).await;
         let restored = restored.map_err(|error| error.at_step("restore", ErrorCode::RestoreFailed))?;
         let mut commit = None;
         if let Some(checkout) = &options.checkout {
@@ -185,6 +237,24 @@ impl Launcher {
             None => Ok(()),
         }
     }
+}
+
+/// Gives a fork the limits and the egress rules that it does not name itself, and returns its image.
+fn inherit_from(source: &Sandbox, options: &mut RunOptions) -> CurrentImage {
+    let manifest = source.manifest().lock();
+    options.limits = RequestedLimits {
+        memory: options.limits.memory.or(manifest.limits.memory),
+        cpus: options.limits.cpus.or(manifest.limits.cpus),
+        pids: options.limits.pids.or(manifest.limits.pids),
+    };
+    options.egress = options.egress.take().or_else(|| manifest.egress.clone());
+    // An adopted run's container knows its image only by id.
+    let image = Image {
+        name: manifest.image.clone(),
+        digest: Some(manifest.image_digest.clone()).filter(|digest| *digest != manifest.image_id),
+        ..source.instance().spec.image.clone()
+    };
+    CurrentImage { image, warning: None }
 }
 
 pub fn create_cancelled() -> Error {

@@ -6,7 +6,8 @@ use crate::{
     error::{Error, ErrorKind, Result},
     exec::ExecSettings,
     model::{
-        Command, ImageName, Labels, Limits, Patterns, RequestedLimits, check_environment, check_label, check_labels,
+        Command, ExecutionId, ImageName, Labels, Limits, Patterns, RequestedLimits, check_environment, check_label,
+        check_labels,
     },
     persist::KeyClaim,
 };
@@ -17,6 +18,8 @@ const MAX_EGRESS_RULES: usize = 1000;
 
 #[derive(Clone, Default)]
 pub struct RunOptions {
+    /// The run to fork.
+    pub from: Option<ExecutionId>,
     pub image: Option<ImageName>,
     pub limits: RequestedLimits,
     /// With none, the run may reach all that the operator allows.
@@ -51,6 +54,11 @@ pub struct OptionsChecker {
 
 impl OptionsChecker {
     pub fn check(&self, options: &RunOptions) -> Result<()> {
+        if options.from.is_some() && (options.image.is_some() || options.checkout.is_some()) {
+            return Err(
+                ErrorKind::Invalid.error("a fork has its source's image and files: leave out image and checkout")
+            );
+        }
         if let Some(image) = &options.image {
             self.check_image(image)?;
         }

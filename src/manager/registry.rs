@@ -142,13 +142,20 @@ impl Registry {
             }),
             CreateDecision::Refuse => Err(ErrorKind::Busy.error("sandbox limit reached")),
             CreateDecision::StartNew => {
+                let find_source = |id| {
+                    runs.get(&id)
+                        .and_then(RunState::live_sandbox)
+                        .ok_or_else(Error::no_fork_source)
+                };
+                let source = options.from.map(find_source).transpose()?;
                 self.free_space.check_minimum()?;
                 let save_names = self.launcher.save_names(id, options);
                 self.reservations.reserve(&save_names)?;
                 let cancel = CancellationToken::new();
                 let task = self.spawn_for(
                     id,
-                    self.clone().start_run(id, options.clone(), save_names, cancel.clone()),
+                    self.clone()
+                        .start_run(id, options.clone(), source, save_names, cancel.clone()),
                 );
                 let state = RunState::Starting { task, cancel };
                 runs.insert(id, state.clone());
@@ -162,11 +169,12 @@ impl Registry {
         self: Arc<Self>,
         id: ExecutionId,
         options: RunOptions,
+        source: Option<Sandbox>,
         save_names: Vec<SaveName>,
         cancel: CancellationToken,
     ) -> Result<Sandbox> {
         let started = Instant::now();
-        let launched = catch_panic(self.launcher.launch(id, options, &cancel)).await;
+        let launched = catch_panic(self.launcher.launch(id, options, source, &cancel)).await;
         self.metrics.count_create(launched.is_ok(), started.elapsed());
         let mut runs = lock(&self.runs.0);
         let sandbox = match launched {

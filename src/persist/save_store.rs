@@ -118,7 +118,7 @@ impl SaveStore {
         }
     }
 
-    async fn find_save_to_restore(&self, request: &RestoreRequest<'_>) -> Result<Option<Stored>> {
+    pub async fn find_save_to_restore(&self, request: &RestoreRequest<'_>) -> Result<Option<Stored>> {
         if let Some(key) = request.key {
             let in_store = self.latest(&SaveName::Key(key.into())).await?;
             // A fleet's record may be older than the store, since NATS can lose its last writes. It is never newer.

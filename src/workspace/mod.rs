@@ -7,6 +7,7 @@
 
 pub mod archive;
 pub mod copy;
+pub mod fork;
 pub mod handoff;
 mod links;
 mod list;

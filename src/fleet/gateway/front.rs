@@ -120,17 +120,10 @@ impl Gateway {
     }
 
     /// Sends a create to the host that has the run, or finds a host for it.
-    pub async fn create(
-        &self,
-        id: ExecutionId,
-        key: Option<&str>,
-        pool: &str,
-        head: RequestHead,
-        body: Chunks,
-    ) -> Result<(ResponseHead, Chunks)> {
+    pub async fn create(&self, run: NewRun<'_>, head: RequestHead, body: Chunks) -> Result<(ResponseHead, Chunks)> {
         self.check_contact()?;
         self.streams.check_claims_are_complete()?;
-        self.placement.create(NewRun { id, key, pool }, head, body).await
+        self.placement.create(run, head, body).await
     }
 
     /// Sends a request to the run's host. If the run has none, any host gives the reply for a run that does not exist.

@@ -10,3 +10,4 @@ mod presence;
 mod streams;
 
 pub use front::Gateway;
+pub use placement::NewRun;

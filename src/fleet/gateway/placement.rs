@@ -2,6 +2,7 @@
 //!
 //! The gateway queues the run's id and waits. A host with room takes the id and sends an offer. The
 //! gateway then writes the claims, tells the host their epochs in a grant, and only then sends the request.
+//! A fork is not queued: the gateway asks its source's host for an offer.
 
 use super::{
     claim::Claim,
@@ -11,7 +12,7 @@ use super::{
     presence::Presence,
 };
 use crate::{
-    error::{ErrorCode, ErrorKind, Result},
+    error::{Error, ErrorCode, ErrorKind, Result},
     fleet::{
         calls::Chunks,
         messages::{Grant, HostAddress, Purpose, QueuedRun, RequestHead, ResponseHead, encode},
@@ -28,7 +29,10 @@ use std::{
     },
     time::Duration,
 };
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+
+/// A gateway that has an offer has usually written the claims within this time.
+const CLAIM_WRITING_TIME: Duration = Duration::from_millis(250);
 
 pub struct Placement {
     pub client: Client,
@@ -46,6 +50,8 @@ pub struct NewRun<'a> {
     pub id: ExecutionId,
     pub key: Option<&'a str>,
     pub pool: &'a str,
+    /// The run that it is to be a fork of.
+    pub source: Option<ExecutionId>,
 }
 
 /// One attempt to place a run. It is given up if the run's claim changes, because then another create was faster.
@@ -120,13 +126,22 @@ impl Placement {
             };
         }
         let _waiting = WaitingCreate::new(&self.waiting);
-        let mut offers = self.enqueue(run).await?;
+        let (pool, mut offers) = match run.source {
+            Some(source) => match self.ask_host_of_source(run.id, source).await {
+                // A host refuses a second offer for a run that a faster create is placing there.
+                Err(error) if error.kind() == ErrorKind::Busy && self.is_overtaken_soon(attempt).await? => {
+                    return Ok(None);
+                }
+                asked => asked?,
+            },
+            None => (run.pool.to_owned(), self.enqueue(run).await?),
+        };
         let Some(offer) = self.wait_for_offer(&mut offers, attempt).await? else {
             return Ok(None);
         };
 
         let host = HostAddress {
-            pool: run.pool.into(),
+            pool,
             host: String::from_utf8_lossy(&offer.payload).into(),
         };
         // The host's name goes into subjects, so it must be as plain as a pool's.
@@ -136,7 +151,7 @@ impl Placement {
             Ok(None)
         };
         let answer: Option<&Grant> = grant.as_ref().ok().and_then(Option::as_ref);
-        reply_to_host(&self.client, &offer, run.pool, &answer).await;
+        reply_to_host(&self.client, &offer, &host.pool, &answer).await;
         Ok(grant?.map(|grant| Placed {
             host,
             epoch: grant.epoch,
@@ -147,11 +162,38 @@ impl Placement {
         Ok(self.claims.get(&claims::name_of_run(attempt.run.id)).await?.revision != attempt.claim_revision)
     }
 
+    async fn is_overtaken_soon(&self, attempt: Attempt<'_>) -> Result<bool> {
+        sleep(CLAIM_WRITING_TIME).await;
+        self.was_overtaken(attempt).await
+    }
+
+    /// Returns that host's pool, and the subscription on which its offer arrives.
+    async fn ask_host_of_source(&self, fork: ExecutionId, source: ExecutionId) -> Result<(String, Subscriber)> {
+        let claim = self.claims.get(&claims::name_of_run(source)).await?;
+        let (host, _) = claim.holder.as_ref().ok_or_else(Error::no_fork_source)?;
+        let ticket = new_name();
+        let offers = self.subscribe_to_offers(&host.pool, &ticket).await?;
+        let request = RequestHead {
+            run: Some((source, Some(claim.epoch()))),
+            purpose: Purpose::OfferFork(QueuedRun { run: fork, ticket }),
+            ..RequestHead::default()
+        };
+        match self.caller.call_without_body(host, request).await?.0.status {
+            202 => Ok((host.pool.clone(), offers)),
+            404 => Err(Error::no_fork_source()),
+            _ => Err(ErrorKind::Busy.error("sandbox limit reached on the host of the sandbox to fork")),
+        }
+    }
+
+    async fn subscribe_to_offers(&self, pool: &str, ticket: &str) -> Result<Subscriber> {
+        with_timeout(self.client.subscribe(format!("sbx.{pool}.up.offer.{ticket}"))).await
+    }
+
     /// Puts the run on its pool's queue, and returns the subscription on which offers arrive.
     async fn enqueue(&self, run: NewRun<'_>) -> Result<Subscriber> {
         let pool = run.pool;
         let ticket = new_name();
-        let offers = with_timeout(self.client.subscribe(format!("sbx.{pool}.up.offer.{ticket}"))).await?;
+        let offers = self.subscribe_to_offers(pool, &ticket).await?;
         let jetstream = jetstream::new(self.client.clone());
         let queued = encode(&QueuedRun { run: run.id, ticket });
         with_timeout(async { jetstream.publish(format!("sbx.{pool}.queue"), queued).await?.await }).await?;

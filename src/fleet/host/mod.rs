@@ -1,6 +1,7 @@
 //! The host's side of a fleet. It sends heartbeats, takes runs while it has room, and listens on no port.
 
 mod heartbeats;
+mod offer;
 mod queue;
 mod responder;
 mod runs;

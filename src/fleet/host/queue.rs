@@ -1,18 +1,15 @@
 //! Takes runs off the pool's queue, and offers to run them.
 
-use super::{runs::ClaimedRuns, uplink::Uplink};
+use super::{offer::send_offer, runs::ClaimedRuns, uplink::Uplink};
 use crate::{
     error::Result,
     fleet::{
-        messages::{Grant, HostAddress, QueuedRun},
-        nats::{NATS_TIMEOUT, RUNS_STREAM, unavailable, with_timeout},
+        messages::QueuedRun,
+        nats::{RUNS_STREAM, unavailable, with_timeout},
     },
     manager::Sandboxes,
 };
-use async_nats::{
-    RequestErrorKind,
-    jetstream::{self, AckKind, consumer::PullConsumer},
-};
+use async_nats::jetstream::{self, AckKind, consumer::PullConsumer};
 use futures::StreamExt;
 use std::{sync::Arc, time::Duration};
 use tokio::{
@@ -104,22 +101,10 @@ impl QueueWorker {
         if !self.runs.begin_offer(queued.run) {
             return deliver_again;
         }
-        let HostAddress { pool, host } = &self.uplink.address;
-        let offer = self
-            .uplink
-            .client
-            .request(format!("sbx.{pool}.up.offer.{}", queued.ticket), host.clone().into());
-        let answer = timeout(NATS_TIMEOUT, offer).await;
-        let grant = match &answer {
-            Ok(Ok(message)) => serde_json::from_slice::<Option<Grant>>(&message.payload).unwrap_or_default(),
-            _ => None,
-        };
-        self.runs.finish_offer(queued.run, grant);
-        match answer {
-            Ok(Ok(_)) => AckKind::Ack,
-            // No gateway is waiting for this run any more.
-            Ok(Err(error)) if error.kind() == RequestErrorKind::NoResponders => AckKind::Ack,
-            _ => deliver_again,
+        if send_offer(&self.uplink, &self.runs, queued).await {
+            AckKind::Ack
+        } else {
+            deliver_again
         }
     }
 }

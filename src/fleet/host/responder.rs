@@ -1,12 +1,12 @@
 //! Answers the gateways' calls, mostly by passing them to the host's own HTTP routes.
 
-use super::{runs::ClaimedRuns, uplink::Uplink};
+use super::{offer::send_offer, runs::ClaimedRuns, uplink::Uplink};
 use crate::{
     api::{ErrorBody, paths},
     error::{Error, Result},
     fleet::{
         calls::{CallTable, Chunks, Role, Subjects},
-        messages::{Purpose, RequestHead, ResponseHead, encode},
+        messages::{Purpose, QueuedRun, RequestHead, ResponseHead, encode},
         nats::{HOST_TIMEOUT, unavailable},
     },
     manager::Sandboxes,
@@ -88,6 +88,7 @@ impl Responder {
             Purpose::Create => self.create(id, epoch, head, body).await,
             Purpose::Rejoin => Ok(self.rejoin(id, epoch, head, body).await),
             Purpose::Holds(key) => Ok(self.tell_whether_key_is_held(id, &key).await),
+            Purpose::OfferFork(fork) => Ok(self.offer_fork(id, epoch, fork)),
         }
     }
 
@@ -155,6 +156,18 @@ impl Responder {
             Ok(()) => empty_response(404),
             Err(save_pending) => conflict_response(&save_pending),
         }
+    }
+
+    fn offer_fork(self: Arc<Self>, source: ExecutionId, epoch: Option<u64>, fork: QueuedRun) -> Response {
+        if self.runs.epoch_of(source) != epoch || self.sandboxes.get(source).is_err() {
+            return empty_response(404);
+        }
+        if !self.runs.begin_offer(fork.run) {
+            return empty_response(429);
+        }
+        let in_flight = self.in_flight.clone();
+        in_flight.spawn(async move { send_offer(&self.uplink, &self.runs, fork).await });
+        empty_response(202)
     }
 
     async fn tell_whether_key_is_held(&self, id: ExecutionId, key: &str) -> Response {

@@ -206,6 +206,14 @@ impl Engine for Fake {
             .map(drop)
     }
 
+    async fn pause(&self, _: &str) -> Result<()> {
+        unreachable!("these tests fork nothing")
+    }
+
+    async fn unpause(&self, _: &str) -> Result<()> {
+        unreachable!("these tests fork nothing")
+    }
+
     async fn remove(&self, container: &str) -> Result<()> {
         self.call(|world| Ok(world.containers.remove(container).inspect(CancellationToken::cancel)))
             .await

@@ -1,0 +1,65 @@
+//! Fills a new instance with a live sandbox's workspace, as it is at one instant.
+
+use crate::{
+    error::{ErrorKind, Result},
+    instance::Instance,
+    sandbox::Sandbox,
+    task::blocking,
+    workspace::{Usage, Workspace, fork},
+};
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+use tokio::time::sleep;
+
+const ATTEMPTS_WITHOUT_PAUSE: usize = 5;
+/// The clock that gives files their times lags by less than this.
+const FILE_CLOCK_LAG: Duration = Duration::from_millis(20);
+
+pub async fn copy_workspace(source: &Sandbox, target: &Instance) -> Result<()> {
+    let mut lease = source.activity().lease()?;
+    lease.count_as_activity();
+    // The disk limit is sampled, so the source may be somewhat past it.
+    let limits = source.disk().limits;
+    let allowance = Usage {
+        bytes: limits.bytes.saturating_add(limits.bytes / 4),
+        files: limits.files.saturating_add(limits.files / 4),
+    };
+    let instance = source.instance();
+    let copy = |workspace: Arc<Workspace>| {
+        let upper = instance.spec.overlay.as_ref().map(|overlay| overlay.upper.clone());
+        target.with_workspace(move |target| fork::copy_workspace(&workspace, target, upper.as_deref(), allowance))
+    };
+    let copy_at_one_instant = |workspace: Arc<Workspace>, stands_still: bool| async move {
+        if stands_still {
+            return copy(workspace).await;
+        }
+        // A copy during which nothing changed is as good as one that was made at one instant.
+        for _ in 0..ATTEMPTS_WITHOUT_PAUSE {
+            let started = SystemTime::now();
+            sleep(FILE_CLOCK_LAG).await;
+            let copied = copy(workspace.clone()).await;
+            if !has_changed_since(instance, started).await? {
+                return copied;
+            }
+        }
+        Err(ErrorKind::Conflict
+            .error("this engine can't pause a container, and the source's commands keep changing its files"))
+    };
+    instance.while_paused(copy_at_one_instant).await
+}
+
+async fn has_changed_since(instance: &Instance, time: SystemTime) -> Result<bool> {
+    let mut folders = vec![instance.folders.workspace.clone()];
+    folders.extend(instance.spec.overlay.as_ref().map(|overlay| overlay.upper.clone()));
+    blocking(move || {
+        for folder in folders {
+            if fork::has_changed_since(&folder, time)? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    })
+    .await
+}

@@ -1,0 +1,245 @@
+//! Makes a new workspace equal to one in which hostile code has run, and may be running.
+//!
+//! Like all else here, it follows no link and names each entry by an open parent and a single name.
+
+use super::{
+    MODULES, TEMPORARY, Usage, Workspace, kind, names, open_folder, refusal,
+    remove::enter,
+    walk::{Found, MAX_DEPTH, Walk},
+    write::{give, ids},
+};
+use crate::error::{Doing, ErrorCode, ErrorKind, Result};
+use rustix::{
+    fs::{self, AtFlags, FileType, Mode, OFlags, SeekFrom, Stat, Timespec, Timestamps},
+    io::Errno,
+};
+use std::{
+    ffi::{OsStr, OsString},
+    fs::File,
+    io::{self, Read},
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
+    path::{Path, PathBuf},
+    time::SystemTime,
+};
+
+/// One folder of the source, and the same folder of the target.
+struct FolderPair<'a> {
+    source: BorrowedFd<'a>,
+    target: BorrowedFd<'a>,
+    /// Within an overlay, the same folder of its upper layer. What that lacks is as the template has it.
+    upper: Option<BorrowedFd<'a>>,
+}
+
+struct Copier<'a> {
+    target: &'a Workspace,
+    modules_upper: Option<&'a OwnedFd>,
+    /// What may still be written. Without this, hard links could make a copy many times as large as its source.
+    allowance: Usage,
+    /// The entry that is being copied, which an error names.
+    path: PathBuf,
+}
+
+/// `target` must have been made from the same template as `source`. `modules_upper` is the upper layer of the source's overlay.
+pub fn copy_workspace(
+    source: &Workspace,
+    target: &Workspace,
+    modules_upper: Option<&Path>,
+    allowance: Usage,
+) -> Result<()> {
+    source.reachable(&MODULES)?;
+    let modules_upper = modules_upper.map(open_folder).transpose().doing("open the overlay")?;
+    let mut copier = Copier {
+        target,
+        modules_upper: modules_upper.as_ref(),
+        allowance,
+        path: PathBuf::new(),
+    };
+    let roots = FolderPair {
+        source: source.root.as_fd(),
+        target: target.root.as_fd(),
+        upper: None,
+    };
+    copier.copy_folder(&roots, 0).map_err(|errno| {
+        let error = match errno {
+            Errno::FBIG => ErrorKind::NoSpace
+                .error("the copy would be past the disk limit")
+                .with_code(ErrorCode::DiskLimit),
+            Errno::NAMETOOLONG => ErrorKind::TooLarge.error(format!("folders are nested {MAX_DEPTH} or more deep")),
+            errno => refusal(errno),
+        };
+        error.context(format_args!("{:?}", format!("{:.300}", copier.path.to_string_lossy())))
+    })
+}
+
+/// Whether anything below one of the daemon's own folders has been changed since then, temporary files aside.
+pub fn has_changed_since(folder: &Path, time: SystemTime) -> Result<bool> {
+    let since_epoch = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+    let is_newer = |stat: &Stat| {
+        (stat.st_ctime, stat.st_ctime_nsec as u32) >= (since_epoch.as_secs() as i64, since_epoch.subsec_nanos())
+    };
+    let top = open_folder(folder).doing("open the workspace")?;
+    let mut has_changed = false;
+    let visit = |found: Found<'_>| {
+        let counts = found.path != Path::new(TEMPORARY);
+        has_changed |= counts && is_newer(found.stat);
+        Ok(counts && !has_changed)
+    };
+    Walk {
+        path: "".into(),
+        unlock: false,
+        visit,
+    }
+    .run(&top)?;
+    Ok(has_changed || is_newer(&fs::fstat(&top).map_err(refusal)?))
+}
+
+impl Copier<'_> {
+    fn copy_folder(&mut self, folders: &FolderPair<'_>, depth: usize) -> Result<(), Errno> {
+        if depth == MAX_DEPTH {
+            return Err(Errno::NAMETOOLONG);
+        }
+        for name in names_in(folders.target)? {
+            let name = name?;
+            if stat_in(folders.source, &name)?.is_none() {
+                self.target.remove_in(folders.target, &name)?;
+            }
+        }
+        for name in names_in(folders.source)? {
+            let name = name?;
+            if depth == 0 && name == TEMPORARY {
+                continue;
+            }
+            self.path.push(&name);
+            match self.copy_entry(folders, &name, depth) {
+                // It has vanished, which can happen only if the source's container could not be paused.
+                Ok(()) | Err(Errno::NOENT) => self.path.pop(),
+                Err(errno) => return Err(errno),
+            };
+        }
+        Ok(())
+    }
+
+    fn copy_entry(&mut self, folders: &FolderPair<'_>, name: &OsStr, depth: usize) -> Result<(), Errno> {
+        let stat = fs::statat(folders.source, name, AtFlags::SYMLINK_NOFOLLOW)?;
+        let in_target = stat_in(folders.target, name)?;
+        if let Some(upper) = folders.upper
+            && stat_in(upper, name)?.is_none()
+            // A folder that was renamed within the overlay has the template's entries of another place.
+            && in_target.is_some_and(|in_target| looks_the_same(&stat, &in_target))
+        {
+            return Ok(());
+        }
+        self.allowance.files = self.allowance.files.checked_sub(1).ok_or(Errno::FBIG)?;
+        if in_target.is_some_and(|in_target| !kind(&in_target).is_dir() || !kind(&stat).is_dir()) {
+            self.target.remove_in(folders.target, name)?;
+        }
+        match kind(&stat) {
+            FileType::Directory => self.copy_subfolder(folders, name, &stat, depth)?,
+            FileType::RegularFile => self.copy_file(folders, name, &stat)?,
+            FileType::Symlink => {
+                let (user, group) = ids(self.target.owner);
+                fs::symlinkat(fs::readlinkat(folders.source, name, Vec::new())?, folders.target, name)?;
+                fs::chownat(folders.target, name, user, group, AtFlags::SYMLINK_NOFOLLOW)?;
+            }
+            // Sockets and FIFOs belong to processes, and a fork has none.
+            _ => return Ok(()),
+        }
+        // The bundler's cache goes by times.
+        let modified = Timespec {
+            tv_sec: stat.st_mtime,
+            tv_nsec: stat.st_mtime_nsec as i64,
+        };
+        let times = Timestamps {
+            last_access: modified,
+            last_modification: modified,
+        };
+        fs::utimensat(folders.target, name, &times, AtFlags::SYMLINK_NOFOLLOW)
+    }
+
+    fn copy_subfolder(
+        &mut self,
+        parents: &FolderPair<'_>,
+        name: &OsStr,
+        stat: &Stat,
+        depth: usize,
+    ) -> Result<(), Errno> {
+        self.target.make_folder(parents.target, name)?;
+        let source = open_subfolder(parents.source, name)?;
+        let target = enter(parents.target, name)?;
+        let own_upper = parents.upper.and_then(|upper| open_subfolder(upper, name).ok());
+        let upper = if depth == 0 && name == MODULES {
+            self.modules_upper
+        } else {
+            own_upper.as_ref()
+        };
+        let folders = FolderPair {
+            source: source.as_fd(),
+            target: target.as_fd(),
+            upper: upper.map(AsFd::as_fd),
+        };
+        self.copy_folder(&folders, depth + 1)?;
+        // No command has run in the target, so this name is still the folder that was just made.
+        fs::chmodat(parents.target, name, mode_of(stat), AtFlags::empty())
+    }
+
+    /// Holes stay holes. The library's copy shares the blocks where the file system has reflinks.
+    fn copy_file(&mut self, folders: &FolderPair<'_>, name: &OsStr, stat: &Stat) -> Result<(), Errno> {
+        let reading = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+        let writing = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        let source = File::from(fs::openat(folders.source, name, reading, Mode::empty())?);
+        let mut target = File::from(fs::openat(folders.target, name, writing, Mode::WUSR)?);
+        let size = stat.st_size as u64;
+        let mut offset = 0;
+        while offset < size {
+            let start = match fs::seek(&source, SeekFrom::Data(offset)) {
+                Err(Errno::NXIO) => break,
+                start => start?,
+            };
+            offset = fs::seek(&source, SeekFrom::Hole(start))?.max(start + 1);
+            self.allowance.bytes = self.allowance.bytes.checked_sub(offset - start).ok_or(Errno::FBIG)?;
+            fs::seek(&source, SeekFrom::Start(start))?;
+            fs::seek(&target, SeekFrom::Start(start))?;
+            io::copy(&mut (&source).take(offset - start), &mut target)
+                .map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::IO))?;
+        }
+        if offset != size {
+            fs::ftruncate(&target, size)?;
+        }
+        give(target.as_fd(), self.target.owner, mode_of(stat))
+    }
+}
+
+/// It has no setuid bit, as in a restore.
+fn mode_of(stat: &Stat) -> Mode {
+    Mode::from_raw_mode(stat.st_mode & 0o777)
+}
+
+fn looks_the_same(a: &Stat, b: &Stat) -> bool {
+    let has_same_time = a.st_mtime == b.st_mtime && a.st_mtime_nsec == b.st_mtime_nsec;
+    a.st_mode == b.st_mode && a.st_size == b.st_size && has_same_time
+}
+
+fn stat_in(folder: BorrowedFd<'_>, name: &OsStr) -> Result<Option<Stat>, Errno> {
+    match fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW) {
+        Err(Errno::NOENT) => Ok(None),
+        stat => stat.map(Some),
+    }
+}
+
+fn open_subfolder(parent: BorrowedFd<'_>, name: &OsStr) -> Result<OwnedFd, Errno> {
+    fs::openat(
+        parent,
+        name,
+        OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC,
+        Mode::empty(),
+    )
+}
+
+fn names_in(folder: BorrowedFd<'_>) -> Result<impl Iterator<Item = Result<OsString, Errno>> + use<>, Errno> {
+    names(fs::openat(
+        folder,
+        ".",
+        OFlags::RDONLY | OFlags::CLOEXEC,
+        Mode::empty(),
+    )?)
+}
