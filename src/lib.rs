@@ -54,10 +54,10 @@ mod testing;
 mod vars;
 mod workspace;
 
-pub use api::{FileInfo, HostInfo, RemoteExit, SandboxInfo};
+pub use api::{ExecState, FileInfo, HostInfo, RemoteExit, SandboxInfo};
 #[doc(hidden)]
 pub use cli::main;
-pub use client::{Client, CreateOptions, RemoteEvent, RemoteExecution};
+pub use client::{AttachedInput, AttachedOutput, Client, CreateOptions, PortConnection, RemoteEvent, RemoteExecution};
 pub use daemon::{check_health, serve};
 pub use egress::serve_egress;
 pub use error::{Error, ErrorKind, Result};

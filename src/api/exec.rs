@@ -109,22 +109,30 @@ pub struct ExecId {
     pub id: String,
 }
 
-#[derive(Serialize, ToSchema)]
+/// A command that has an id.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
+#[non_exhaustive]
 pub struct ExecState {
-    id: String,
+    /// Its id in its sandbox.
+    pub id: String,
     /// `running` or `exited`.
-    state: &'static str,
-    started_at: String,
+    pub state: String,
+    /// When it was started, in RFC 3339.
+    pub started_at: String,
+    /// Whether it has no deadline.
     #[serde(default, skip_serializing_if = "Not::not")]
-    service: bool,
+    pub service: bool,
+    /// Whether it has a terminal.
     #[serde(default, skip_serializing_if = "Not::not")]
-    tty: bool,
+    pub tty: bool,
+    /// How far its render has come.
     #[serde(skip_serializing_if = "Option::is_none")]
-    progress: Option<Progress>,
+    pub progress: Option<Progress>,
+    /// How it ended, if it has.
     #[serde(flatten)]
     #[schema(schema_with = optional_fields::<RemoteExit>)]
-    exit: Option<RemoteExit>,
+    pub exit: Option<RemoteExit>,
 }
 
 /// How a command ended.
@@ -207,11 +215,11 @@ impl From<Output> for ExecResult {
 }
 
 impl ExecState {
-    pub fn of(record: &ExecRecord) -> Self {
+    pub(crate) fn of(record: &ExecRecord) -> Self {
         let state = record.state();
         Self {
             id: record.id.clone(),
-            state: if state.result.is_some() { "exited" } else { "running" },
+            state: if state.result.is_some() { "exited" } else { "running" }.into(),
             started_at: timestamp(record.started_at),
             service: record.is_service,
             tty: record.has_terminal,

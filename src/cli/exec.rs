@@ -63,7 +63,7 @@ pub async fn run(client: &Client, asked: Arguments) -> Result<ExitCode> {
             let written = match event {
                 RemoteEvent::Stdout(bytes) => io::stdout().write_all(&bytes).and_then(|()| io::stdout().flush()),
                 RemoteEvent::Stderr(bytes) => io::stderr().write_all(&bytes),
-                RemoteEvent::Progress(_) => Ok(()),
+                RemoteEvent::Progress(_) | RemoteEvent::Gap => Ok(()),
                 RemoteEvent::Exit(exit) => {
                     let is_its_own = exit.code.as_deref() == Some(ErrorCode::ExitStatus.as_str());
                     if !is_its_own && let Some(why) = &exit.error {

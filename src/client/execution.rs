@@ -29,6 +29,8 @@ pub enum RemoteEvent {
     Stderr(Bytes),
     /// How far a render has come.
     Progress(Progress),
+    /// The daemon has dropped some output before an attached reader had it.
+    Gap,
     /// It ended. This is the last event.
     Exit(RemoteExit),
 }

@@ -3,7 +3,9 @@
 mod execution;
 mod options;
 mod requests;
+mod sockets;
 
 pub use execution::{RemoteEvent, RemoteExecution};
 pub use options::CreateOptions;
 pub use requests::Client;
+pub use sockets::{AttachedInput, AttachedOutput, PortConnection};

@@ -3,6 +3,7 @@
 use crate::{
     api::{
         CheckoutRequest, CreateRequest, Credential, EgressRequest, ExecRequest, LimitsRequest, Memory, SetupRequest,
+        SizeRequest, TtyRequest,
     },
     model::{Command, ExecutionId},
 };
@@ -95,7 +96,7 @@ impl CreateOptions {
     }
 }
 
-/// The request has all of the command but its stdin.
+/// The request has all of the command but the first bytes of its stdin.
 pub(super) fn exec_request<'a>(command: &Command) -> ExecRequest<'a> {
     let mut argv = command.argv.iter().cloned();
     ExecRequest {
@@ -104,6 +105,15 @@ pub(super) fn exec_request<'a>(command: &Command) -> ExecRequest<'a> {
         timeout_seconds: whole_seconds(command.timeout),
         env: command.env.clone(),
         cwd: command.cwd.clone(),
+        stdin: command.keeps_stdin_open,
+        keep_children: command.keeps_children,
+        service: command.is_service,
+        tty: command.terminal.map(|size| {
+            TtyRequest::Size(SizeRequest {
+                cols: size.cols,
+                rows: size.rows,
+            })
+        }),
         ..ExecRequest::default()
     }
 }

@@ -3,23 +3,29 @@
 use super::{
     execution::{RemoteExecution, broken_reply},
     options::{CreateOptions, exec_request},
+    sockets::{AttachedInput, AttachedOutput, PortConnection, split_attached},
 };
 use crate::{
     api::{
-        DestroyResult, ErrorBody, ExecRequest, FileEntry, FileInfo, HostInfo, ImportResult, PackagesRequest,
-        SandboxInfo, events, kind_of_status, lenient::Escaped, paths,
+        DestroyResult, ErrorBody, ExecId, ExecRequest, ExecState, FileEntry, FileInfo, HostInfo, ImportResult,
+        MkdirRequest, MoveRequest, PackagesRequest, SandboxInfo, SignalRequest, SizeRequest, events, kind_of_status,
+        lenient::Escaped,
+        paths,
+        websocket::{self, WebSocket},
     },
     error::{ErrorKind, Result, root_cause},
-    model::{Command, ExecutionId},
+    model::{Command, ExecutionId, Scope},
     vars::Vars,
 };
 use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
 use futures::{Stream, StreamExt, TryStreamExt, stream::BoxStream};
-use reqwest::{Body, Method, RequestBuilder, Response, StatusCode};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use reqwest::{Body, Method, RequestBuilder, Response, StatusCode, header};
 use secrecy::{ExposeSecret, SecretString};
 use serde::de::DeserializeOwned;
 use std::{io, time::Duration};
+use tokio_tungstenite::tungstenite::{handshake::client::generate_key, protocol::Role};
 use url::Url;
 
 /// Talks to a daemon or a gateway. Clones share their connections.
@@ -47,6 +53,7 @@ pub struct Client {
     /// The daemon's URL, without a final slash.
     base: String,
     token: SecretString,
+    scope: Scope,
 }
 
 impl Client {
@@ -64,6 +71,7 @@ impl Client {
         // No proxy from the environment, which would be shown the token.
         let mut http = reqwest::Client::builder()
             .no_proxy()
+            .http1_only()
             .connect_timeout(Duration::from_secs(10));
         if url.scheme() == "http" {
             // A machine may have no CAs at all.
@@ -76,6 +84,7 @@ impl Client {
             http,
             base: url.as_str().trim_end_matches('/').into(),
             token: token.into().into(),
+            scope: Scope::Workspace,
         })
     }
 
@@ -88,6 +97,15 @@ impl Client {
             vars.text("SANDBOX_URL")?.unwrap_or("http://127.0.0.1:8080"),
             token.expose_secret(),
         )
+    }
+
+    /// A client whose file methods take paths as a command does, so that `/tmp/x` is the container's own `/tmp/x`.
+    #[must_use]
+    pub fn with_container_paths(&self) -> Self {
+        Self {
+            scope: Scope::Container,
+            ..self.clone()
+        }
     }
 
     /// The sandbox of that id, which is made if there is none.
@@ -126,23 +144,63 @@ impl Client {
 
     /// Starts a command whose output is read as it comes.
     pub async fn exec(&self, id: ExecutionId, command: &Command) -> Result<RemoteExecution> {
-        let stdin = BASE64_STANDARD.encode(&command.stdin);
-        let body = ExecRequest {
-            encoding: "base64".into(),
-            stdin_base64: Some(Escaped(&stdin)),
-            ..exec_request(command)
-        };
         let request = self
-            .request_for_run(Method::POST, paths::EXEC, id)
+            .request_to_run(paths::EXEC, id, command)
             .header("accept", events::MEDIA_TYPE);
-        RemoteExecution::begin(self.send(request.json(&body)).await?).await
+        RemoteExecution::begin(self.send(request).await?).await
     }
 
-    /// Cancels the command of that [`RemoteExecution::id`], and returns once it has ended.
+    /// Starts a command that outlives this connection, and gives its id.
+    pub async fn start(&self, id: ExecutionId, command: &Command) -> Result<String> {
+        let started: ExecId = self.json(self.request_to_run(paths::EXECS, id, command)).await?;
+        Ok(started.id)
+    }
+
+    /// The commands that have an id, oldest first.
+    pub async fn commands(&self, id: ExecutionId) -> Result<Vec<ExecState>> {
+        self.json(self.request_for_run(Method::GET, paths::EXECS, id)).await
+    }
+
+    /// Connects to a command from [`Client::start`]. Its output comes from the beginning, as far as that is kept.
+    pub async fn attach(&self, id: ExecutionId, command_id: &str) -> Result<(AttachedInput, AttachedOutput)> {
+        let request = self.request_for_command(Method::GET, paths::EXEC_ATTACH, id, command_id);
+        Ok(split_attached(self.open_websocket(request).await?))
+    }
+
+    /// Writes to a command's stdin, and waits while it does not read.
+    pub async fn write_stdin(&self, id: ExecutionId, command_id: &str, bytes: impl Into<Bytes>) -> Result<()> {
+        let request = self.request_for_command(Method::POST, paths::EXEC_STDIN, id, command_id);
+        self.call(request.body(bytes.into())).await
+    }
+
+    /// Ends a command's input.
+    pub async fn close_stdin(&self, id: ExecutionId, command_id: &str) -> Result<()> {
+        let request = self.request_for_command(Method::POST, paths::EXEC_STDIN, id, command_id);
+        self.call(request.query(&[("close", "true")])).await
+    }
+
+    /// Sends a signal, such as `SIGINT`, to a command's process group.
+    pub async fn signal(&self, id: ExecutionId, command_id: &str, signal: &str) -> Result<()> {
+        let request = self.request_for_command(Method::POST, paths::EXEC_SIGNAL, id, command_id);
+        self.call(request.json(&SignalRequest { signal: signal.into() })).await
+    }
+
+    /// Changes the size of a command's terminal.
+    pub async fn resize(&self, id: ExecutionId, command_id: &str, cols: u16, rows: u16) -> Result<()> {
+        let request = self.request_for_command(Method::POST, paths::EXEC_RESIZE, id, command_id);
+        self.call(request.json(&SizeRequest { cols, rows })).await
+    }
+
+    /// Cancels the command of that id, such as a [`RemoteExecution::id`], and returns once none of its processes is left.
     pub async fn cancel(&self, id: ExecutionId, command_id: &str) -> Result<()> {
-        let path = paths::for_run(paths::EXEC_BY_ID, id).replace("{execId}", command_id);
-        self.send(self.request(Method::DELETE, &path)).await?;
-        Ok(())
+        self.call(self.request_for_command(Method::DELETE, paths::EXEC_BY_ID, id, command_id))
+            .await
+    }
+
+    /// Connects to a port on the sandbox's loopback. If nothing is listening, the error has the code `PORT_CLOSED`.
+    pub async fn connect(&self, id: ExecutionId, port: u16) -> Result<PortConnection> {
+        let request = self.request_for_run(Method::GET, &paths::PORT.replace("{port}", &port.to_string()), id);
+        Ok(PortConnection(self.open_websocket(request).await?))
     }
 
     /// Adds npm packages to the project.
@@ -157,11 +215,62 @@ impl Client {
 
     /// All entries below a folder, by path. It goes into no link and no `node_modules`.
     pub async fn list_tree(&self, id: ExecutionId, path: &str) -> Result<Vec<FileInfo>> {
-        let request = self.request_for_run(Method::GET, paths::FILES, id);
+        let request = self.request_for_files(Method::GET, paths::FILES, id);
         let entries: Vec<FileEntry> = self
             .json(request.query(&[("path", path), ("recursive", "true")]))
             .await?;
         Ok(entries.into_iter().map(FileEntry::into_info).collect())
+    }
+
+    /// Describes one entry. A link is described by its target.
+    pub async fn stat(&self, id: ExecutionId, path: &str) -> Result<FileInfo> {
+        let request = self.request_for_files(Method::GET, paths::FILE_STAT, id);
+        let entry: FileEntry = self.json(request.query(&[("path", path)])).await?;
+        Ok(entry.into_info())
+    }
+
+    /// Moves a file, link or folder, and replaces a file at `to`.
+    pub async fn rename(&self, id: ExecutionId, from: &str, to: &str) -> Result<()> {
+        let body = MoveRequest {
+            from: from.into(),
+            to: to.into(),
+            ..MoveRequest::default()
+        };
+        self.call(self.request_for_files(Method::POST, paths::FILE_MOVE, id).json(&body))
+            .await
+    }
+
+    /// Makes a folder and those above it, unless it is there.
+    pub async fn make_folder(&self, id: ExecutionId, path: &str) -> Result<()> {
+        let body = MkdirRequest {
+            path: path.into(),
+            ..MkdirRequest::default()
+        };
+        self.call(self.request_for_files(Method::POST, paths::FILE_MKDIR, id).json(&body))
+            .await
+    }
+
+    /// Removes a file, link or tree. It is no error if there is none.
+    pub async fn remove(&self, id: ExecutionId, path: &str) -> Result<()> {
+        self.call(
+            self.request_for_files(Method::DELETE, paths::FILES, id)
+                .query(&[("path", path)]),
+        )
+        .await
+    }
+
+    /// Writes a file with these permission bits, such as `0o755`, all or nothing.
+    pub async fn upload_with_mode(
+        &self,
+        id: ExecutionId,
+        path: &str,
+        mode: u32,
+        content: impl Stream<Item = io::Result<Bytes>> + Send + 'static,
+    ) -> Result<()> {
+        let request = self
+            .request_for_files(Method::PUT, paths::FILE_RAW, id)
+            .query(&[("path", path), ("mode", &format!("{mode:o}"))]);
+        self.call(request.body(Body::wrap_stream(content))).await
     }
 
     /// Writes a file, all or nothing.
@@ -172,7 +281,7 @@ impl Client {
         content: impl Stream<Item = io::Result<Bytes>> + Send + 'static,
     ) -> Result<()> {
         let request = self
-            .request_for_run(Method::PUT, paths::FILE_RAW, id)
+            .request_for_files(Method::PUT, paths::FILE_RAW, id)
             .query(&[("path", path)]);
         self.send(request.body(Body::wrap_stream(content))).await?;
         Ok(())
@@ -181,7 +290,7 @@ impl Client {
     /// A file's size and its content.
     pub async fn download(&self, id: ExecutionId, path: &str) -> Result<(u64, BoxStream<'static, Result<Bytes>>)> {
         let request = self
-            .request_for_run(Method::GET, paths::FILE_RAW, id)
+            .request_for_files(Method::GET, paths::FILE_RAW, id)
             .query(&[("path", path)]);
         let response = self.send(request).await?;
         Ok((
@@ -219,6 +328,44 @@ impl Client {
         self.request(method, &paths::for_run(path, id))
     }
 
+    fn request_to_run(&self, path: &str, id: ExecutionId, command: &Command) -> RequestBuilder {
+        let stdin = BASE64_STANDARD.encode(&command.stdin);
+        let body = ExecRequest {
+            encoding: "base64".into(),
+            stdin_base64: Some(Escaped(&stdin)),
+            ..exec_request(command)
+        };
+        self.request_for_run(Method::POST, path, id).json(&body)
+    }
+
+    fn request_for_command(&self, method: Method, path: &str, id: ExecutionId, command_id: &str) -> RequestBuilder {
+        let command_id = utf8_percent_encode(command_id, NON_ALPHANUMERIC).to_string();
+        self.request_for_run(method, &path.replace("{execId}", &command_id), id)
+    }
+
+    fn request_for_files(&self, method: Method, path: &str, id: ExecutionId) -> RequestBuilder {
+        let request = self.request_for_run(method, path, id);
+        match self.scope {
+            Scope::Workspace => request,
+            Scope::Container => request.query(&[("scope", "container")]),
+        }
+    }
+
+    async fn open_websocket(&self, request: RequestBuilder) -> Result<WebSocket> {
+        let request = request
+            .header(header::CONNECTION, "upgrade")
+            .header(header::UPGRADE, "websocket")
+            .header(header::SEC_WEBSOCKET_VERSION, "13")
+            .header(header::SEC_WEBSOCKET_KEY, generate_key());
+        let connection = self.send(request).await?.upgrade().await.map_err(broken_reply)?;
+        Ok(websocket::open(Box::new(connection), Role::Client).await)
+    }
+
+    /// Reads the reply to its end, so that its connection can be used again.
+    async fn call(&self, request: RequestBuilder) -> Result<()> {
+        self.send(request).await?.bytes().await.map(drop).map_err(broken_reply)
+    }
+
     async fn json<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T> {
         self.send(request).await?.json().await.map_err(broken_reply)
     }
@@ -233,7 +380,7 @@ impl Client {
         };
         let response = request.send().await.map_err(unreachable)?;
         let status = response.status();
-        if status.is_success() {
+        if status.is_success() || status == StatusCode::SWITCHING_PROTOCOLS {
             return Ok(response);
         }
         let kind = kind_of_status(status);

@@ -62,9 +62,11 @@ async fn serve(socket: WebSocket, record: &ExecRecord, last_seen: u64) {
     let (sink, mut messages) = socket.split();
     let mut receive = pin!(async {
         while let Some(Ok(message)) = messages.next().await {
-            if message.is_binary() || message.is_text() {
+            match message {
+                Message::Binary(_) | Message::Text(_) if message.is_empty() => record.controls.close_input().await,
                 // Input for a command that takes none is dropped, so that a stray key does not end the connection.
-                let _ = record.controls.write(&message.into_data()).await;
+                Message::Binary(_) | Message::Text(_) => drop(record.controls.write(&message.into_data()).await),
+                _ => {}
             }
         }
     });

@@ -79,6 +79,7 @@ impl<'a> Remote<'a> {
                     self.bar.set_length(progress.total.into());
                     self.bar.set_position(progress.done.into());
                 }
+                RemoteEvent::Gap => {}
                 RemoteEvent::Exit(exit) => match exit.error {
                     Some(error) => return Err(ErrorKind::Failed.error(error).with_output(unshown.into_text())),
                     None => break,
