@@ -1,18 +1,18 @@
 //! `exec`.
 
 use super::{
+    output,
     process::{INTERRUPTED, interruption},
-    text::{printable, variable},
+    session,
+    text::variable,
 };
-use crate::{Client, Command, ErrorKind, ExecutionId, RemoteEvent, Result, error::Doing, error::ErrorCode};
-use std::{
-    io::{self, Read, Write},
-    process::ExitCode,
-    time::Duration,
-};
+use crate::{Client, Command, ExecutionId, Result, error::Doing, error::ErrorCode};
+use std::{process::ExitCode, time::Duration};
+use tokio::io::AsyncReadExt;
 
-/// What fits a request as base64, with room to spare.
-const MAX_STDIN: u64 = 64 << 20;
+/// The most of stdin that goes into one request. The daemon reads this much of a body even if it refuses it, so a
+/// refusal arrives as a reply, and not as a broken connection.
+const INPUT_CHUNK_BYTES: usize = 256 << 10;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -26,67 +26,57 @@ pub struct Arguments {
     /// Such as 90s or 10m
     #[arg(long, value_parser = humantime::parse_duration)]
     timeout: Option<Duration>,
-    /// Read stdin to its end first, and give it to the command
-    #[arg(short = 'i', long)]
+    /// Pass stdin on to the command
+    #[arg(short = 'i', long, alias = "interactive")]
     stdin: bool,
+    /// Run it on a terminal
+    #[arg(short, long)]
+    tty: bool,
+    /// Let the processes that it starts live on after it has exited
+    #[arg(long)]
+    keep_children: bool,
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true)]
     command: Vec<String>,
 }
 
 pub async fn run(client: &Client, asked: Arguments) -> Result<ExitCode> {
-    let mut stdin = Vec::new();
-    if asked.stdin
-        && io::stdin()
-            .take(MAX_STDIN + 1)
-            .read_to_end(&mut stdin)
-            .doing("read stdin")? as u64
-            > MAX_STDIN
-    {
-        return Err(ErrorKind::TooLarge.error("stdin is over 64 MiB: copy it in as a file"));
-    }
-    let env = asked.env.into_iter().collect();
     let command = Command {
         argv: asked.command,
         timeout: asked.timeout,
-        env,
+        env: asked.env.into_iter().collect(),
         cwd: asked.cwd,
-        stdin,
+        keeps_stdin_open: asked.stdin,
+        keeps_children: asked.keep_children,
         ..Command::default()
     };
+    if asked.tty {
+        return session::run_on_terminal(client, asked.id, command, asked.stdin).await;
+    }
     let mut execution = client.exec(asked.id, &command).await?;
     let command_id = execution.id().to_owned();
     let interrupted = interruption()?;
-
-    let relay = async {
-        while let Some(event) = execution.next().await? {
-            let written = match event {
-                RemoteEvent::Stdout(bytes) => io::stdout().write_all(&bytes).and_then(|()| io::stdout().flush()),
-                RemoteEvent::Stderr(bytes) => io::stderr().write_all(&bytes),
-                RemoteEvent::Progress(_) | RemoteEvent::Gap => Ok(()),
-                RemoteEvent::Exit(exit) => {
-                    let is_its_own = exit.code.as_deref() == Some(ErrorCode::ExitStatus.as_str());
-                    if !is_its_own && let Some(why) = &exit.error {
-                        eprintln!("error: {}", printable(why));
-                    }
-                    return Ok(u8::try_from(exit.exit_code).unwrap_or(1));
-                }
-            };
-            match written {
-                // As if by SIGPIPE.
-                Err(error) if error.kind() == io::ErrorKind::BrokenPipe => return Ok(141),
-                written => written.doing("pass the output on")?,
-            }
-        }
-        Ok(1)
-    };
     let code = tokio::select! {
-        code = relay => code?,
+        exit = output::relay(async || execution.next().await) => output::exit_code(exit?),
+        Err(error) = send_stdin(client, asked.id, &command_id), if asked.stdin => return Err(error),
         () = interrupted => {
             // Hanging up would cancel it too, but this returns only once it has ended.
-            let _ = tokio::time::timeout(Duration::from_secs(10), client.cancel(asked.id, &command_id)).await;
+            session::give_up(client, asked.id, &command_id).await;
             INTERRUPTED
         }
     };
     Ok(code.into())
+}
+
+async fn send_stdin(client: &Client, id: ExecutionId, command_id: &str) -> Result<()> {
+    let mut stdin = tokio::io::stdin();
+    let mut buffer = vec![0; INPUT_CHUNK_BYTES];
+    while let count @ 1.. = stdin.read(&mut buffer).await.doing("read stdin")? {
+        match client.write_stdin(id, command_id, buffer[..count].to_vec()).await {
+            // A command need not read all of its input.
+            Err(error) if error.has_code(ErrorCode::ExecEnded) => return Ok(()),
+            written => written?,
+        }
+    }
+    client.close_stdin(id, command_id).await
 }

@@ -4,10 +4,13 @@ mod copy;
 mod doctor;
 mod exec;
 mod image;
+mod output;
 mod process;
 mod render;
 mod rootless_docker;
 mod sandboxes;
+mod session;
+mod terminal;
 mod text;
 
 use crate::{
@@ -38,6 +41,10 @@ enum Action {
     Create(Box<sandboxes::Create>),
     /// Run a command in a sandbox, and exit with its code
     Exec(exec::Arguments),
+    /// Open a shell in a sandbox
+    Shell(session::Shell),
+    /// Join this terminal to a detached command, which goes on if you leave
+    Attach(session::Attach),
     /// Copy a file or folder into or out of a sandbox
     Cp(copy::Arguments),
     /// List sandboxes, or the files of one
@@ -117,6 +124,8 @@ async fn run(action: Option<Action>) -> Result<ExitCode> {
         Some(Action::Render(arguments)) => return render::run(&client()?, arguments).await,
         Some(Action::Create(arguments)) => sandboxes::create(&client()?, *arguments).await?,
         Some(Action::Exec(arguments)) => return exec::run(&client()?, arguments).await,
+        Some(Action::Shell(arguments)) => return session::shell(&client()?, arguments).await,
+        Some(Action::Attach(arguments)) => return session::attach(&client()?, arguments).await,
         Some(Action::Cp(arguments)) => copy::run(&client()?, arguments).await?,
         Some(Action::Ls {
             place: None,

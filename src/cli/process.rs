@@ -99,5 +99,19 @@ pub fn interruption() -> Result<impl Future<Output = ()>> {
     })
 }
 
+/// Also completes when the terminal is closed, and at SIGQUIT.
+pub fn interruption_or_hang_up() -> Result<impl Future<Output = ()>> {
+    let interrupted = interruption()?;
+    let mut hang_up = signal(SignalKind::hangup()).doing("listen for signals")?;
+    let mut quit = signal(SignalKind::quit()).doing("listen for signals")?;
+    Ok(async move {
+        tokio::select! {
+            () = interrupted => {}
+            _ = hang_up.recv() => {}
+            _ = quit.recv() => {}
+        }
+    })
+}
+
 /// A shell's code for a program that Ctrl-C has ended.
 pub const INTERRUPTED: u8 = 130;
