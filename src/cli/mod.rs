@@ -3,6 +3,7 @@
 mod copy;
 mod doctor;
 mod exec;
+mod forward;
 mod image;
 mod output;
 mod process;
@@ -45,6 +46,8 @@ enum Action {
     Shell(session::Shell),
     /// Join this terminal to a detached command, which goes on if you leave
     Attach(session::Attach),
+    /// Reach a sandbox's port from this machine's loopback, and print the address
+    Forward(forward::Arguments),
     /// Copy a file or folder into or out of a sandbox
     Cp(copy::Arguments),
     /// List sandboxes, or the files of one
@@ -126,6 +129,7 @@ async fn run(action: Option<Action>) -> Result<ExitCode> {
         Some(Action::Exec(arguments)) => return exec::run(&client()?, arguments).await,
         Some(Action::Shell(arguments)) => return session::shell(&client()?, arguments).await,
         Some(Action::Attach(arguments)) => return session::attach(&client()?, arguments).await,
+        Some(Action::Forward(arguments)) => return forward::run(&client()?, arguments).await,
         Some(Action::Cp(arguments)) => copy::run(&client()?, arguments).await?,
         Some(Action::Ls {
             place: None,
