@@ -7,6 +7,7 @@ mod forward;
 mod image;
 mod output;
 mod process;
+mod project;
 mod render;
 mod rootless_docker;
 mod sandboxes;

@@ -1,22 +1,19 @@
 //! `render`: a local project through a fresh sandbox.
 
 mod arguments;
-mod files;
-mod packages;
 mod plan;
-mod remote;
 
 pub use arguments::Arguments;
 
 use super::{
     copy::fetch,
     process::{INTERRUPTED, interruption},
+    project::{Remote, packages},
     text::{print, printable},
 };
-use crate::{Client, CreateOptions, ErrorKind, ExecutionId, Result};
+use crate::{Client, ErrorKind, ExecutionId, Result};
 use plan::{Plan, Product};
-use remote::Remote;
-use std::{path::Path, process::ExitCode, time::Duration};
+use std::{path::Path, process::ExitCode};
 
 pub async fn run(client: &Client, asked: Arguments) -> Result<ExitCode> {
     let plan = Plan::new(&asked)?;
@@ -24,16 +21,7 @@ pub async fn run(client: &Client, asked: Arguments) -> Result<ExitCode> {
     let interrupted = interruption()?;
     let mut was_created = false;
     let work = async {
-        remote.announce("creating");
-        client
-            .create(
-                remote.id,
-                &CreateOptions {
-                    pool: asked.pool.clone(),
-                    ..CreateOptions::default()
-                },
-            )
-            .await?;
+        remote.create(asked.pool.clone()).await?;
         was_created = true;
         render(&remote, &plan, asked.composition.as_deref()).await
     };
@@ -48,22 +36,16 @@ pub async fn run(client: &Client, asked: Arguments) -> Result<ExitCode> {
         let hint = format!("the sandbox {id} is kept: give that id to `ls`, `cp` or `exec`, and then to `rm`");
         return result.map_err(|error| error.with_hint(hint));
     }
-    let is_gone = match tokio::time::timeout(Duration::from_secs(60), client.destroy(id)).await {
-        Ok(removed) => removed.err().is_none_or(|error| error.kind() == ErrorKind::NotFound),
-        Err(_) => false,
-    };
-    if result.is_ok() && !is_gone {
-        eprintln!("warning: the sandbox {id} could not be removed, and is left to expire");
-    }
+    remote.destroy(result.is_ok()).await;
     result
 }
 
 async fn render(remote: &Remote<'_>, plan: &Plan, composition: Option<&str>) -> Result<()> {
-    plan.files.send(remote).await?;
+    plan.project.files.send(remote).await?;
     if let Some(props) = &plan.props {
         remote.write(plan::PROPS_FILE, props.clone()).await?;
     }
-    packages::provide(remote, &plan.dependencies, plan.files.lockfile().as_deref()).await?;
+    packages::provide(remote, &plan.project).await?;
 
     let Some(product) = &plan.product else {
         let output = remote.remotion(plan.listing()).await?;

@@ -1,24 +1,21 @@
 //! What a render's arguments ask for. All that can be wrong with them is found here, before a sandbox is made.
 
-use super::{arguments::Arguments, files::ProjectFiles};
-use crate::{Error, ErrorKind, ExecutionId, Result, error::Doing, remotion::needed_dependencies};
-use std::{
-    collections::BTreeMap,
-    fs,
-    path::{Path, PathBuf},
+use super::arguments::Arguments;
+use crate::{
+    ExecutionId, Result,
+    cli::project::{Project, invalid, locate, read_text},
 };
+use std::path::{Path, PathBuf};
 
 pub const PROPS_FILE: &str = "tmp/input-props.json";
 pub const STILL_FORMATS: [&str; 5] = ["png", "jpeg", "jpg", "webp", "pdf"];
 
 pub struct Plan {
-    pub files: ProjectFiles,
-    pub dependencies: BTreeMap<String, String>,
+    pub project: Project,
     /// JSON, which is sent as `PROPS_FILE`.
     pub props: Option<String>,
     /// None if the compositions are to be listed.
     pub product: Option<Product>,
-    entry: Option<String>,
     /// The user's own options for Remotion.
     options: Vec<String>,
 }
@@ -34,45 +31,19 @@ pub struct Product {
 
 impl Plan {
     pub fn new(asked: &Arguments) -> Result<Self> {
-        let manifest = asked.dir.join("package.json");
-        if !manifest.is_file() {
-            return Err(invalid(format!(
-                "{} is no project: it has no package.json",
-                asked.dir.display()
-            )));
-        }
-        let dependencies = needed_dependencies(&read(&manifest)?)
-            .map_err(|error| invalid(format!("{} is not valid: {error}", manifest.display())))?;
-        let dir = asked
-            .dir
-            .canonicalize()
-            .doing(format_args!("read {}", asked.dir.display()))?;
-
+        let project = Project::read(&asked.dir, asked.entry.as_deref(), &asked.include)?;
         let mut options = asked.options.clone();
         let props = take_props(&mut options).or(asked.props.clone());
         let is_sequence = asked.sequence || options.iter().any(|option| option == "--sequence");
         options.retain(|option| option != "--sequence");
-        let entry = asked
-            .entry
-            .as_deref()
-            .map(|entry| path_in_project(&dir, entry))
-            .transpose()?;
-        let included = asked
-            .include
-            .iter()
-            .map(|path| path_in_project(&dir, path))
-            .collect::<Result<Vec<_>>>()?;
         Ok(Self {
             product: if asked.list {
                 None
             } else {
                 Some(Product::new(asked, is_sequence)?)
             },
-            props: props.map(|props| read_props(&dir, &props)).transpose()?,
-            // The dot keeps a name that starts with a dash from being read as an option.
-            entry: entry.map(|entry| format!("./{}", entry.display())),
-            files: ProjectFiles::find(&dir, &included)?,
-            dependencies,
+            props: props.map(|props| read_props(&project.dir, &props)).transpose()?,
+            project,
             options,
         })
     }
@@ -99,7 +70,7 @@ impl Plan {
 
     fn arguments(&self, subcommand: &str, rest: impl IntoIterator<Item = String>) -> Vec<String> {
         let mut arguments = vec![subcommand.to_owned()];
-        arguments.extend(self.entry.clone());
+        arguments.extend(self.project.entry.clone());
         arguments.extend(rest);
         if self.props.is_some() {
             arguments.push(format!("--props={PROPS_FILE}"));
@@ -178,34 +149,11 @@ fn read_props(project: &Path, props: &str) -> Result<String> {
     let json = if props.trim_start().starts_with('{') {
         props.into()
     } else {
-        read(&locate(project, props.as_ref()))?
+        read_text(&locate(project, props.as_ref()))?
     };
     let json = json.trim_start_matches('\u{feff}');
     match serde_json::from_str::<serde::de::IgnoredAny>(json) {
         Ok(_) => Ok(json.into()),
         Err(error) => Err(invalid(format!("--props is not valid JSON: {error}"))),
     }
-}
-
-/// A relative path is looked for in the project, as Remotion does, and then in the current folder.
-fn locate(project: &Path, path: &Path) -> PathBuf {
-    let in_project = project.join(path);
-    if in_project.exists() { in_project } else { path.into() }
-}
-
-/// The path from the project's folder. Its last part may be a link that leads elsewhere.
-fn path_in_project(project: &Path, path: &Path) -> Result<PathBuf> {
-    let located = std::path::absolute(locate(project, path)).doing(format_args!("find {}", path.display()))?;
-    located.metadata().doing(format_args!("find {}", path.display()))?;
-    let folder = located.parent().and_then(|folder| folder.canonicalize().ok());
-    let relative = folder.and_then(|folder| Some(folder.strip_prefix(project).ok()?.join(located.file_name()?)));
-    relative.ok_or_else(|| invalid(format!("{} is not inside the project", path.display())))
-}
-
-fn read(file: &Path) -> Result<String> {
-    fs::read_to_string(file).doing(format_args!("read {}", file.display()))
-}
-
-fn invalid(message: impl std::fmt::Display) -> Error {
-    ErrorKind::Invalid.error(message)
 }

@@ -1,7 +1,7 @@
-//! The sandbox of a render, and what the user sees of it.
+//! The sandbox of a local project, and what the user sees of it.
 
 use crate::{
-    Client, Command, ErrorKind, ExecutionId, RemoteEvent, Result,
+    Client, Command, CreateOptions, ErrorKind, ExecutionId, RemoteEvent, Result,
     cli::{copy::progress_bar, text::printable},
     model::Transcript,
 };
@@ -28,6 +28,29 @@ impl<'a> Remote<'a> {
             id,
             bar,
             shows_output,
+        }
+    }
+
+    pub async fn create(&self, pool: Option<String>) -> Result<()> {
+        self.announce("creating");
+        let options = CreateOptions {
+            pool,
+            ..CreateOptions::default()
+        };
+        self.client.create(self.id, &options).await.map(drop)
+    }
+
+    /// After another failure, one to remove the sandbox is not worth a warning.
+    pub async fn destroy(&self, warns: bool) {
+        let is_gone = match tokio::time::timeout(Duration::from_secs(60), self.client.destroy(self.id)).await {
+            Ok(removed) => removed.err().is_none_or(|error| error.kind() == ErrorKind::NotFound),
+            Err(_) => false,
+        };
+        if warns && !is_gone {
+            eprintln!(
+                "warning: the sandbox {} could not be removed, and is left to expire",
+                self.id
+            );
         }
     }
 

@@ -1,10 +1,9 @@
 //! Gives a sandbox the packages that a project asks for, or says how the image's differ.
 
-use super::remote::Remote;
+use super::{local::Project, remote::Remote};
 use crate::{Result, error::ErrorCode, remotion::locked_version};
 use futures::TryStreamExt;
 use nodejs_semver::{Range, Version};
-use std::collections::BTreeMap;
 
 const MAX_MANIFEST_BYTES: u64 = 4 << 20;
 
@@ -34,7 +33,9 @@ impl Dependency<'_> {
     }
 }
 
-pub async fn provide(remote: &Remote<'_>, declared: &BTreeMap<String, String>, lockfile: Option<&str>) -> Result<()> {
+pub async fn provide(remote: &Remote<'_>, project: &Project) -> Result<()> {
+    let declared = &project.dependencies;
+    let lockfile = project.files.lockfile();
     let mut dependencies = Vec::new();
     for (name, range) in declared {
         dependencies.push(Dependency {
@@ -44,7 +45,7 @@ pub async fn provide(remote: &Remote<'_>, declared: &BTreeMap<String, String>, l
         });
     }
     // Whichever package is named, npm installs all that the lockfile lists.
-    let locked = |name: &String| Some(format!("{name}@{}", locked_version(lockfile?, name)?));
+    let locked = |name: &String| Some(format!("{name}@{}", locked_version(lockfile.as_deref()?, name)?));
     let wanted = declared
         .keys()
         .find_map(locked)
