@@ -12,6 +12,7 @@ mod render;
 mod rootless_docker;
 mod sandboxes;
 mod session;
+mod studio;
 mod terminal;
 mod text;
 
@@ -39,6 +40,8 @@ struct Arguments {
 enum Action {
     /// Render a local Remotion project in a fresh sandbox
     Render(render::Arguments),
+    /// Open a local project in Remotion Studio inside a fresh sandbox, and keep sending its edits
+    Studio(studio::Arguments),
     /// Create a sandbox, and print its id
     Create(Box<sandboxes::Create>),
     /// Run a command in a sandbox, and exit with its code
@@ -126,6 +129,7 @@ async fn run(action: Option<Action>) -> Result<ExitCode> {
         Some(Action::Host) => crate::daemon::serve_host(process::become_service()?).await?,
         Some(Action::Gateway) => crate::daemon::serve_gateway(process::become_service()?).await?,
         Some(Action::Render(arguments)) => return render::run(&client()?, arguments).await,
+        Some(Action::Studio(arguments)) => return studio::run(&client()?, arguments).await,
         Some(Action::Create(arguments)) => sandboxes::create(&client()?, *arguments).await?,
         Some(Action::Exec(arguments)) => return exec::run(&client()?, arguments).await,
         Some(Action::Shell(arguments)) => return session::shell(&client()?, arguments).await,

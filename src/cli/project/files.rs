@@ -7,6 +7,7 @@ use ignore::WalkBuilder;
 use std::{
     collections::{BTreeMap, BTreeSet},
     fs, io,
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
 use tokio_util::io::ReaderStream;
@@ -20,11 +21,20 @@ const NEVER_SENT: [&str; 2] = [".git", "node_modules"];
 /// With one of these, npm would replace packages of the image that satisfy the project's ranges.
 const LOCKFILES: [&str; 3] = ["package-lock.json", "npm-shrinkwrap.json", "yarn.lock"];
 
+/// What tells that a file has been edited or replaced.
+#[derive(Clone, Copy, PartialEq)]
+struct Version {
+    size: u64,
+    inode: u64,
+    changed_seconds: i64,
+    changed_nanoseconds: i64,
+}
+
 #[derive(Default)]
 pub struct ProjectFiles {
     folder: PathBuf,
-    /// Sizes, by the path from the project's folder.
-    sent: BTreeMap<String, u64>,
+    /// By the path from the project's folder.
+    sent: BTreeMap<String, Version>,
     /// Reasons, by that path.
     skipped: BTreeMap<PathBuf, &'static str>,
 }
@@ -116,7 +126,13 @@ impl ProjectFiles {
                         .map(fs::DirEntry::path),
                 );
             } else if let Some(name) = self.relative(&path).to_str().filter(|_| metadata.is_file()) {
-                self.sent.insert(name.into(), metadata.len());
+                let version = Version {
+                    size: metadata.len(),
+                    inode: metadata.ino(),
+                    changed_seconds: metadata.ctime(),
+                    changed_nanoseconds: metadata.ctime_nsec(),
+                };
+                self.sent.insert(name.into(), version);
             } else {
                 self.skipped
                     .insert(self.relative(&path).into(), "not a plain file with a name in UTF-8");
@@ -186,25 +202,57 @@ impl ProjectFiles {
             .import(remote.id, stream::iter([Ok(empty_archive.into())]))
             .await?;
 
-        remote.bar.set_length(self.sent.values().sum());
-        let upload = async |name: &String| {
-            let file = tokio::fs::File::open(self.folder.join(name))
-                .await
-                .doing(format_args!("read {name}"))?;
-            let bar = remote.bar.clone();
-            let content =
-                ReaderStream::with_capacity(file, 256 << 10).inspect_ok(move |chunk| bar.inc(chunk.len() as u64));
-            remote
-                .client
-                .upload(remote.id, name, content)
-                .await
-                .map_err(|error| error.context(printable(name)))
-        };
+        remote
+            .bar
+            .set_length(self.sent.values().map(|version| version.size).sum());
         stream::iter(self.sent.keys())
-            .map(upload)
+            .map(|name| self.upload(remote, name))
             .buffer_unordered(UPLOADS_AT_ONCE)
             .try_collect()
             .await
+    }
+
+    /// Brings the sandbox from these files to those that were found later. What fails is tried again by the next call.
+    pub async fn send_edits(&mut self, remote: &Remote<'_>, later: &Self) -> Result<()> {
+        let removed: Vec<String> = self
+            .sent
+            .keys()
+            .filter(|name| !later.sent.contains_key(*name))
+            .cloned()
+            .collect();
+        for name in removed {
+            remote.client.remove(remote.id, &name).await?;
+            self.sent.remove(&name);
+        }
+        let mut result = Ok(());
+        for (name, version) in &later.sent {
+            if self.sent.get(name) == Some(version) {
+                continue;
+            }
+            if !self.sent.contains_key(name) {
+                // A folder may have had this name.
+                remote.client.remove(remote.id, name).await?;
+            }
+            match self.upload(remote, name).await {
+                Ok(()) => drop(self.sent.insert(name.clone(), *version)),
+                // One file that can't be sent must not hold the others back.
+                Err(error) => result = Err(error),
+            }
+        }
+        result
+    }
+
+    async fn upload(&self, remote: &Remote<'_>, name: &str) -> Result<()> {
+        let file = tokio::fs::File::open(self.folder.join(name))
+            .await
+            .doing(format_args!("read {name}"))?;
+        let bar = remote.bar.clone();
+        let content = ReaderStream::with_capacity(file, 256 << 10).inspect_ok(move |chunk| bar.inc(chunk.len() as u64));
+        remote
+            .client
+            .upload(remote.id, name, content)
+            .await
+            .map_err(|error| error.context(printable(name)))
     }
 }
 
