@@ -1,6 +1,6 @@
 //! What both ends of the API's WebSockets have in common.
 
-use bytes::{Bytes, BytesMut};
+use bytes::{BufMut, Bytes, BytesMut};
 use futures::{SinkExt, StreamExt, TryStreamExt};
 use std::{io, pin::pin, time::Duration};
 use tokio::{
@@ -19,9 +19,9 @@ use tokio_tungstenite::{
 pub const PING_INTERVAL: Duration = Duration::from_secs(30);
 /// How long a peer has to read what is left, and to answer a close.
 pub const CLOSE_TIMEOUT: Duration = Duration::from_secs(300);
-const MAX_MESSAGE_BYTES: usize = 1 << 20;
+const MAX_MESSAGE_BYTES: usize = 256 << 10;
 const READ_BUFFER_BYTES: usize = 64 << 10;
-const CHUNK_BYTES: usize = 128 << 10;
+const CHUNK_BYTES: usize = 64 << 10;
 
 pub trait ByteStream: AsyncRead + AsyncWrite + Send + Unpin {}
 
@@ -35,7 +35,7 @@ pub async fn open(connection: Box<dyn ByteStream>, role: Role) -> WebSocket {
         .read_buffer_size(READ_BUFFER_BYTES)
         .write_buffer_size(0)
         // A peer that sends pings and reads nothing could otherwise fill the memory with pongs.
-        .max_write_buffer_size(2 * MAX_MESSAGE_BYTES)
+        .max_write_buffer_size(4 * MAX_MESSAGE_BYTES)
         .max_frame_size(Some(MAX_MESSAGE_BYTES))
         .max_message_size(Some(MAX_MESSAGE_BYTES));
     WebSocketStream::from_raw_socket(connection, role, Some(config)).await
@@ -59,19 +59,20 @@ pub async fn carry(socket: WebSocket, stream: impl AsyncRead + AsyncWrite, role:
         let mut buffer = BytesMut::new();
         loop {
             buffer.reserve(CHUNK_BYTES);
-            let last_message = match timeout(PING_INTERVAL, reader.read_buf(&mut buffer)).await {
-                Err(_) => {
-                    sink.send(Message::Ping(Bytes::new())).await?;
-                    continue;
-                }
-                Ok(Ok(1..)) => {
-                    sink.send(Message::Binary(buffer.split().freeze())).await?;
-                    continue;
-                }
-                Ok(Ok(0)) if role == Role::Client => Message::Binary(Bytes::new()),
-                Ok(Ok(0)) => close_message(CloseCode::Normal, ""),
-                Ok(Err(_)) => close_message(CloseCode::Error, "the connection was reset"),
-            };
+            let last_message =
+                match timeout(PING_INTERVAL, reader.read_buf(&mut (&mut buffer).limit(CHUNK_BYTES))).await {
+                    Err(_) => {
+                        sink.send(Message::Ping(Bytes::new())).await?;
+                        continue;
+                    }
+                    Ok(Ok(1..)) => {
+                        sink.send(Message::Binary(buffer.split().freeze())).await?;
+                        continue;
+                    }
+                    Ok(Ok(0)) if role == Role::Client => Message::Binary(Bytes::new()),
+                    Ok(Ok(0)) => close_message(CloseCode::Normal, ""),
+                    Ok(Err(_)) => close_message(CloseCode::Error, "the connection was reset"),
+                };
             return sink.send(last_message).await;
         }
     };

@@ -55,7 +55,7 @@ pub async fn run_on_terminal(
     sends_input: bool,
 ) -> Result<ExitCode> {
     let size = terminal::size().unwrap_or(TerminalSize::USUAL);
-    let left = interruption_or_hang_up()?;
+    let interrupted = interruption_or_hang_up()?;
     let session = Session {
         client,
         id,
@@ -64,7 +64,7 @@ pub async fn run_on_terminal(
         sends_input,
         owns_command: true,
     };
-    session.run(left).await
+    session.run(interrupted).await
 }
 
 pub async fn attach(client: &Client, asked: Attach) -> Result<ExitCode> {
@@ -91,7 +91,7 @@ pub async fn give_up(client: &Client, id: ExecutionId, command_id: &str) {
 }
 
 impl Session<'_> {
-    async fn run(&self, left: impl Future<Output = ()>) -> Result<ExitCode> {
+    async fn run(&self, interrupted: impl Future<Output = ()>) -> Result<ExitCode> {
         let (input, mut events) = self.client.attach(self.id, &self.command_id).await?;
         let raw_mode = if self.has_terminal && self.sends_input {
             RawMode::enter()?
@@ -102,7 +102,7 @@ impl Session<'_> {
             relayed = output::relay(async || events.next().await) => Some(relayed),
             Err(error) = self.send_input(input) => Some(Err(error)),
             Err(error) = self.send_sizes(), if self.has_terminal => Some(Err(error)),
-            () = left => None,
+            () = interrupted => None,
         };
         drop(raw_mode);
 

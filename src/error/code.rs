@@ -76,7 +76,7 @@ pub enum ErrorCode {
     Timeout,
     /// A sandbox is running as many commands as it may.
     TooManyCommands,
-    /// A sandbox or its host has as many connections to ports as it may.
+    /// A sandbox, host or gateway has as many WebSockets as it may.
     TooManyConnections,
     /// A listing has too many entries.
     TooManyEntries,

@@ -16,6 +16,7 @@ pub struct Input {
     is_terminal: bool,
     unwritten: VecDeque<u8>,
     has_ended: bool,
+    last_byte: Option<u8>,
     /// What has come in `Input` frames, and has not been reported as taken.
     unreported_bytes: usize,
 }
@@ -25,6 +26,7 @@ impl Input {
         Self {
             stdin,
             is_terminal,
+            last_byte: first_bytes.last().copied(),
             unwritten: first_bytes.into(),
             has_ended: false,
             unreported_bytes: 0,
@@ -34,6 +36,7 @@ impl Input {
     /// The bytes are dropped if the command has closed its stdin.
     pub fn add(&mut self, bytes: &[u8]) {
         self.unreported_bytes += bytes.len();
+        self.last_byte = bytes.last().copied().or(self.last_byte);
         if self.stdin.is_some() {
             self.unwritten.extend(bytes);
         }
@@ -41,6 +44,10 @@ impl Input {
 
     pub fn end(&mut self) {
         if self.is_terminal {
+            // In the middle of a line, Ctrl-D only passes that line on.
+            if !matches!(self.last_byte, None | Some(b'\n' | b'\r')) {
+                self.unwritten.push_back(END_OF_TRANSMISSION);
+            }
             self.unwritten.push_back(END_OF_TRANSMISSION);
         }
         self.has_ended = true;
@@ -62,8 +69,8 @@ impl Input {
         self.close_if_finished();
     }
 
-    /// Tells whether another step has been taken since the last time that this said so.
-    pub fn take_step_to_report(&mut self) -> bool {
+    /// Tells whether an `InputTaken` frame is due, and counts it as sent.
+    pub fn take_pending_ack(&mut self) -> bool {
         let has_step = self.unreported_bytes >= self.unwritten.len() + INPUT_STEP;
         if has_step {
             self.unreported_bytes -= INPUT_STEP;

@@ -117,7 +117,7 @@ impl Runner {
             let Some(left) = timeout.checked_sub(started.elapsed()) else {
                 return Ok(Status::new(Cause::TimedOut, KILLED));
             };
-            if self.replies.is_idle() && child.input.take_step_to_report() {
+            if self.replies.is_idle() && child.input.take_pending_ack() {
                 self.replies.fill_with(&protocol::frame(Kind::InputTaken, &[]));
             }
             let idle = self.replies.is_idle();

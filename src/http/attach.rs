@@ -36,11 +36,11 @@ pub async fn attach(
     handshake: Handshake,
 ) -> Reply<Response> {
     let last_seen = last_seen(&query, &record)?;
-    let mut lease = sandbox.activity().lease()?;
-    lease.count_as_activity();
+    let mut permit = sandbox.connections().admit_to_command()?;
+    permit.lease.count_as_activity();
     let sandbox_ended = sandbox.activity().ended.clone();
     Ok(handshake.accept(async move |socket| {
-        let _lease = lease;
+        let _permit = permit;
         let mut serving = pin!(serve(socket, &record, last_seen));
         if sandbox_ended.run_until_cancelled(&mut serving).await.is_none() {
             let _ = timeout(LAST_EVENTS_TIME, serving).await;

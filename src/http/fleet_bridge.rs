@@ -8,6 +8,7 @@ use crate::{
     ErrorKind, ExecutionId, Result, Sandboxes,
     api::websocket::ByteStream,
     fleet::{self, Chunks, Gateway, RequestHead, ResponseHead},
+    sandbox::ConnectionLimit,
 };
 use axum::{
     body::{Body, HttpBody},
@@ -30,8 +31,9 @@ use std::{
 use tokio::io::{AsyncWriteExt, DuplexStream};
 use tokio_util::io::{ReaderStream, StreamReader};
 
-/// How much of a WebSocket's bytes, in one direction, goes into one message to NATS.
-const WEBSOCKET_CHUNK_BYTES: usize = 128 << 10;
+/// How much of a WebSocket's bytes, in one direction, goes into one message to NATS. It is small, because eight of
+/// them wait in memory for each peer that does not read.
+const WEBSOCKET_CHUNK_BYTES: usize = 32 << 10;
 
 /// The headers that any route reads. The gateway passes on no others.
 const REQUEST_HEADERS: [&str; 13] = [
@@ -70,6 +72,7 @@ pub fn head_of(parts: &Parts, is_trusted: bool) -> RequestHead {
 /// The bytes of a WebSocket travel as the bodies of the request and of its response. So the gateway reads none of its frames.
 pub async fn forward_to_host(
     fleet: &Gateway,
+    websockets: &ConnectionLimit,
     run: Option<ExecutionId>,
     head: RequestHead,
     parts: &Parts,
@@ -83,8 +86,14 @@ pub async fn forward_to_host(
     if head.status != StatusCode::SWITCHING_PROTOCOLS {
         return Ok(response_of((head, response_chunks)));
     }
+    // It is counted only now, because until the host has answered, its token may be made up.
+    let permit = websockets.take_permit()?;
     let response = (StatusCode::SWITCHING_PROTOCOLS, map_of(head.headers)).into_response();
-    let takeover: Takeover = Box::new(|connection| join_to_host(connection, to_host, response_chunks).boxed());
+    let takeover: Takeover = Box::new(|connection| {
+        join_to_host(connection, to_host, response_chunks)
+            .map(|()| drop(permit))
+            .boxed()
+    });
     Ok(with_takeover(response, takeover))
 }
 

@@ -16,7 +16,7 @@ use crate::{
     error::{Doing, ErrorKind, Result},
     fleet::{Gateway, HostAddress, NewRun, RequestHead, is_pool_name},
     metrics,
-    sandbox::run_of_token,
+    sandbox::{ConnectionLimit, run_of_token},
 };
 use axum::{
     Json, Router,
@@ -43,6 +43,7 @@ struct GatewayState {
     bodies: Budget,
     /// Anyone can make up a run token, so such requests are counted apart from those with the API token.
     unchecked_requests: RequestLimiter,
+    websockets: ConnectionLimit,
 }
 
 type App = State<Arc<GatewayState>>;
@@ -53,6 +54,7 @@ pub fn router(fleet: Arc<Gateway>, token: SecretString) -> Router {
         token,
         bodies: Budget::new(),
         unchecked_requests: RequestLimiter::default(),
+        websockets: ConnectionLimit::of_server(),
     });
     Router::new()
         .route(paths::HEALTH, get(observe::health))
@@ -87,9 +89,10 @@ async fn check_token(app: App, request: Request, next: Next) -> Response {
         return auth::unauthorized();
     };
     let fleet = &app.fleet;
+    let websockets = &app.websockets;
     let forward = |request: Request| async move {
         let (parts, body) = request.into_parts();
-        let reply = forward_to_host(fleet, Some(run), head_of(&parts, false), &parts, body).await;
+        let reply = forward_to_host(fleet, websockets, Some(run), head_of(&parts, false), &parts, body).await;
         reply.map_err(Failure).into_response()
     };
     app.unchecked_requests.answer(request, forward).await
@@ -100,7 +103,15 @@ async fn forward(app: App, parts: Parts, body: Body) -> Reply<Response> {
     if !path.starts_with(paths::SANDBOXES_WITH_SLASH) {
         return Ok(failure::route_not_found().await);
     }
-    Ok(forward_to_host(&app.fleet, paths::run_of(path), head_of(&parts, true), &parts, body).await?)
+    Ok(forward_to_host(
+        &app.fleet,
+        &app.websockets,
+        paths::run_of(path),
+        head_of(&parts, true),
+        &parts,
+        body,
+    )
+    .await?)
 }
 
 /// The gateway reads the body only to learn the run's id, key, pool and source. The host gets it unchanged.

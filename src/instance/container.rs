@@ -19,7 +19,7 @@ use std::{
 };
 use tokio::{
     sync::{Mutex, OwnedSemaphorePermit, RwLock, RwLockWriteGuard, Semaphore, watch},
-    time::sleep,
+    time::{sleep, timeout},
 };
 use tracing::Instrument;
 
@@ -31,6 +31,7 @@ const MAX_FILE_THREADS: usize = 8;
 const IDLE_RUNNER_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long the engine is given to notice that a container has died.
 const DEATH_NOTICE_TIME: Duration = Duration::from_secs(1);
+const MAX_WAIT_FOR_FILE_WORK: Duration = Duration::from_secs(10);
 
 /// Counts an instance's restarts, so that a restart that several commands ask for happens once.
 pub type Generation = u64;
@@ -327,7 +328,7 @@ impl Instance {
 
     /// Does work on the workspace while commands, file operations, restarts and the removal all wait.
     ///
-    /// The work is told whether the commands really stand still, which they don't if the engine can't pause. The
+    /// The work is told whether the commands are really frozen, which they are not if the engine can't pause. The
     /// future must not be dropped.
     pub async fn while_paused<T, F>(&self, work: impl FnOnce(Arc<Workspace>, bool) -> F) -> Result<T>
     where
@@ -337,16 +338,20 @@ impl Instance {
         let engine = &self.containers.engine;
         self.is_paused.send_replace(true);
         let has_commands = self.running_commands() > 0;
-        let stands_still = !has_commands || engine.pause(&self.spec.name).await.is_ok();
-        let result = match &*self.workspace.write().await {
-            Some(workspace) => work(workspace.clone(), stands_still).await,
-            None => Err(Error::no_sandbox()),
+        let is_frozen = !has_commands || engine.pause(&self.spec.name).await.is_ok();
+        // Commands that could not be paused can prolong file work, and the sandbox's ending waits for this.
+        let result = match timeout(MAX_WAIT_FOR_FILE_WORK, self.workspace.write()).await {
+            Ok(workspace) => match &*workspace {
+                Some(workspace) => work(workspace.clone(), is_frozen).await,
+                None => Err(Error::no_sandbox()),
+            },
+            Err(_) => Err(ErrorKind::Busy.error("a long file operation is under way in the sandbox")),
         };
         // A pause that failed may have had its effect all the same. A container that stays paused is replaced by
         // the next command.
         if has_commands
             && let Err(error) = engine.unpause(&self.spec.name).await
-            && stands_still
+            && is_frozen
         {
             tracing::warn!(%error, "can't unpause the container");
         }

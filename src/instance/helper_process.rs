@@ -2,7 +2,7 @@
 
 use super::container::Instance;
 use crate::{
-    error::{Doing, Error, ErrorKind, Result},
+    error::{Doing, Error, ErrorCode, ErrorKind, Result},
     model::Transcript,
     protocol::{HELPER, NO_TIMEOUT_MS, Request, WORKSPACE},
     runner::{Chunk, Controls, OutputSink, Stream, control_channel},
@@ -15,7 +15,7 @@ use tracing::Instrument;
 
 /// How many chunks wait for the reader before the helper is held back.
 const READ_AHEAD: usize = 4;
-const MAX_COMPLAINT_BYTES: usize = 1 << 10;
+const MAX_STDERR_BYTES: usize = 1 << 10;
 
 /// It counts as one of the sandbox's commands, and has no deadline. Dropping it ends it.
 pub struct HelperProcess {
@@ -49,6 +49,7 @@ impl HelperProcess {
         let cancel = sandbox_ended.child_token();
         let cancel_on_drop = cancel.clone().drop_guard();
         let instance = instance.clone();
+        let sandbox_ended = sandbox_ended.clone();
         // It has a task of its own, because finding a runner may restart the container, which must not stop halfway.
         let run = async move {
             let _slot = slot;
@@ -58,8 +59,17 @@ impl HelperProcess {
                 .runner
                 .run_with_controls(request, &mut output, Some(control_queue), &cancel)
                 .await;
-            let ending =
-                ending.map_err(|lost| ErrorKind::Conflict.error(format!("the helper was interrupted: {lost}")))?;
+            let ending = match ending {
+                Ok(ending) => ending,
+                Err(_) if sandbox_ended.is_cancelled() => return Err(Error::no_sandbox()),
+                Err(lost) => {
+                    // Without its runner, only a restart can end the process.
+                    instance.restart(ready.generation).await?;
+                    return Err(ErrorKind::Conflict
+                        .error(format!("the container was restarted: {lost}"))
+                        .with_code(ErrorCode::Interrupted));
+                }
+            };
             instance.return_runner(ready).await;
             if cancel.is_cancelled() {
                 return Err(Error::no_sandbox());
@@ -69,7 +79,7 @@ impl HelperProcess {
         Ok(Self {
             input: Arc::new(input),
             output_rx,
-            stderr: Transcript::with_limit(MAX_COMPLAINT_BYTES),
+            stderr: Transcript::with_limit(MAX_STDERR_BYTES),
             task: Some(tokio::spawn(run.in_current_span())),
             _cancel_on_drop: cancel_on_drop,
         })
@@ -95,16 +105,16 @@ impl HelperProcess {
 }
 
 /// The helper prints its error as Rust does, which ends in the number of a system call's error.
-fn failure_of(exit_code: u8, complaint: &str) -> HelperFailure {
-    let complaint = complaint.trim();
-    let number = complaint
+fn failure_of(exit_code: u8, stderr: &str) -> HelperFailure {
+    let stderr = stderr.trim();
+    let number = stderr
         .rsplit_once("(os error ")
         .and_then(|(_, rest)| rest.strip_suffix(')')?.parse().ok());
     match number {
         Some(number @ 1..=4095) => HelperFailure::Io(io::Error::from_raw_os_error(number)),
         _ => HelperFailure::Other(ErrorKind::Failed.error(format!(
             "the helper failed with status {exit_code}: {}",
-            complaint.escape_debug()
+            stderr.escape_debug()
         ))),
     }
 }

@@ -11,8 +11,8 @@ use crate::{
     persist::{LiveManifest, Manifest},
     protocol::PROXY_ADDRESS,
     sandbox::{
-        ContainerFiles, FileSettings, Files, HostConnections, HostTransfers, Ports, RunTokens, Sandbox, SandboxParts,
-        Transfers, add_token,
+        ConnectionLimit, Connections, ContainerFiles, FileSettings, Files, HostTransfers, Ports, RunTokens, Sandbox,
+        SandboxParts, Transfers, add_token,
     },
     task::{Tasks, run_span},
 };
@@ -35,7 +35,7 @@ pub struct Assembler {
     pub quotas: Option<Arc<ProjectQuotas>>,
     pub journals: Arc<Journals>,
     pub transfers: HostTransfers,
-    pub connections: HostConnections,
+    pub connections: ConnectionLimit,
     pub metrics: Arc<Metrics>,
     pub tasks: Tasks,
 }
@@ -85,6 +85,7 @@ impl Assembler {
             settings: self.file_settings,
             container: ContainerFiles {
                 instance: instance.clone(),
+                disk: disk.clone(),
                 sandbox_ended: activity.ended.clone(),
             },
             instance: instance.clone(),
@@ -93,9 +94,15 @@ impl Assembler {
             transfers: Transfers::new(self.transfers.clone()),
             metrics: self.metrics.clone(),
         };
+        let connections = Connections::new(activity.clone(), self.connections.clone());
         Ok(Sandbox::new(SandboxParts {
             tracked_commands: TrackedCommands::new(executor.clone(), self.journals.clone(), self.tasks.clone()),
-            ports: Ports::new(instance.clone(), activity.clone(), self.connections.clone()),
+            ports: Ports {
+                instance: instance.clone(),
+                connections: connections.clone(),
+                sandbox_ended: activity.ended.clone(),
+            },
+            connections,
             tokens: RunTokens::new(manifest.clone()),
             has_egress: has_proxy || self.has_open_network,
             instance,

@@ -29,10 +29,15 @@ pub async fn copy_workspace(source: &Sandbox, target: &Instance) -> Result<()> {
     let instance = source.instance();
     let copy = |workspace: Arc<Workspace>| {
         let upper = instance.spec.overlay.as_ref().map(|overlay| overlay.upper.clone());
-        target.with_workspace(move |target| fork::copy_workspace(&workspace, target, upper.as_deref(), allowance))
+        let ended = source.activity().ended.clone();
+        target.with_workspace(move |target| {
+            fork::copy_workspace(&workspace, target, upper.as_deref(), allowance, &|| {
+                ended.is_cancelled()
+            })
+        })
     };
-    let copy_at_one_instant = |workspace: Arc<Workspace>, stands_still: bool| async move {
-        if stands_still {
+    let copy_at_one_instant = |workspace: Arc<Workspace>, is_frozen: bool| async move {
+        if is_frozen {
             return copy(workspace).await;
         }
         // A copy during which nothing changed is as good as one that was made at one instant.

@@ -26,7 +26,7 @@ use crate::{
         ExtraCa, FolderRemover, HelperContainers, Images, Jobs, ProjectQuotas, Root, Templates, Trial, TrialFindings,
     },
     persist::{Reservations, SaveLedger, SaveStore},
-    sandbox::{HostConnections, HostTransfers},
+    sandbox::{ConnectionLimit, HostTransfers},
     task::{Tasks, blocking},
     workspace::{self, Owner},
 };
@@ -294,7 +294,7 @@ impl Startup {
             quotas: machine.quotas.clone().ok(),
             journals: Journals::new(self.settings.exec.buffer_bytes),
             transfers: HostTransfers::new(),
-            connections: HostConnections::new(),
+            connections: ConnectionLimit::of_server(),
             metrics: self.metrics.clone(),
             tasks: self.tasks.clone(),
         })

@@ -2,6 +2,7 @@
 //! sandbox's user, so no such path is ever resolved on the host. `helper/files.rs` is its side.
 
 use crate::{
+    disk::DiskAccount,
     error::{Doing, Error, ErrorCode, ErrorKind, Result},
     instance::{HelperFailure, HelperProcess, Instance},
     model::ContainerPath,
@@ -10,16 +11,22 @@ use crate::{
 };
 use bytes::{Buf, Bytes, BytesMut};
 use rustix::{fs::FileType, io::Errno};
-use std::{fs::File, ops::Range, os::unix::fs::FileExt, sync::Arc};
+use std::{fs::File, ops::Range, os::unix::fs::FileExt, sync::Arc, time::Duration};
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 /// More than the longest path.
 const MAX_FIELD_BYTES: usize = 8 << 10;
+/// The sandbox can stop the helper, so the daemon waits only this long for it to give or take more bytes.
+const MAX_SILENCE: Duration = Duration::from_secs(60);
+/// Moving or removing a large tree gives no sign of progress.
+const MAX_WORKING_TIME: Duration = Duration::from_secs(600);
 const WRITE_CHUNK_BYTES: u64 = 256 << 10;
 
 #[derive(Clone)]
 pub struct ContainerFiles {
     pub instance: Arc<Instance>,
+    pub disk: Arc<DiskAccount>,
     pub sandbox_ended: CancellationToken,
 }
 
@@ -61,15 +68,34 @@ impl ContainerFiles {
     }
 
     pub async fn make_folder(&self, path: &ContainerPath) -> Result<()> {
-        self.start(&["mkdir", path.as_str()], refusal_to_make)?.finish().await
+        self.start(&["mkdir", path.as_str()], create_error)?.finish().await
     }
 
     pub async fn rename(&self, from: &ContainerPath, to: &ContainerPath) -> Result<()> {
-        let mut operation = self.start(&["move", from.as_str(), to.as_str()], rename_refusal)?;
         // A caller who hangs up must not stop a copy halfway.
-        tokio::spawn(async move { operation.finish().await })
+        tokio::spawn(self.clone().rename_within_disk_limit(from.clone(), to.clone()))
             .await
             .doing("move the file")?
+    }
+
+    /// A move between file systems copies, and hard links and holes can make the copy far larger than its source.
+    async fn rename_within_disk_limit(self, from: ContainerPath, to: ContainerPath) -> Result<()> {
+        let past_limit = |message| ErrorKind::NoSpace.error(message).with_code(ErrorCode::DiskLimit);
+        let disk_full = self
+            .disk
+            .admit_command()
+            .await
+            .ok_or_else(|| past_limit("the sandbox is past its disk limit"))?;
+        let rename = async {
+            self.start(&["move", from.as_str(), to.as_str()], rename_refusal)?
+                .finish()
+                .await
+        };
+        let result = disk_full.run_until_cancelled(rename).await;
+        self.disk.note_command_ended();
+        let stopped =
+            "the move reached the disk limit: its source is whole, and a partial copy named .upload-* is beside `to`";
+        result.ok_or_else(|| past_limit(stopped))?
     }
 
     pub async fn open(&self, path: &ContainerPath) -> Result<ContainerFile> {
@@ -89,20 +115,27 @@ impl ContainerFiles {
         let mode_text = mode.map(|mode| mode.to_string());
         let mut arguments = vec!["write", path.as_str(), &size_text];
         arguments.extend(mode_text.as_deref());
-        let mut operation = self.start(&arguments, refusal_to_make)?;
-        for offset in (0..size).step_by(WRITE_CHUNK_BYTES as usize) {
-            let content = content.clone();
-            let read = move || {
-                let mut chunk = vec![0; (size - offset).min(WRITE_CHUNK_BYTES) as usize];
-                content.read_exact_at(&mut chunk, offset).doing("read the upload")?;
-                Ok(chunk)
-            };
-            // If the helper has ended early, its result says why.
-            if operation.helper.input.write(&blocking(read).await?).await.is_err() {
-                break;
+        let mut operation = self.start(&arguments, create_error)?;
+        let input = operation.helper.input.clone();
+        let send = async {
+            for offset in (0..size).step_by(WRITE_CHUNK_BYTES as usize) {
+                let content = content.clone();
+                let read = move || {
+                    let mut chunk = vec![0; (size - offset).min(WRITE_CHUNK_BYTES) as usize];
+                    content.read_exact_at(&mut chunk, offset).doing("read the upload")?;
+                    Ok(chunk)
+                };
+                let chunk = blocking(read).await?;
+                let sent = timeout(MAX_SILENCE, input.write(&chunk)).await;
+                // If the helper has ended early, its result says why.
+                if sent.map_err(|_| stalled())?.is_err() {
+                    break;
+                }
             }
-        }
-        operation.finish().await
+            Ok(())
+        };
+        // Its output is read meanwhile, because a helper that is held back in that can't report its end.
+        tokio::try_join!(send, operation.finish()).map(drop)
     }
 
     fn start(&self, arguments: &[&str], explain: fn(Errno) -> Error) -> Result<Operation> {
@@ -128,7 +161,7 @@ impl ContainerFile {
                 .await?;
         }
         while operation.unread.len() < count {
-            if !operation.read_more().await? {
+            if !operation.read_more(MAX_SILENCE).await? {
                 return Err(ErrorKind::Conflict.error("the file shrank while it was read"));
             }
         }
@@ -142,8 +175,8 @@ impl ContainerFile {
 
 impl Operation {
     /// Returns false once the helper has succeeded.
-    async fn read_more(&mut self) -> Result<bool> {
-        match self.helper.read().await {
+    async fn read_more(&mut self, time_limit: Duration) -> Result<bool> {
+        match timeout(time_limit, self.helper.read()).await.map_err(|_| stalled())? {
             Ok(Some(bytes)) => self.unread.extend_from_slice(&bytes),
             Ok(None) => return Ok(false),
             Err(HelperFailure::Io(error)) => {
@@ -155,7 +188,7 @@ impl Operation {
     }
 
     async fn finish(&mut self) -> Result<()> {
-        if self.read_more().await? {
+        if self.read_more(MAX_WORKING_TIME).await? {
             Err(garbled())
         } else {
             Ok(())
@@ -172,7 +205,7 @@ impl Operation {
                     return Ok(Some(field));
                 }
                 None if self.unread.len() >= MAX_FIELD_BYTES => return Err(garbled()),
-                None if !self.read_more().await? => return Ok(None),
+                None if !self.read_more(MAX_SILENCE).await? => return Ok(None),
                 None => {}
             }
         }
@@ -205,7 +238,7 @@ fn numbers(field: &str) -> Result<[i128; 4]> {
         .ok_or_else(garbled)
 }
 
-fn refusal_to_make(errno: Errno) -> Error {
+fn create_error(errno: Errno) -> Error {
     match errno {
         Errno::EXIST => Error::invalid_path(),
         Errno::NOSPC | Errno::FBIG => {
@@ -215,6 +248,10 @@ fn refusal_to_make(errno: Errno) -> Error {
         }
         errno => write_refusal(errno),
     }
+}
+
+fn stalled() -> Error {
+    ErrorKind::Conflict.error("the file operation makes no progress: something in the sandbox may have stopped it")
 }
 
 fn garbled() -> Error {

@@ -1,6 +1,8 @@
 //! The handle of one sandbox, which is the front of its parts.
 
-use super::{download::Download, files::Files, ports::Ports, tokens::RunTokens, upload::Upload};
+use super::{
+    connections::Connections, download::Download, files::Files, ports::Ports, tokens::RunTokens, upload::Upload,
+};
 use crate::{
     activity::Activity,
     disk::DiskAccount,
@@ -34,6 +36,7 @@ pub struct SandboxParts {
     pub executor: Arc<Executor>,
     pub tracked_commands: Arc<TrackedCommands>,
     pub files: Files,
+    pub connections: Connections,
     pub ports: Ports,
     pub tokens: RunTokens,
     /// Whether it has an egress proxy, or a network that leads outside.
@@ -157,6 +160,10 @@ impl Sandbox {
 
     pub(crate) fn files(&self) -> &Files {
         &self.parts.files
+    }
+
+    pub(crate) fn connections(&self) -> &Connections {
+        &self.parts.connections
     }
 
     pub(crate) fn ports(&self) -> &Ports {

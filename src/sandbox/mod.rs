@@ -1,5 +1,6 @@
 //! One run: the [`Sandbox`] handle that embedders hold, with its files, transfers and tokens.
 
+mod connections;
 mod container_files;
 mod download;
 mod export;
@@ -11,13 +12,14 @@ mod tokens;
 mod transfers;
 mod upload;
 
+pub use connections::{ConnectionLimit, Connections};
 pub use container_files::ContainerFiles;
 pub use download::Download;
 pub use export::Export;
 pub use files::{FileSettings, Files, ProjectStatus};
 pub use handle::{Sandbox, SandboxParts};
 pub use import::{Import, Imported};
-pub use ports::{HostConnections, Ports};
+pub use ports::Ports;
 pub use tokens::{RunTokens, add_token, run_of_token};
 pub use transfers::{HostTransfers, Transfers};
 pub use upload::Upload;

@@ -1,7 +1,7 @@
 //! Connections to the ports on one sandbox's loopback.
 
+use super::connections::{ConnectionPermit, Connections};
 use crate::{
-    activity::{Activity, Lease},
     error::{Error, ErrorCode, ErrorKind, Result},
     instance::{HelperFailure, HelperProcess, Instance},
 };
@@ -10,57 +10,27 @@ use std::{io, sync::Arc};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt, DuplexStream},
     net::TcpStream,
-    sync::{OwnedSemaphorePermit, Semaphore},
 };
-use tokio_util::{either::Either, task::AbortOnDropHandle};
+use tokio_util::{either::Either, sync::CancellationToken, task::AbortOnDropHandle};
 
-/// This leaves half of the requests that may be under way to the other routes.
-const MAX_CONNECTIONS_PER_HOST: usize = 1024;
-const MAX_CONNECTIONS_PER_SANDBOX: usize = 128;
 const RELAY_BUFFER_BYTES: usize = 64 << 10;
 
-/// The permits that all sandboxes share.
-#[derive(Clone)]
-pub struct HostConnections(Arc<Semaphore>);
-
 pub struct Ports {
-    instance: Arc<Instance>,
-    activity: Arc<Activity>,
-    host_permits: HostConnections,
-    own_permits: Arc<Semaphore>,
+    pub instance: Arc<Instance>,
+    pub connections: Connections,
+    pub sandbox_ended: CancellationToken,
 }
 
-/// The sandbox does not expire while this lives.
 pub struct PortConnection {
     pub stream: Either<TcpStream, DuplexStream>,
     /// Ends the helper that relays it, if there is one.
     _relay: Option<AbortOnDropHandle<()>>,
-    _lease: Lease,
-    _permits: [OwnedSemaphorePermit; 2],
-}
-
-impl HostConnections {
-    pub fn new() -> Self {
-        Self(Arc::new(Semaphore::new(MAX_CONNECTIONS_PER_HOST)))
-    }
+    _permit: ConnectionPermit,
 }
 
 impl Ports {
-    pub fn new(instance: Arc<Instance>, activity: Arc<Activity>, host_permits: HostConnections) -> Self {
-        Self {
-            instance,
-            activity,
-            host_permits,
-            own_permits: Arc::new(Semaphore::new(MAX_CONNECTIONS_PER_SANDBOX)),
-        }
-    }
-
     pub async fn connect(&self, port: u16) -> Result<PortConnection> {
-        let mut lease = self.activity.lease()?;
-        let permits = [
-            take_permit(&self.own_permits, "this sandbox", MAX_CONNECTIONS_PER_SANDBOX)?,
-            take_permit(&self.host_permits.0, "this host", MAX_CONNECTIONS_PER_HOST)?,
-        ];
+        let mut permit = self.connections.admit_to_port()?;
         let mut relay_task = None;
         let stream = match self.instance.loopback() {
             Some(loopback) => Either::Left(loopback.connect(port).await.map_err(|error| refusal(port, &error))?),
@@ -71,18 +41,17 @@ impl Ports {
                 Either::Right(ours)
             }
         };
-        lease.count_as_activity();
+        permit.lease.count_as_activity();
         Ok(PortConnection {
             stream,
             _relay: relay_task,
-            _lease: lease,
-            _permits: permits,
+            _permit: permit,
         })
     }
 
     /// Also returns what has come from the port so far.
     async fn connect_through_helper(&self, port: u16) -> Result<(HelperProcess, Bytes)> {
-        let mut helper = HelperProcess::start(&self.instance, &["connect", &port.to_string()], &self.activity.ended)?;
+        let mut helper = HelperProcess::start(&self.instance, &["connect", &port.to_string()], &self.sandbox_ended)?;
         // The first byte says that it is connected.
         let first_bytes = match helper.read().await {
             Ok(Some(bytes)) => bytes.slice(1..),
@@ -118,13 +87,6 @@ async fn relay(mut helper: HelperProcess, first_bytes: Bytes, stream: DuplexStre
         () = inward => {}
         () = outward => {}
     }
-}
-
-fn take_permit(permits: &Arc<Semaphore>, holder: &str, limit: usize) -> Result<OwnedSemaphorePermit> {
-    permits.clone().try_acquire_owned().map_err(|_| {
-        let message = format!("{holder} already has {limit} connections to ports");
-        ErrorKind::Busy.error(message).with_code(ErrorCode::TooManyConnections)
-    })
 }
 
 fn refusal(port: u16, error: &io::Error) -> Error {

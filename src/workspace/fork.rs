@@ -35,6 +35,7 @@ struct Copier<'a> {
     modules_upper: Option<&'a OwnedFd>,
     /// What may still be written. Without this, hard links could make a copy many times as large as its source.
     allowance: Usage,
+    must_stop: &'a dyn Fn() -> bool,
     /// The entry that is being copied, which an error names.
     path: PathBuf,
 }
@@ -45,6 +46,7 @@ pub fn copy_workspace(
     target: &Workspace,
     modules_upper: Option<&Path>,
     allowance: Usage,
+    must_stop: &dyn Fn() -> bool,
 ) -> Result<()> {
     source.reachable(&MODULES)?;
     let modules_upper = modules_upper.map(open_folder).transpose().doing("open the overlay")?;
@@ -52,6 +54,7 @@ pub fn copy_workspace(
         target,
         modules_upper: modules_upper.as_ref(),
         allowance,
+        must_stop,
         path: PathBuf::new(),
     };
     let roots = FolderPair {
@@ -64,6 +67,7 @@ pub fn copy_workspace(
             Errno::FBIG => ErrorKind::NoSpace
                 .error("the copy would be past the disk limit")
                 .with_code(ErrorCode::DiskLimit),
+            Errno::CANCELED => ErrorKind::Conflict.error("its source is ending"),
             Errno::NAMETOOLONG => ErrorKind::TooLarge.error(format!("folders are nested {MAX_DEPTH} or more deep")),
             errno => refusal(errno),
         };
@@ -120,6 +124,9 @@ impl Copier<'_> {
     }
 
     fn copy_entry(&mut self, folders: &FolderPair<'_>, name: &OsStr, depth: usize) -> Result<(), Errno> {
+        if (self.must_stop)() {
+            return Err(Errno::CANCELED);
+        }
         let stat = fs::statat(folders.source, name, AtFlags::SYMLINK_NOFOLLOW)?;
         let in_target = stat_in(folders.target, name)?;
         if let Some(upper) = folders.upper
@@ -209,7 +216,7 @@ impl Copier<'_> {
     }
 }
 
-/// It has no setuid bit, as in a restore.
+/// Drops the setuid, setgid and sticky bits, as a restore does.
 fn mode_of(stat: &Stat) -> Mode {
     Mode::from_raw_mode(stat.st_mode & 0o777)
 }

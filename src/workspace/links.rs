@@ -17,16 +17,25 @@ use std::{
 };
 
 /// Each replacement takes about a dozen system calls.
-const MAX_REPLACEMENTS: usize = 16;
+const MAX_REPLACEMENTS: usize = 8;
 
 /// Opens a path beneath the root, and follows all links that stay inside.
 pub(super) fn open_following_links(root: &OwnedFd, path: &Path, flags: OFlags) -> Result<OwnedFd, Errno> {
-    let mut replaced: Option<PathBuf> = None;
+    match open(root, path, flags) {
+        Err(Errno::XDEV) => open(root, &without_absolute_links(root, path, flags)?, flags),
+        opened => opened,
+    }
+}
+
+/// Gives a path to the same place that [`open`] takes. Whoever opens many parts of one path calls this once, because a
+/// sandbox can make links that are slow to replace.
+pub(super) fn without_absolute_links(root: &OwnedFd, path: &Path, flags: OFlags) -> Result<PathBuf, Errno> {
+    let flags = OFlags::PATH | (flags & OFlags::NOFOLLOW);
+    let mut path = path.to_owned();
     for _ in 0..=MAX_REPLACEMENTS {
-        let path = replaced.as_deref().unwrap_or(path);
-        match open(root, path, flags) {
-            Err(Errno::XDEV) => replaced = Some(replace_refused_link(root, path)?),
-            opened => return opened,
+        match open(root, &path, flags) {
+            Err(Errno::XDEV) => path = replace_refused_link(root, &path)?,
+            _ => return Ok(path),
         }
     }
     Err(Errno::LOOP)
@@ -54,6 +63,7 @@ fn replace_refused_link(root: &OwnedFd, path: &Path) -> Result<PathBuf, Errno> {
     Ok(new_path)
 }
 
-fn open(root: &OwnedFd, path: &Path, flags: OFlags) -> Result<OwnedFd, Errno> {
+/// Follows only relative links.
+pub(super) fn open(root: &OwnedFd, path: &Path, flags: OFlags) -> Result<OwnedFd, Errno> {
     open_beneath(root, path, flags, ResolveFlags::NO_MAGICLINKS)
 }

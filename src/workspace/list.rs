@@ -126,6 +126,7 @@ pub struct Listing {
     most: usize,
     entries: Vec<Entry>,
     path_bytes: usize,
+    link_bytes: usize,
     started: Instant,
 }
 
@@ -135,6 +136,7 @@ impl Listing {
             most,
             entries: Vec::new(),
             path_bytes: 0,
+            link_bytes: 0,
             started: Instant::now(),
         }
     }
@@ -143,8 +145,9 @@ impl Listing {
         if self.started.elapsed() > MAX_LISTING_TIME {
             return Err(ErrorKind::Conflict.error("the listing took more than a minute"));
         }
-        self.path_bytes += entry.path.len() + entry.link_target.as_ref().map_or(0, String::len);
-        if self.entries.len() == self.most || self.path_bytes > self.most * MEAN_PATH {
+        self.path_bytes += entry.path.len();
+        self.link_bytes += entry.link_target.as_ref().map_or(0, String::len);
+        if self.entries.len() == self.most || self.path_bytes.max(self.link_bytes) > self.most * MEAN_PATH {
             let message = format!(
                 "more than {} entries, or {} bytes of paths, to list",
                 self.most,

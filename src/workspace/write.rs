@@ -20,6 +20,7 @@ use uuid::Uuid;
 
 /// As many links in a row as the kernel follows.
 const MAX_LINKS: usize = 40;
+const FOLDER: OFlags = OFlags::PATH.union(OFlags::DIRECTORY);
 
 /// Content on its way to a path. Dropping it leaves the workspace as it was.
 pub struct Staged {
@@ -49,7 +50,11 @@ impl Workspace {
 
     fn stage_at(&self, path: &Path) -> Result<Staged> {
         let (target, mode) = self.write_target(path)?;
-        let mut folders = target.ancestors().skip(1).map(|path| self.resolve_folder(path));
+        let target = links::without_absolute_links(&self.root, &target, OFlags::NOFOLLOW).map_err(refusal)?;
+        let mut folders = target
+            .ancestors()
+            .skip(1)
+            .map(|path| links::open(&self.root, path, FOLDER));
         let folder = folders
             .find(|folder| !matches!(folder, Err(Errno::NOENT)))
             .unwrap_or(Err(Errno::NOENT));
@@ -131,14 +136,15 @@ impl Workspace {
             Err(Errno::NOENT) => {}
             folder => return folder,
         }
+        let path = links::without_absolute_links(&self.root, path, FOLDER)?;
         let mut folder = self.resolve_folder(Path::new(""))?;
         let mut walked = PathBuf::new();
-        for name in path {
+        for name in &path {
             walked.push(name);
-            folder = match self.resolve_folder(&walked) {
+            folder = match links::open(&self.root, &walked, FOLDER) {
                 Err(Errno::NOENT) => {
                     self.make_folder(folder.as_fd(), name)?;
-                    self.resolve_folder(&walked)?
+                    links::open(&self.root, &walked, FOLDER)?
                 }
                 folder => folder?,
             };
