@@ -37,7 +37,7 @@ fn files_are_written_read_listed_and_deleted() {
     assert_eq!(listing[1]["isDir"], true);
     assert_eq!(
         listing[2],
-        json!({"name": "empty", "isDir": false, "size": 0, "modTime": "2024-05-06T07:08:09.123456789Z"})
+        json!({"name": "empty", "isDir": false, "size": 0, "mode": "0644", "modTime": "2024-05-06T07:08:09.123456789Z"})
     );
     assert_eq!(sandbox.get("/files?path=a/Z").bytes, b"[]");
     assert_eq!(

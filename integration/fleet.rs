@@ -53,6 +53,38 @@ fn keyed() -> Value {
 
 #[test]
 #[ignore = "it uses both engines, so `make test` runs it once"]
+fn once_a_fork_goes_to_its_sources_host_and_sockets_pass_the_gateway() {
+    let nats = Nats::start(false);
+    let gateway = nats.gateway(&[]);
+    let members = both(&nats, &[("MAX_SANDBOXES", "4")]);
+    eventually("both hosts", || hosts(&gateway).len() == 2);
+    let source = gateway.create_with(json!({"labels": {"kind": "source"}}));
+    source.start_servers();
+    assert_eq!(source.socket("/ports/7002").finish().0, b"over IPv6");
+    let id = source.detach(json!({"command": "cat", "tty": true}));
+    let mut socket = source.socket(&format!("/execs/{id}/attach"));
+
+    let member = members.iter().find(|member| member.has(&source)).unwrap();
+    let from = json!({"from": source.execution_id});
+    for _ in 0..3 {
+        let fork = gateway.create_with(from.clone());
+        assert!(member.has(&fork) && fork.has("servers.js"));
+    }
+    assert!(
+        gateway
+            .try_create(&new_id(), from)
+            .error(429)
+            .contains("host of the sandbox to fork")
+    );
+    gateway.try_create(&new_id(), json!({"from": new_id()})).json(404);
+    let labelled = gateway.send("GET", "/api/v1/sandboxes?label=kind=source", ()).json(200);
+    assert_eq!(labelled.as_array().unwrap().len(), 1);
+    socket.send("typed\n");
+    socket.expect("typed\r\ntyped");
+}
+
+#[test]
+#[ignore = "it uses both engines, so `make test` runs it once"]
 fn once_racing_gateways_give_one_sandbox_and_a_full_fleet_queues() {
     let nats = Nats::start(true);
     let gateways = [nats.gateway(&[]), nats.gateway(&[("SANDBOX_CLAIM_TIMEOUT", "8s")])];

@@ -166,7 +166,7 @@ fn once_the_api_page_has_a_working_example_for_each_route() {
         outside::NAMES[1],
         registry,
         ("RUST_LOG", "debug"),
-        ("SANDBOX_EXEC_ALLOW", ""),
+        ("SANDBOX_EXEC_ALLOW", "sh"),
     ]);
     let blocks = include_str!("../docs/api.md")
         .split("```sh\n")
@@ -177,6 +177,8 @@ fn once_the_api_page_has_a_working_example_for_each_route() {
         .args(["-ec", &blocks.collect::<String>()])
         .current_dir(&daemon.home.path)
         .env("no_proxy", "*");
+    let program = std::path::Path::new(env!("CARGO_BIN_EXE_sandbox-executor"));
+    shell.env("PATH", format!("{}:/usr/bin:/bin", program.parent().unwrap().display()));
     output_of(
         shell
             .env("SANDBOX_API_TOKEN", TOKEN)

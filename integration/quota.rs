@@ -99,3 +99,27 @@ fn guest_a_sandbox_that_has_filled_its_quota_can_be_adopted_emptied_and_removed(
     sandbox.complete();
     eventually("its folders to go", || daemon.home.leftovers().is_empty());
 }
+
+#[test]
+#[ignore = "it needs a file system with project quotas, which `make test-guest` has"]
+fn guest_a_fork_has_a_quota_of_its_own_and_shares_blocks_on_xfs() {
+    let daemon = Daemon::start(&[LIMIT]);
+    let source = daemon.create();
+    source.sh("for folder in src node_modules; do head -c 10M /dev/urandom > $folder/data; done");
+    let fork = daemon.create_with(json!({"from": source.execution_id}));
+    let private = daemon.home.root().join(".executor/cells").join(daemon.home.host_id());
+    let copies = [
+        daemon.home.root().join(fork.field("id")).join("src"),
+        private.join(fork.field("id")).join("upper"),
+    ];
+    for folder in copies {
+        let extents = output_of(Command::new("/usr/sbin/filefrag").arg("-v").arg(folder.join("data")));
+        assert_eq!(
+            extents.contains("shared"),
+            std::env::var("TEST_FOLDER").unwrap() == "xfs",
+            "{extents}"
+        );
+    }
+    let written = mib_written_behind_the_daemons_back(&daemon, &fork, "src");
+    assert!((19..=21).contains(&written), "{written} MiB");
+}

@@ -12,7 +12,7 @@ export TEST_IN_GUEST=1 TEST_STATE=$STATE TEST_ENGINE=$setup
 chosen=(
   checkout::an_empty_repository disk::past_its_limit egress::only_what exec::the_memory_limit files::a_write_is_whole
   isolation::the_container isolation::the_operators_limits modules::what_one_sandbox processes::a_container_that_died
-  processes::a_timeout_holds
+  processes::a_timeout_holds rust_client::
 )
 
 run() { "$suite" --include-ignored --test-threads "${TEST_THREADS:-2}" "$@"; }
@@ -36,7 +36,7 @@ case $setup in
     export TEST_ENGINE=docker TEST_RUNTIME=runsc
     # The others look for an overlay, or for a sandbox's processes and control groups, which gVisor hides.
     chosen=(gvisor::guest_ checkout::an_empty_repository disk::past_its_limit egress::only_what
-      files::a_write_is_whole)
+      files::a_write_is_whole rust_client::)
     ;;
   xfs | ext4)
     export TEST_ENGINE=docker

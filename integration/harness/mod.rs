@@ -8,6 +8,8 @@ mod picture;
 pub mod registry;
 mod runtime;
 mod server;
+pub mod socket;
+mod terminal;
 mod wire;
 
 pub use client::{Api, Reply, Sandbox};
@@ -19,6 +21,7 @@ pub use rustix::process::Signal;
 pub use serde_json::{Value, json};
 pub use server::{Server, free_port};
 pub use std::time::Duration;
+pub use terminal::Terminal;
 pub use wire::{Link, Wire};
 
 use std::{fs, process::Command, thread::sleep, time::Instant};

@@ -2,6 +2,9 @@
 # template unpacks in no time. Its `remotion` only prints what it was given.
 ARG BASE_IMAGE
 FROM ${BASE_IMAGE}
+# The tests of terminals type into these.
+RUN apt-get update -qq && apt-get install -y -qq --no-install-recommends python3-minimal vim-tiny >/dev/null \
+ && rm -rf /var/lib/apt/lists
 WORKDIR /opt/remotion-template
 RUN mkdir -p src node_modules/.bin node_modules/.remotion node_modules/.cache node_modules/sample/lib \
  && echo '{"name":"small","dependencies":{"sample":"1.0.0"},"scripts":{"build":"echo built","render":"echo rendered","typecheck":"echo checked","compositions":"echo listed","lint":"echo linted"}}' > package.json \
