@@ -10,6 +10,7 @@ mod fleet;
 #[path = "../integration/harness/mod.rs"]
 #[allow(dead_code, unused_imports)]
 mod harness;
+mod interactive;
 mod lifecycle;
 mod peers;
 mod report;
@@ -20,6 +21,9 @@ const GROUPS: &[(&str, fn())] = &[
     ("create", lifecycle::create),
     ("render", lifecycle::render),
     ("exec", commands::run),
+    ("keystroke", interactive::keystroke),
+    ("port", interactive::port),
+    ("fork", interactive::fork),
     ("files", files::run),
     ("archives", files::archives),
     ("egress", egress::run),
