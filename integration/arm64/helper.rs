@@ -6,7 +6,7 @@
 #[expect(dead_code, reason = "the other half is the helper's")]
 mod protocol;
 
-use protocol::{Cause, HEADER_LEN, Kind, Request, Status};
+use protocol::{Cause, HEADER_LEN, Kind, Request, Status, WindowSize};
 use std::{
     fs,
     io::{Read, Write},
@@ -65,6 +65,15 @@ fn a_command_gets_its_input_and_gives_its_output_status_and_peak_memory() {
     assert_eq!(output, "300000");
     assert_eq!((status.cause, status.code), (Cause::Exited, 3));
     assert!((40..60).contains(&status.peak_mib), "{status:?}");
+}
+
+#[test]
+fn a_command_gets_a_controlling_terminal_of_its_size() {
+    let request = Request {
+        terminal: Some(WindowSize { cols: 91, rows: 17 }),
+        ..shell("stty size </dev/tty")
+    };
+    assert_eq!(run(&request).0, "17 91");
 }
 
 #[test]

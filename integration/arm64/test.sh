@@ -46,6 +46,7 @@ build_programs() {
 # The kernel unpacks both archives, and stops when its first process ends.
 run_tests() {
   local script='mkdir -p /proc /tmp; mount -t proc proc /proc; mount -t devtmpfs dev /dev; export PATH=/usr/bin:/bin
+    mkdir /dev/pts; mount -t devpts pts /dev/pts
     uname -m; /tests/sandbox-executor --version && /tests/suite --color never'
   printf '#!/bin/sh\n%s\n' "$script" >"$BUILT/tests/init"
   chmod +x "$BUILT/tests/init"

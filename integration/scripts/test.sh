@@ -29,6 +29,7 @@ meanwhile() {
   if [ "$extent" != only ]; then
     "$SCRIPTS/lint.sh"
     cargo test --locked --lib
+    "$REPO/integration/arm64/test.sh"
   fi
   suite=$(built_by test --test integration)
   need_python_tool schemathesis schemathesis
