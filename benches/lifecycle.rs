@@ -183,3 +183,43 @@ pub fn crowd() {
         Target::TimeAtMost(1.5),
     );
 }
+
+/// The baseline is the same burst on a daemon whose pool stays at two.
+pub fn burst() {
+    const CREATES: usize = 20;
+    let run_burst = |daemon: &Daemon, samples: &mut Samples| {
+        let start_one = || daemon.create().exec(&["true"]).json(200);
+        samples.time(|| std::thread::scope(|scope| (0..CREATES).for_each(|_| drop(scope.spawn(start_one)))));
+        daemon.end_all();
+    };
+    let measure = |pool_size: &str, pool_after_burst: usize| {
+        let daemon = Daemon::start(&[("SANDBOX_IMAGE", RUNTIME_IMAGE), ("SANDBOX_POOL_SIZE", pool_size)]);
+        let mut first = Samples::default();
+        let mut repeated = Samples::default();
+        settle();
+        run_burst(&daemon, &mut first);
+        for _ in 0..3 {
+            let full = format!("sandbox_sandboxes{{state=\"pooled\"}} {pool_after_burst}\n");
+            eventually("the pool", || {
+                String::from_utf8_lossy(&daemon.send("GET", "/metrics", ()).bytes).contains(&full)
+            });
+            settle();
+            run_burst(&daemon, &mut repeated);
+        }
+        [first, repeated]
+    };
+    let [first, repeated] = measure("", CREATES);
+    let [first_fixed, repeated_fixed] = measure("2", 2);
+    latency(
+        "20 creates at once, each with a command",
+        &first,
+        ("a pool of two", &first_fixed),
+        Target::None,
+    );
+    latency(
+        "the same, repeated",
+        &repeated,
+        ("a pool of two", &repeated_fixed),
+        Target::SpeedAtLeast(10.0),
+    );
+}

@@ -19,6 +19,7 @@ mod work;
 
 const GROUPS: &[(&str, fn())] = &[
     ("create", lifecycle::create),
+    ("burst", lifecycle::burst),
     ("render", lifecycle::render),
     ("exec", commands::run),
     ("keystroke", interactive::keystroke),

@@ -19,7 +19,7 @@ pub fn pooled(daemon: &Daemon, count: usize) -> Vec<String> {
 
 #[test]
 fn each_pooled_container_is_handed_out_once_and_a_dead_one_never() {
-    let mut daemon = Daemon::start(&[("SANDBOX_POOL_SIZE", ""), ("RUST_LOG", "debug")]);
+    let mut daemon = Daemon::start(&[("SANDBOX_POOL_SIZE", "2"), ("RUST_LOG", "debug")]);
     let warm = pooled(&daemon, 2);
     assert_eq!(daemon.send("GET", "/api/v1/sandboxes", ()).bytes, b"[]");
     let sandboxes: Vec<Sandbox> = (0..5).map(|_| daemon.create()).collect();
@@ -50,6 +50,40 @@ fn each_pooled_container_is_handed_out_once_and_a_dead_one_never() {
     sandbox.sh("true");
     daemon.stop(rustix::process::Signal::TERM);
     assert_eq!(engine::everything(&daemon.home.host_id()), [""; 0]);
+}
+
+#[test]
+fn the_pool_grows_to_a_burst_and_shrinks_when_idle() {
+    let burst = |daemon: &Daemon| {
+        std::thread::scope(|scope| {
+            [(); 6]
+                .map(|()| scope.spawn(|| daemon.create()))
+                .map(|create| create.join().unwrap())
+        })
+    };
+    let settings = [
+        ("SANDBOX_POOL_SIZE", ""),
+        ("SANDBOX_POOL_MAX", "4"),
+        ("RUST_LOG", "debug"),
+    ];
+    let daemon = Daemon::start(&settings);
+    pooled(&daemon, 2);
+    burst(&daemon);
+    let warm = pooled(&daemon, 4);
+    assert_eq!(
+        burst(&daemon)
+            .iter()
+            .filter(|sandbox| warm.contains(&sandbox.field("containerName").into()))
+            .count(),
+        4
+    );
+    drop(daemon);
+
+    let daemon = Daemon::start(&[&settings[..], &[("SANDBOX_POOL_SHRINK_PERIOD", "10s")]].concat());
+    pooled(&daemon, 2);
+    burst(&daemon);
+    pooled(&daemon, 4);
+    pooled(&daemon, 2);
 }
 
 #[test]

@@ -156,7 +156,8 @@ async fn examine(report: &mut Report) -> Option<()> {
         path: trial.clone(),
         host_id: None,
     };
-    settings.pool_size = 0;
+    settings.pool.min_size = 0;
+    settings.pool.max_size = Some(0);
     settings.registry.adopt_on_restart = false;
     settings.trial.allow_unenforced_limits = true;
     settings.exec.allowlist = Allowlist::new(["*"]);

@@ -13,7 +13,7 @@ use crate::{
     exec::ExecSettings,
     fleet, http,
     instance::InstanceSettings,
-    manager::{RegistrySettings, RunPolicy, Settings},
+    manager::{PoolSettings, RegistrySettings, RunPolicy, Settings},
     model::{Allowlist, ImageName, Limits, Patterns, Size},
     node::{ImageSettings, PullPolicy, TrialSettings},
     remotion,
@@ -67,7 +67,21 @@ pub fn sandboxes(vars: &Vars) -> Result<Settings> {
             ttl: vars.duration("SANDBOX_TTL", 3600)?,
             adopt_on_restart: vars.choice("SANDBOX_ON_RESTART", &[("purge", false), ("adopt", true)])?,
         },
-        pool_size: vars.count("SANDBOX_POOL_SIZE", 0, 2)?,
+        pool: pool(vars)?,
+    })
+}
+
+/// An operator who has chosen a size gets just that size, unless they choose a maximum too.
+fn pool(vars: &Vars) -> Result<PoolSettings> {
+    let min_size = vars.count("SANDBOX_POOL_SIZE", 0, 2)?;
+    let has_chosen = vars
+        .text("SANDBOX_POOL_SIZE")?
+        .or(vars.text("SANDBOX_POOL_MAX")?)
+        .is_some();
+    Ok(PoolSettings {
+        min_size,
+        max_size: has_chosen.then_some(vars.count("SANDBOX_POOL_MAX", min_size, min_size)?),
+        shrink_period: vars.duration("SANDBOX_POOL_SHRINK_PERIOD", 600)?,
     })
 }
 

@@ -12,10 +12,9 @@ use std::{
 /// Its first byte of output says that it is connected.
 pub fn run(port: &str) -> io::Result<()> {
     let port: u16 = port.parse().map_err(io::Error::other)?;
-    let stream =
-        TcpStream::connect_timeout(&(Ipv4Addr::LOCALHOST, port).into(), CONNECT_TIMEOUT).or_else(|error| {
-            TcpStream::connect_timeout(&(Ipv6Addr::LOCALHOST, port).into(), CONNECT_TIMEOUT).map_err(|_| error)
-        })?;
+    let stream = TcpStream::connect_timeout(&(Ipv4Addr::LOCALHOST, port).into(), CONNECT_TIMEOUT).or_else(|error| {
+        TcpStream::connect_timeout(&(Ipv6Addr::LOCALHOST, port).into(), CONNECT_TIMEOUT).map_err(|_| error)
+    })?;
     stream.set_nodelay(true)?;
     let mut inward = stream.try_clone()?;
     thread::Builder::new().spawn(move || {

@@ -10,6 +10,7 @@ mod housekeeping;
 mod launcher;
 mod options;
 mod pool;
+mod pool_target;
 mod registry;
 mod sandboxes;
 mod saved_workspaces;
@@ -21,6 +22,7 @@ mod teardown;
 mod tests;
 
 pub use options::{RunOptions, RunPolicy};
+pub use pool::PoolSettings;
 pub use registry::{Created, RegistrySettings};
 pub use sandboxes::Sandboxes;
 pub use saved_workspaces::SavedWorkspace;

@@ -1,5 +1,6 @@
-//! Keeps a few started instances that no run has used, each with a runner waiting.
+//! Keeps started instances that no run has used, each with a runner waiting.
 
+use super::pool_target::PoolTarget;
 use crate::{
     engine::Image,
     error::Result,
@@ -13,15 +14,29 @@ use std::{
     sync::{Arc, Mutex},
     time::Duration,
 };
-use tokio::{sync::Notify, time::sleep};
+use tokio::{
+    sync::Notify,
+    time::{Instant, sleep, timeout_at},
+};
 use tokio_util::sync::CancellationToken;
 
 /// Refilling waits this long, so that a new run's first requests get the processors first.
 const REFILL_DELAY: Duration = Duration::from_millis(100);
 const RETRY_DELAY: Duration = Duration::from_secs(5);
+const DEFAULT_MAX_SIZE: usize = 20;
+
+#[derive(Clone, Copy, Debug)]
+pub struct PoolSettings {
+    pub min_size: usize,
+    /// With none, it depends on whether an instance is cheap to keep.
+    pub max_size: Option<usize>,
+    /// The pool shrinks to the largest burst of each such period.
+    pub shrink_period: Duration,
+}
 
 pub struct Pool {
-    target_size: usize,
+    target: Mutex<PoolTarget>,
+    shrink_period: Duration,
     instances: Arc<InstanceFactory>,
     images: Arc<Images>,
     metrics: Arc<Metrics>,
@@ -31,13 +46,17 @@ pub struct Pool {
 
 impl Pool {
     pub fn new(
-        target_size: usize,
+        settings: PoolSettings,
         instances: Arc<InstanceFactory>,
         images: Arc<Images>,
         metrics: Arc<Metrics>,
     ) -> Arc<Self> {
+        // Without an overlay, each instance holds a whole copy of `node_modules`.
+        let default_max_size = if instances.use_overlay { DEFAULT_MAX_SIZE } else { 0 };
+        let target = PoolTarget::new(settings.min_size, settings.max_size.unwrap_or(default_max_size));
         Arc::new(Self {
-            target_size,
+            target: Mutex::new(target),
+            shrink_period: settings.shrink_period,
             instances,
             images,
             metrics,
@@ -48,6 +67,8 @@ impl Pool {
 
     /// Returns an instance of that image for the caller alone: a pooled one that is alive, or else a new one.
     pub async fn take_or_create(&self, image: &Image) -> Result<Arc<Instance>> {
+        lock(&self.target).note_create();
+        self.was_taken_from.notify_one();
         while let Some(instance) = self.take() {
             if instance.spec.image.id == image.id && instance.ping_idle_runner().await {
                 self.metrics.pool_claims.with_label_values(&["hit"]).inc();
@@ -58,6 +79,7 @@ impl Pool {
                 "discarding a pooled container that is dead or outdated"
             );
             self.instances.discard(instance);
+            self.was_taken_from.notify_one();
         }
         self.metrics.pool_claims.with_label_values(&["miss"]).inc();
         self.create(image).await
@@ -68,9 +90,7 @@ impl Pool {
     }
 
     fn take(&self) -> Option<Arc<Instance>> {
-        let instance = lock(&self.ready).pop_front()?;
-        self.was_taken_from.notify_one();
-        Some(instance)
+        lock(&self.ready).pop_front()
     }
 
     async fn create(&self, image: &Image) -> Result<Arc<Instance>> {
@@ -79,9 +99,23 @@ impl Pool {
 
     /// Refills the pool until the daemon stops, and then empties it.
     pub async fn keep_full(self: Arc<Self>, stopping: CancellationToken) {
+        let mut period_end = Instant::now() + self.shrink_period;
         while !stopping.is_cancelled() {
-            if self.size() >= self.target_size {
-                stopping.run_until_cancelled(self.was_taken_from.notified()).await;
+            if Instant::now() >= period_end {
+                lock(&self.target).end_period();
+                period_end = Instant::now() + self.shrink_period;
+            }
+            let target = lock(&self.target).get();
+            if self.size() > target {
+                // One at a time, so that the removals don't hold up the engine's other work.
+                if let Some(instance) = self.take() {
+                    let _ = self.instances.discard(instance).await;
+                }
+            } else if self.size() == target {
+                lock(&self.target).note_full();
+                stopping
+                    .run_until_cancelled(timeout_at(period_end, self.was_taken_from.notified()))
+                    .await;
                 stopping.run_until_cancelled(sleep(REFILL_DELAY)).await;
             } else if let Err(error) = catch_panic(self.add_one()).await {
                 tracing::warn!(%error, "can't refill the pool");

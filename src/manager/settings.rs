@@ -1,6 +1,6 @@
 //! The settings of all parts below [`Sandboxes`](crate::Sandboxes). `config/` fills them.
 
-use super::{options::RunPolicy, registry::RegistrySettings};
+use super::{options::RunPolicy, pool::PoolSettings, registry::RegistrySettings};
 use crate::{
     checkout::GitSettings,
     disk::DiskLimits,
@@ -31,5 +31,5 @@ pub struct Settings {
     pub(crate) git: GitSettings,
     pub(crate) policy: RunPolicy,
     pub(crate) registry: RegistrySettings,
-    pub(crate) pool_size: usize,
+    pub(crate) pool: PoolSettings,
 }

@@ -172,7 +172,7 @@ impl Startup {
         let instances = self.instance_factory(&machine);
         let assembler = self.assembler(&machine, disk_watcher.clone());
         let pool = Pool::new(
-            settings.pool_size,
+            settings.pool,
             instances.clone(),
             self.images.clone(),
             self.metrics.clone(),
