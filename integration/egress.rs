@@ -60,7 +60,13 @@ fn only_what_is_allowed_is_reached() {
             );
         }
     }
-    assert!(send(&sandbox, &format!("{OUTSIDE}:{port}"), "GET / HTTP/1.1").contains("unreachable"));
+    let direct = send(&sandbox, &format!("{OUTSIDE}:{port}"), "GET / HTTP/1.1");
+    let no_route = if engine::runtime() == "runsc" {
+        "No route to host"
+    } else {
+        "unreachable"
+    };
+    assert!(direct.contains(no_route), "{direct}");
     assert_eq!((heads.lock().unwrap().len(), other.heads.lock().unwrap().len()), (2, 0));
     let decisions = wait_for("all decisions", || {
         Some(sandbox.get("/egress").json(200)).filter(|all| !all[9].is_null())
