@@ -42,6 +42,7 @@ mod render;
 mod render_cli;
 mod rust_client;
 mod saves;
+mod sendfile;
 mod shell;
 mod soak;
 mod startup;
