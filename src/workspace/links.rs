@@ -3,7 +3,7 @@
 //! The kernel refuses every absolute link beneath a handle. So such a link is replaced in the path by what it
 //! points to, and the kernel resolves the new path under the same confinement. Nothing here is trusted to confine.
 
-use super::open_beneath;
+use super::beneath::open_beneath;
 use crate::protocol::WORKSPACE;
 use openat2::ResolveFlags;
 use rustix::{

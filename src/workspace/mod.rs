@@ -6,6 +6,7 @@
 //! do is to make an operation hit another entry of the same workspace.
 
 pub mod archive;
+mod beneath;
 pub mod copy;
 pub mod fork;
 pub mod handoff;
@@ -29,7 +30,6 @@ use crate::{
     error::{Doing, Error, ErrorCode, ErrorKind, Result},
     model::WorkspacePath,
 };
-use openat2::{OpenHow, ResolveFlags};
 use rustix::{
     fs::{FileType, Mode, OFlags, Stat},
     io::Errno,
@@ -37,7 +37,7 @@ use rustix::{
 use std::{
     ffi::{OsStr, OsString},
     fs::{File, Metadata},
-    os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd},
+    os::fd::{AsFd, AsRawFd, OwnedFd},
     os::unix::ffi::OsStrExt,
     path::Path,
 };
@@ -160,27 +160,6 @@ pub fn can_confine() -> bool {
 
 fn open_folder(path: &Path) -> Result<OwnedFd, Errno> {
     rustix::fs::open(path, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())
-}
-
-fn open_beneath(folder: impl AsFd, path: &Path, flags: OFlags, resolve: ResolveFlags) -> Result<OwnedFd, Errno> {
-    // The kernel gives up when anything on the machine is renamed while it resolves a `..`.
-    const ATTEMPTS: usize = 64;
-    let mut how = OpenHow::new((flags | OFlags::CLOEXEC).bits() as i32, 0);
-    how.resolve = ResolveFlags::BENEATH | resolve;
-    let path = if path.as_os_str().is_empty() {
-        Path::new(".")
-    } else {
-        path
-    };
-    for _ in 0..ATTEMPTS {
-        match openat2::openat2(Some(folder.as_fd().as_raw_fd()), path, &how) {
-            // SAFETY: the call has just made this descriptor, and nothing else owns it.
-            Ok(fd) => return Ok(unsafe { OwnedFd::from_raw_fd(fd) }),
-            Err(error) if error.kind() == std::io::ErrorKind::WouldBlock => {}
-            Err(error) => return Err(Errno::from_io_error(&error).unwrap_or(Errno::INVAL)),
-        }
-    }
-    Err(Errno::AGAIN)
 }
 
 /// A path to exactly what a descriptor refers to, for calls that take no descriptor.

@@ -4,7 +4,9 @@ use super::{Flavor, quoted};
 use crate::{
     error::{ErrorKind, Result},
     workspace::{
-        Workspace, kind, open_beneath, refusal,
+        Workspace,
+        beneath::open_beneath,
+        kind, refusal,
         remove::enter,
         walk::{Found, MAX_DEPTH, Walk},
     },

@@ -5,7 +5,9 @@ use super::{Flavor, Limits, MAX_PATH, Totals, quoted, too_large};
 use crate::{
     error::{Doing, Error, ErrorKind, Result},
     workspace::{
-        Workspace, by_descriptor, kind, open_beneath, refusal,
+        Workspace,
+        beneath::open_beneath,
+        by_descriptor, kind, refusal,
         walk::{Found, Walk},
     },
 };

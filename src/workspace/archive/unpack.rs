@@ -4,7 +4,9 @@ use super::{Flavor, Limits, MAX_PATH, Totals, quoted, too_large, within};
 use crate::{
     error::{Doing, Error, ErrorCode, ErrorKind, Result},
     workspace::{
-        Workspace, open_beneath, refusal, split,
+        Workspace,
+        beneath::open_beneath,
+        refusal, split,
         walk::MAX_DEPTH,
         write::{give, ids},
     },
