@@ -7,7 +7,7 @@ use std::{env, fs, io, path::Path, process::Command};
 /// Adds an entry for a file, or for each file below a folder.
 fn list(path: &Path, entries: &mut Vec<String>) -> io::Result<()> {
     // These are a developer's own, and must not end up in a program that others get.
-    if path.ends_with("node_modules") || path.ends_with("extra-ca.crt") {
+    if path.ends_with("node_modules") || path.ends_with("dist") || path.ends_with("extra-ca.crt") {
         return Ok(());
     }
     if path.is_file() {

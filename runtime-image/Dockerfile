@@ -47,8 +47,25 @@ COPY --chown=node:node template/ ./
 COPY --chown=node:node runtime-image/warm.sh /build/
 RUN sh /build/warm.sh
 
+FROM ${BASE_IMAGE} AS preview
+WORKDIR /opt/preview
+COPY runtime-image/preview/package.json runtime-image/preview/package-lock.json ./
+COPY runtime-image/preview/package.json runtime-image/extra-ca.cr[t] /build/
+RUN if [ -f /build/extra-ca.crt ]; then export NODE_EXTRA_CA_CERTS=/build/extra-ca.crt; fi \
+ && npm ci --no-audit --no-fund --ignore-scripts
+COPY runtime-image/preview/ ./
+# The native compiler gets the libraries of the template's own, so that both know the same globals.
+COPY --from=template /workspace/node_modules/typescript/lib/lib.*.d.ts /build/lib/
+RUN npm run build \
+ && npm prune --omit=dev --offline --no-audit --no-fund \
+ && cp /build/lib/* node_modules/@typescript/typescript-linux-*/lib/ \
+ && chmod -R a+rX .
+
 FROM system
 COPY --from=template --chown=node:node /workspace /opt/remotion-template
+COPY --from=preview /opt/preview /opt/preview
+LABEL sandbox-executor.preview.server="node /opt/preview/dist/src/server/main.js" \
+      sandbox-executor.preview.commands="npm run typecheck,npx remotion compositions,npx remotion still"
 USER node
 WORKDIR /workspace
 # Node's fetch and http then use the egress proxy. Node 22 would call that experimental at every start.

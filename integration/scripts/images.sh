@@ -75,7 +75,7 @@ build_image() {
 context_of() {
   local context
   context=$(mktemp -d)
-  tar -C "$REPO" --exclude node_modules -c "$@" | tar -C "$context" -x
+  tar -C "$REPO" --exclude node_modules --exclude dist -c "$@" | tar -C "$context" -x
   echo "$context"
 }
 
