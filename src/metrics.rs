@@ -15,6 +15,7 @@ pub struct Metrics {
     /// Set when they are read.
     pub sandboxes: IntGaugeVec,
     pub pool_claims: IntCounterVec,
+    pub previews: IntCounterVec,
     creates: HistogramVec,
     execs: HistogramVec,
     pub endings: IntCounterVec,
@@ -77,6 +78,12 @@ impl Metrics {
                 "Creates that found a pooled container, or none.",
                 "result",
                 &["hit", "miss"],
+            ),
+            previews: counters(
+                "sandbox_previews_total",
+                "Commands that were offered to a preview server.",
+                "result",
+                &["answered", "stepped_aside"],
             ),
             creates: seconds("sandbox_create_duration_seconds", "Time to make a sandbox.", "result"),
             execs: seconds("sandbox_exec_duration_seconds", "Time that commands ran.", "outcome"),

@@ -22,6 +22,11 @@ pub const PROXY_ADDRESS: &str = "127.0.0.1:3128";
 /// Where the workspace is mounted.
 pub const WORKSPACE: &str = "/workspace";
 
+/// Where an image's preview server listens.
+pub const PREVIEW_SOCKET: &str = "/tmp/.preview-socket";
+/// The exit status of `helper ask` if the preview server has left the command to be run as usual.
+pub const STEPPED_ASIDE: u8 = 75;
+
 /// How long a port may take to accept a connection.
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 

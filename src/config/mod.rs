@@ -127,6 +127,7 @@ fn exec(vars: &Vars, profile: &Profile) -> Result<ExecSettings> {
         default_timeout: vars.duration("SANDBOX_EXEC_TIMEOUT", 300)?,
         max_timeout: vars.duration("SANDBOX_EXEC_MAX_TIMEOUT", 900)?,
         buffer_bytes: vars.size("SANDBOX_EXEC_BUFFER_BYTES", 256 << 20)?.0 as usize,
+        uses_preview_server: vars.choice("SANDBOX_PREVIEW", &[("on", true), ("off", false)])?,
     })
 }
 

@@ -32,12 +32,14 @@ impl EngineClient {
             return Ok(None);
         };
         let digest = registry_digest(name, &image, &self.connection.facts);
+        let config = image.config.unwrap_or_default();
         Ok(image.id.map(|id| Image {
             id,
             name: name.as_str().into(),
             digest,
-            has_healthcheck: image.config.as_ref().is_some_and(|config| config.healthcheck.is_some()),
-            volumes: image.config.and_then(|config| config.volumes).unwrap_or_default(),
+            has_healthcheck: config.healthcheck.is_some(),
+            volumes: config.volumes.unwrap_or_default(),
+            labels: config.labels.unwrap_or_default(),
         }))
     }
 

@@ -21,7 +21,7 @@ use crate::{
     runner::Pipe,
 };
 use async_trait::async_trait;
-use std::{path::PathBuf, time::Duration};
+use std::{collections::HashMap, path::PathBuf, time::Duration};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -61,6 +61,7 @@ pub struct Image {
     /// The folders that it declares as volumes.
     pub volumes: Vec<String>,
     pub has_healthcheck: bool,
+    pub labels: HashMap<String, String>,
 }
 
 /// What a container's network leads to.

@@ -4,9 +4,11 @@ use super::{
     event::Output,
     execution::{CommandHandle, Execution, Finished},
     kept_children::KeptChildren,
-    oom::OomTracker,
+    oom::{Baseline, OomTracker},
+    preview_server::{Declaration, PreviewServer, SWITCH},
     request::{RequestContext, request_for},
     settings::{ExecSettings, refuse_open_stdin, refuse_service},
+    still_slots::StillSlots,
     temp_cleaner::TempCleaner,
 };
 use crate::{
@@ -16,15 +18,14 @@ use crate::{
     instance::{Instance, ReadyRunner},
     metrics::Metrics,
     model::{Command, Exit, Outcome, WorkspacePath},
-    protocol::{Cause, Request, Status},
-    remotion,
+    protocol::{Cause, Request, STEPPED_ASIDE, Status},
     runner::{ControlQueue, Ending, OutputSink, RunnerError},
     task::Tasks,
 };
 use secrecy::SecretString;
 use std::{collections::BTreeMap, pin::pin, sync::Arc, time::Duration};
 use tokio::{
-    sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit, mpsc, oneshot},
+    sync::{OwnedSemaphorePermit, mpsc, oneshot},
     time::Instant,
 };
 use tokio_util::sync::CancellationToken;
@@ -72,8 +73,8 @@ pub struct Executor {
     metrics: Arc<Metrics>,
     tasks: Tasks,
     span: tracing::Span,
-    /// Remotion stills wait for one of these, because too many at once would use up the memory and all stall.
-    preview_slots: Semaphore,
+    preview_server: Option<PreviewServer>,
+    still_slots: StillSlots,
     oom: OomTracker,
     temp_cleaner: Arc<TempCleaner>,
 }
@@ -91,10 +92,29 @@ struct CommandState {
     runner_of_children: Option<ReadyRunner>,
 }
 
+/// One request, after a runner has run it.
+struct Attempt {
+    ending: Result<Ending, RunnerError>,
+    duration: Duration,
+    oom_baseline: Baseline,
+}
+
 impl Executor {
-    pub fn new(parts: ExecutorParts) -> Arc<Self> {
+    pub fn new(mut parts: ExecutorParts) -> Arc<Self> {
+        let declaration = Declaration::of(&parts.instance.spec.image).filter(|_| parts.settings.uses_preview_server);
+        if declaration.is_some() {
+            parts.env.entry(SWITCH.into()).or_insert("on".into());
+        }
         Arc::new(Self {
-            preview_slots: Semaphore::new(remotion::previews_at_once(parts.instance.spec.limits.memory.0)),
+            preview_server: declaration.map(|declaration| PreviewServer {
+                declaration,
+                instance: parts.instance.clone(),
+                disk: parts.disk.clone(),
+                sandbox_ended: parts.activity.ended.clone(),
+                tasks: parts.tasks.clone(),
+                process: Default::default(),
+            }),
+            still_slots: StillSlots::new(parts.instance.spec.limits.memory.0),
             oom: OomTracker::default(),
             temp_cleaner: TempCleaner::new(parts.instance.clone(), parts.disk.clone()),
             settings: parts.settings,
@@ -303,28 +323,72 @@ impl Executor {
         Ok(exit)
     }
 
-    /// Sends the command to the runner, and returns once it has ended.
+    /// Offers the command to the preview server, or sends it to the runner, and returns once it has ended.
     async fn run_on(&self, mut ready: ReadyRunner, command: &mut CommandState) -> Result<Exit> {
         let timeout = Duration::from_millis(command.request.timeout_ms);
-        let _preview_slot = match self
-            .wait_for_preview_slot(&command.request, &command.cancel, timeout)
-            .await
-        {
+        if let Some(attempt) = self.offer_to_preview_server(&mut ready, command).await {
+            return self.exit_of(attempt, ready, command, timeout).await;
+        }
+        let _still_slot = match self.still_slots.take(&command.request, &command.cancel, timeout).await {
             Ok(slot) => slot,
             Err(outcome) => {
                 self.instance.return_runner(ready).await;
                 return Ok(Exit::never_started(outcome));
             }
         };
+        let request = std::mem::take(&mut command.request);
+        let attempt = self.attempt(request, &mut ready, command).await;
+        self.exit_of(attempt, ready, command, timeout).await
+    }
+
+    /// Returns nothing if the command is still to be run. The time that the offer took then counts toward its timeout.
+    async fn offer_to_preview_server(&self, ready: &mut ReadyRunner, command: &mut CommandState) -> Option<Attempt> {
+        let server = self.preview_server.as_ref()?;
+        let mut offer = server.offer_of(&command.request)?;
+        let started = Instant::now();
+        let timeout_ms = offer.timeout_ms;
+        let time_left_ms = || timeout_ms.saturating_sub(started.elapsed().as_millis() as u64);
+        command.cancel.run_until_cancelled(server.start_for(&offer)).await;
+        offer.timeout_ms = time_left_ms();
+        let mut attempt = self.attempt(offer, ready, command).await;
+        attempt.duration = started.elapsed();
+        // After a kill for lack of memory, only the usual command can show whether it needs too much itself.
+        let has_no_answer = |status: Status| status.code == STEPPED_ASIDE || status.oom_kills > 0;
+        let has_stepped_aside = matches!(&attempt.ending, Ok(ending) if has_no_answer(ending.status));
+        let result = if has_stepped_aside { "stepped_aside" } else { "answered" };
+        self.metrics.previews.with_label_values(&[result]).inc();
+        command.request.timeout_ms = time_left_ms();
+        (!has_stepped_aside).then_some(attempt)
+    }
+
+    async fn attempt(&self, request: Request, ready: &mut ReadyRunner, command: &mut CommandState) -> Attempt {
         let started = Instant::now();
         let oom_baseline = self.oom.note_start(self.instance.running_commands() == 1);
-        let request = std::mem::take(&mut command.request);
-        let controls = command.controls.take();
         let ending = ready
             .runner
-            .run_with_controls(request, &mut command.output, controls, &command.cancel)
+            .run_with_controls(request, &mut command.output, &mut command.controls, &command.cancel)
             .await;
-        let duration = started.elapsed();
+        Attempt {
+            ending,
+            duration: started.elapsed(),
+            oom_baseline,
+        }
+    }
+
+    /// Frees the runner, or restarts the container if the runner was lost.
+    async fn exit_of(
+        &self,
+        attempt: Attempt,
+        ready: ReadyRunner,
+        command: &mut CommandState,
+        timeout: Duration,
+    ) -> Result<Exit> {
+        command.controls = None;
+        let Attempt {
+            ending,
+            duration,
+            oom_baseline,
+        } = attempt;
         let exit = match ending {
             Ok(Ending {
                 status,
@@ -364,29 +428,6 @@ impl Executor {
         };
         tracing::debug!(outcome = ?exit.outcome, exit_code = exit.exit_code, ?duration, "command ended");
         Ok(exit)
-    }
-
-    /// Remotion stills and listings of compositions wait for a slot, and other commands need none.
-    /// The error is the outcome of a command that timed out or was cancelled while it waited.
-    async fn wait_for_preview_slot(
-        &self,
-        request: &Request,
-        cancel: &CancellationToken,
-        timeout: Duration,
-    ) -> Result<Option<SemaphorePermit<'_>>, Outcome> {
-        let is_preview = remotion::is_preview(&request.argv);
-        let slot = async {
-            if is_preview {
-                self.preview_slots.acquire().await.ok()
-            } else {
-                None
-            }
-        };
-        match cancel.run_until_cancelled(tokio::time::timeout(timeout, slot)).await {
-            Some(Ok(slot)) => Ok(slot),
-            Some(Err(_)) => Err(Outcome::TimedOut(timeout)),
-            None => Err(Outcome::Cancelled),
-        }
     }
 
     fn outcome_of(&self, status: Status, timeout: Duration) -> Outcome {

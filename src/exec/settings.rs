@@ -13,6 +13,8 @@ pub struct ExecSettings {
     pub max_timeout: Duration,
     /// Memory for the output of all detached commands together.
     pub buffer_bytes: usize,
+    /// Whether to use the preview server of an image that declares one.
+    pub uses_preview_server: bool,
 }
 
 impl ExecSettings {

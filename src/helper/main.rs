@@ -5,6 +5,7 @@
 //! `build.rs` compiles it with the standard library alone.
 #![expect(clippy::disallowed_types, reason = "starting commands is this program's job")]
 
+mod ask;
 mod cgroup;
 mod child;
 mod connect;
@@ -31,6 +32,9 @@ use std::{io, process::ExitCode};
 fn main() -> ExitCode {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     let arguments: Vec<&str> = arguments.iter().map(String::as_str).collect();
+    if let ["ask", argv @ ..] = &arguments[..] {
+        return ask::run(argv).into();
+    }
     let protected = sys::become_non_dumpable().and_then(|()| sys::forbid_new_privileges());
     let result = protected.and_then(|()| match arguments[..] {
         ["init"] => init::run(),

@@ -18,7 +18,7 @@ use std::{
     time::Duration,
 };
 use tokio::{
-    sync::{Mutex, OwnedSemaphorePermit, RwLock, RwLockWriteGuard, Semaphore, watch},
+    sync::{Mutex, OwnedSemaphorePermit, RwLock, RwLockWriteGuard, Semaphore, SemaphorePermit, watch},
     time::{sleep, timeout},
 };
 use tracing::Instrument;
@@ -78,6 +78,8 @@ pub struct Instance {
     is_paused: watch::Sender<bool>,
     file_threads: Arc<Semaphore>,
     command_slots: Arc<Semaphore>,
+    /// Its one permit is held while the image's preview server runs.
+    preview_server_slot: Semaphore,
     generation: AtomicU64,
     /// After a failed restart, whatever container exists must not be given a command.
     last_restart_failed: AtomicBool,
@@ -102,6 +104,7 @@ impl Instance {
             is_paused: watch::Sender::new(false),
             file_threads: Arc::new(Semaphore::new(MAX_FILE_THREADS)),
             command_slots: Arc::new(Semaphore::new(MAX_COMMANDS)),
+            preview_server_slot: Semaphore::new(1),
             generation: AtomicU64::new(0),
             last_restart_failed: AtomicBool::new(false),
             idle_runners: Arc::default(),
@@ -162,7 +165,17 @@ impl Instance {
         })
     }
 
+    /// Counts the preview server as running until the permit is dropped.
+    pub async fn take_preview_server_slot(&self) -> Option<SemaphorePermit<'_>> {
+        self.preview_server_slot.acquire().await.ok()
+    }
+
+    /// The preview server is among them, since it runs the sandbox's code too.
     pub fn running_commands(&self) -> usize {
+        self.running_commands_of_callers() + usize::from(self.preview_server_slot.available_permits() == 0)
+    }
+
+    pub fn running_commands_of_callers(&self) -> usize {
         MAX_COMMANDS - self.command_slots.available_permits()
     }
 

@@ -57,7 +57,7 @@ impl HelperProcess {
             let mut output = OutputSink::new(output_tx);
             let ending = ready
                 .runner
-                .run_with_controls(request, &mut output, Some(control_queue), &cancel)
+                .run_with_controls(request, &mut output, &mut Some(control_queue), &cancel)
                 .await;
             let ending = match ending {
                 Ok(ending) => ending,

@@ -94,14 +94,15 @@ impl Runner {
         output: &mut OutputSink,
         cancel: &CancellationToken,
     ) -> Result<Status, RunnerError> {
-        Ok(self.run_with_controls(request, output, None, cancel).await?.status)
+        Ok(self.run_with_controls(request, output, &mut None, cancel).await?.status)
     }
 
+    /// The controls are dropped as soon as the command must end. If it ends by itself, they are left to the caller.
     pub async fn run_with_controls(
         &mut self,
         request: Request,
         output: &mut OutputSink,
-        mut controls: Option<ControlQueue>,
+        controls: &mut Option<ControlQueue>,
         cancel: &CancellationToken,
     ) -> Result<Ending, RunnerError> {
         let limit = Duration::from_millis(request.timeout_ms) + DEADLINE_MARGIN;
@@ -129,7 +130,7 @@ impl Runner {
                 () = cancel.cancelled() => break,
                 sent = self.requests.flush(), if is_sending => sent?,
                 Some(control) = next_control, if !is_sending => self.requests.queue(control.encode()),
-                (permit, reply) = next_reply => match (reply?, &mut controls) {
+                (permit, reply) = next_reply => match (reply?, &mut *controls) {
                     (Reply::Output(stream, bytes), _) => {
                         // There is no permit if the reader has left.
                         if let Ok(permit) = permit {
@@ -141,7 +142,7 @@ impl Runner {
                 },
             }
         }
-        drop(controls);
+        *controls = None;
         let is_paused = self.is_paused.clone();
         let last_reply = within(GRACE, is_paused, self.end(output, cancel.is_cancelled())).await?;
         ending_of(last_reply, may_keep_children)

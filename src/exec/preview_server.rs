@@ -1,0 +1,172 @@
+//! The server that an image may declare, to answer some commands faster than they would run.
+//!
+//! It is the sandbox's own code, with no more rights than a command. It starts with the first command that is for it,
+//! and ends by itself when idle. Like a service, it holds no lease.
+
+use crate::{
+    disk::DiskAccount,
+    engine::Image,
+    instance::{Instance, ReadyRunner},
+    model::Allowlist,
+    protocol::{HELPER, NO_TIMEOUT_MS, PREVIEW_SOCKET, Request, WORKSPACE},
+    runner::OutputSink,
+    task::Tasks,
+};
+use std::{pin::pin, sync::Arc, time::Duration};
+use tokio::sync::{Mutex, mpsc};
+use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
+
+/// Its value is the server's command line, with spaces between the words.
+const SERVER_LABEL: &str = "sandbox-executor.preview.server";
+/// Its value is the commands to offer, written as in `SANDBOX_EXEC_ALLOW`.
+const COMMANDS_LABEL: &str = "sandbox-executor.preview.commands";
+/// The image's tools read this, and a run or a command can set it to `off`.
+pub(super) const SWITCH: &str = "SANDBOX_PREVIEW";
+const MAX_START_TIME: Duration = Duration::from_secs(10);
+
+/// What an image's labels say.
+pub(super) struct Declaration {
+    argv: Vec<String>,
+    commands: Allowlist,
+}
+
+impl Declaration {
+    pub fn of(image: &Image) -> Option<Self> {
+        let server = image.labels.get(SERVER_LABEL)?;
+        let commands = image.labels.get(COMMANDS_LABEL)?;
+        let argv: Vec<String> = server.split_whitespace().map(str::to_owned).collect();
+        (!argv.is_empty()).then(|| Self {
+            argv,
+            commands: Allowlist::new(commands.split(',')),
+        })
+    }
+}
+
+pub(super) struct PreviewServer {
+    pub declaration: Declaration,
+    pub instance: Arc<Instance>,
+    pub disk: Arc<DiskAccount>,
+    pub sandbox_ended: CancellationToken,
+    pub tasks: Tasks,
+    /// The process that was started last.
+    pub process: Mutex<Option<ServerProcess>>,
+}
+
+#[derive(Clone)]
+pub(super) struct ServerProcess {
+    /// Cancelled by the server's first output, and at its end.
+    is_listening: CancellationToken,
+    has_ended: CancellationToken,
+}
+
+impl PreviewServer {
+    /// Returns the request that offers the command to the server, if it is one to offer.
+    pub fn offer_of(&self, request: &Request) -> Option<Request> {
+        let switch = request
+            .env
+            .iter()
+            .rev()
+            .find_map(|pair| pair.strip_prefix(SWITCH)?.strip_prefix('='));
+        let has_input = request.keep_stdin_open || request.terminal.is_some() || !request.stdin.is_empty();
+        let may_live_on = request.keep_children || request.timeout_ms == NO_TIMEOUT_MS;
+        if switch != Some("on") || has_input || may_live_on || !self.declaration.commands.allows(&request.argv) {
+            return None;
+        }
+        Some(Request {
+            argv: [&[HELPER.to_owned(), "ask".to_owned()], &request.argv[..]].concat(),
+            shortcut: Vec::new(),
+            ..request.clone()
+        })
+    }
+
+    /// Starts the server unless it is running, and waits until it listens. If it fails, the command runs as usual.
+    pub async fn start_for(&self, offer: &Request) {
+        let mut latest = self.process.lock().await;
+        latest.take_if(|process| process.has_ended.is_cancelled());
+        let process = latest.get_or_insert_with(|| self.spawn(offer)).clone();
+        drop(latest);
+        let time_limit = MAX_START_TIME.min(Duration::from_millis(offer.timeout_ms));
+        let _ = tokio::time::timeout(time_limit, process.is_listening.cancelled()).await;
+    }
+
+    fn spawn(&self, offer: &Request) -> ServerProcess {
+        let request = Request {
+            argv: self.declaration.argv.clone(),
+            env: [&offer.env[..], &[format!("SANDBOX_PREVIEW_SOCKET={PREVIEW_SOCKET}")]].concat(),
+            cwd: WORKSPACE.into(),
+            timeout_ms: NO_TIMEOUT_MS,
+            max_file_bytes: offer.max_file_bytes,
+            ..Request::default()
+        };
+        let has_ended = CancellationToken::new();
+        let process = ServerProcess {
+            is_listening: has_ended.child_token(),
+            has_ended,
+        };
+        let supervisor = Supervisor {
+            process: process.clone(),
+            instance: self.instance.clone(),
+            disk: self.disk.clone(),
+            sandbox_ended: self.sandbox_ended.clone(),
+        };
+        self.tasks.spawn(supervisor.run(request).in_current_span());
+        process
+    }
+}
+
+struct Supervisor {
+    process: ServerProcess,
+    instance: Arc<Instance>,
+    disk: Arc<DiskAccount>,
+    sandbox_ended: CancellationToken,
+}
+
+impl Supervisor {
+    async fn run(self, request: Request) {
+        let _reports_the_end = self.process.has_ended.clone().drop_guard();
+        // The server could write to the workspace at any time, so the disk limit treats it as a command.
+        let _slot = self.instance.take_preview_server_slot().await;
+        let Some(disk_full) = self.disk.admit_command().await else {
+            return;
+        };
+        let ready = match self.instance.take_idle_runner().await {
+            Some(idle) => Ok(idle),
+            None => self.instance.start_runner().await,
+        };
+        if let Ok(ready) = ready {
+            self.run_on(ready, request, disk_full).await;
+        }
+        self.disk.note_command_ended();
+    }
+
+    async fn run_on(&self, mut ready: ReadyRunner, request: Request, disk_full: CancellationToken) {
+        let cancel = self.sandbox_ended.child_token();
+        let (output_tx, mut output_rx) = mpsc::channel(1);
+        let run = async {
+            let mut output = OutputSink::new(output_tx);
+            let mut run = pin!(ready.runner.run(request, &mut output, &cancel));
+            if let Some(result) = disk_full.run_until_cancelled(&mut run).await {
+                return result;
+            }
+            cancel.cancel();
+            run.await
+        };
+        // What the server prints is the sandbox's text, and may hold its secrets, so it is dropped.
+        let read_output = async {
+            while output_rx.recv().await.is_some() {
+                self.process.is_listening.cancel();
+            }
+        };
+        match tokio::join!(run, read_output).0 {
+            Ok(_) => self.instance.return_runner(ready).await,
+            // Teardown is removing the container.
+            Err(_) if self.sandbox_ended.is_cancelled() => {}
+            Err(error) => {
+                tracing::warn!(lost = %error, "the preview server's runner was lost");
+                // If the restart fails, the next command tries again and reports why.
+                let _ = self.instance.restart(ready.generation).await;
+            }
+        }
+    }
+}
