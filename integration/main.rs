@@ -33,6 +33,7 @@ mod overload;
 mod paths;
 mod pool;
 mod ports;
+mod preview;
 mod processes;
 mod profile;
 mod quota;

@@ -181,10 +181,7 @@ fn a_project_in_the_engines_style_becomes_a_video_within_the_default_limits_on_6
     let daemon = remotion_daemon(&[]);
     let sandbox = daemon.create_with(on_many_cores());
     stage_many_cores(&daemon, &sandbox);
-    let project = Path::new(env!("CARGO_MANIFEST_DIR")).join("integration/demo");
-    for file in output_of(Command::new("find").args([".", "-type", "f"]).current_dir(&project)).lines() {
-        sandbox.write(&format!("src/{file}"), std::fs::read(project.join(file)).unwrap());
-    }
+    sandbox.write_project("integration/demo");
     let clip = make_clip(&daemon);
     assert!(clip.len() > 200 << 20);
     sandbox.write("public/clip.mp4", clip);
@@ -245,8 +242,8 @@ fn a_project_in_the_engines_style_becomes_a_video_within_the_default_limits_on_6
 
 #[test]
 fn four_stills_at_once_fit_the_default_process_limit_on_64_cores() {
-    // With this much memory the stills do not wait for one another.
-    let daemon = remotion_daemon(&[("SANDBOX_MEMORY_LIMIT", "4g")]);
+    // With this much memory and no preview server, the stills do not wait for one another.
+    let daemon = remotion_daemon(&[("SANDBOX_MEMORY_LIMIT", "4g"), ("SANDBOX_PREVIEW", "off")]);
     let four_stills = |limits: Value| {
         let sandbox = daemon.create_with(with(on_many_cores(), json!({"limits": limits})));
         stage_many_cores(&daemon, &sandbox);

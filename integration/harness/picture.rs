@@ -1,6 +1,7 @@
 //! Pictures that a sandbox has rendered, as pixels.
 
-use super::Sandbox;
+use super::{Sandbox, output_of};
+use std::{fs, path::Path, process::Command};
 
 #[derive(PartialEq)]
 pub struct Picture {
@@ -69,6 +70,14 @@ impl Sandbox {
             "src/root.tsx",
             format!("import {{Composition}} from 'remotion';\n{source}\nexport const Root = () => {composition};\n"),
         );
+    }
+
+    /// Copies a folder of this repository into the project's `src`.
+    pub fn write_project(&self, folder: &str) {
+        let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join(folder);
+        for file in output_of(Command::new("find").args([".", "-type", "f"]).current_dir(&folder)).lines() {
+            self.write(&format!("src/{file}"), fs::read(folder.join(file)).unwrap());
+        }
     }
 
     /// The first frame of `Main`.

@@ -12,7 +12,8 @@ read -ra engines <<<"${ENGINES:-docker podman rootless}"
 # slow ones of the runtime image. `make test-remotion` runs those.
 declare -A usual=(
   [docker]="--skip fonts::every --skip remote_media:: --skip render::four --skip render_cli::a_tailwind \
-    --skip template::every --skip template::the_browser --skip template::the_root"
+    --skip template::every --skip template::the_browser --skip template::the_root \
+    --skip preview::every --skip preview::what --skip preview::the_operator"
   [podman]="fonts::generic isolation:: processes:: modules::what pool:: lifecycle::every compose:: images:: egress::each \
     input:: ports::a_port forks::a_fork_has forks::a_fork_is"
   [rootless]="files:: isolation::the isolation::by modules::what lifecycle::every saves::every startup::a_refusal \
@@ -51,14 +52,15 @@ prepare dev "${engines[@]}"
 if [ "$extent" = only ]; then
   for engine in "${engines[@]}"; do run "tests" "$engine" "${@:2}"; done
 else
-  say "tsc and eslint on the template and the scripts"
-  tar -c runtime-image/*.?js integration/harness/*.js |
+  say "tsc and eslint on the template and the scripts, and the preview server's own tests"
+  tar -c runtime-image/*.?js runtime-image/preview/{src,test} integration/harness/*.js |
     "${ENGINE_CLI[@]}" run --rm --interactive --network none --workdir /opt/remotion-template "$RUNTIME_IMAGE" sh -ec '
       npm run --silent typecheck
       npm run --silent lint
       tar -x
-      npx tsc --noEmit --strict --allowJs --checkJs --skipLibCheck --module nodenext --types node runtime-image/*
-      npx eslint --rule "@typescript-eslint/no-require-imports: off" runtime-image integration'
+      npx tsc --noEmit --strict --allowJs --checkJs --skipLibCheck --module nodenext --types node runtime-image/*.?js
+      npx eslint --rule "@typescript-eslint/no-require-imports: off" runtime-image integration
+      npm --prefix /opt/preview test'
   say "the examples in rustdoc, one of which starts a sandbox"
   as_root env "DOCKER_HOST=$(socket_of podman)" "SANDBOX_ROOT=$STATE/rustdoc" "SANDBOX_IMAGE=$SMALL_IMAGE" cargo test --locked --doc
 

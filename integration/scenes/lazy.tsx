@@ -1,0 +1,3 @@
+export default function Lazy() {
+  return <h1 style={{color: 'purple'}}>loaded late</h1>;
+}
