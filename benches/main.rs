@@ -13,6 +13,7 @@ mod harness;
 mod interactive;
 mod lifecycle;
 mod peers;
+mod preview;
 mod report;
 mod scale;
 mod work;
@@ -21,6 +22,8 @@ const GROUPS: &[(&str, fn())] = &[
     ("create", lifecycle::create),
     ("burst", lifecycle::burst),
     ("render", lifecycle::render),
+    ("loop", preview::edit_loop),
+    ("first-use", preview::first_use),
     ("exec", commands::run),
     ("keystroke", interactive::keystroke),
     ("port", interactive::port),
