@@ -19,6 +19,8 @@ use crate::{
 };
 use std::sync::Arc;
 
+const GIT_CONFIG_IN_CONTAINER: &str = "/.sandbox/gitconfig";
+
 #[derive(Clone, Debug)]
 pub struct InstanceSettings {
     /// The most that a container may use. A run may ask for less.
@@ -120,6 +122,9 @@ impl InstanceFactory {
         if let Some(extra_ca) = &self.extra_ca {
             extra_ca.add_to(&mut spec);
         }
+        spec.env.push(format!("GIT_CONFIG_SYSTEM={GIT_CONFIG_IN_CONTAINER}"));
+        spec.mounts
+            .push(Mount::read_only(self.root.git_config_file(), GIT_CONFIG_IN_CONTAINER));
         spec.mounts.push(Mount::writable(&folders.workspace, WORKSPACE));
         spec
     }

@@ -8,7 +8,7 @@
 //! .executor/cells/<host>/<id>/   a container's private folder, which also records that <id>/ is ours
 //! .executor/mirrors/<hash>/      a bare mirror of a git repository
 //! .executor/store/               saved workspaces, unless SANDBOX_STORE names another place
-//! .executor/proxy/, ca.pem       mounted into containers, and made anew at each start
+//! .executor/proxy/, ca.pem, ...  mounted into containers, and made anew at each start
 //! ```
 
 use super::{
@@ -41,6 +41,8 @@ pub const JOB_PREFIX: &str = "rf-job-";
 const PREFIXES: [&str; 3] = [SANDBOX_PREFIX, EGRESS_PREFIX, JOB_PREFIX];
 
 const HOSTS: &str = "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n";
+/// As git's system-wide file, it lets a first commit succeed, and gives way to any other setting and to the image's own.
+const GIT_CONFIG: &str = "[user]\nname = Sandbox\nemail = sandbox@localhost\n[include]\npath = /etc/gitconfig\n";
 const STICKY_BIT: u32 = 0o1000;
 
 #[derive(Clone, Debug)]
@@ -117,6 +119,7 @@ impl Root {
         // The kernel makes a program that can't be read non-dumpable from its first instruction.
         write_atomically(&root.helper(), HELPER_PROGRAM, 0o111)?;
         write_atomically(&root.hosts_file(), HOSTS.as_bytes(), 0o444)?;
+        write_atomically(&root.git_config_file(), GIT_CONFIG.as_bytes(), 0o444)?;
         Ok(root)
     }
 
@@ -131,6 +134,10 @@ impl Root {
 
     pub fn hosts_file(&self) -> PathBuf {
         self.state_path("hosts")
+    }
+
+    pub fn git_config_file(&self) -> PathBuf {
+        self.state_path("gitconfig")
     }
 
     pub fn templates(&self) -> PathBuf {
