@@ -54,7 +54,7 @@ mod testing;
 mod vars;
 mod workspace;
 
-pub use api::{ExecState, FileInfo, HostInfo, RemoteExit, SandboxInfo};
+pub use api::{ExecState, FileInfo, HostInfo, RemoteExit, SandboxInfo, SecretOptions};
 #[doc(hidden)]
 pub use cli::main;
 pub use client::{AttachedInput, AttachedOutput, Client, CreateOptions, PortConnection, RemoteEvent, RemoteExecution};

@@ -68,12 +68,16 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 /// Chooses the TLS library's cryptography, unless an embedding program has.
+pub fn install_tls() {
+    let _ = tls_provider().install_default();
+}
+
 #[allow(
     deprecated,
     reason = "ring has no post-quantum key exchange, but NATS needs it and it builds in seconds"
 )]
-pub fn install_tls() {
-    let _ = rustls::crypto::ring::default_provider().install_default();
+pub fn tls_provider() -> rustls::crypto::CryptoProvider {
+    rustls::crypto::ring::default_provider()
 }
 
 /// Turns a panic into an error, so that the caller's usual clean-up runs and its loop goes on.

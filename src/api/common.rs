@@ -1,6 +1,8 @@
 //! What many bodies have in common.
 
-use serde::Serialize;
+use crate::error::{Error, ErrorKind};
+use secrecy::{ExposeSecret, SecretString};
+use serde::{Serialize, Serializer};
 use std::time::{Duration, SystemTime};
 use utoipa::{
     PartialSchema, ToSchema,
@@ -45,4 +47,13 @@ pub fn optional_fields<T: PartialSchema>() -> RefOr<Schema> {
         object.required.clear();
     }
     schema
+}
+
+pub fn invalid(field: &str, why: &str) -> Error {
+    ErrorKind::Invalid.error(format!("invalid {field}: {why}"))
+}
+
+/// Only a client serialises a credential, to send it to the daemon.
+pub fn expose<S: Serializer>(secret: &SecretString, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(secret.expose_secret())
 }

@@ -1,15 +1,18 @@
 //! The body of a create.
 
-use super::common::{optional_duration, optional_text};
+use super::{
+    common::{expose, invalid, optional_duration, optional_text},
+    secrets::{SecretOptions, parse_secrets},
+};
 use crate::{
     checkout::Checkout,
     egress::Rule,
-    error::{Error, ErrorKind, Result},
+    error::Result,
     manager::RunOptions,
     model::{Command, ExecutionId, RequestedLimits, Size},
 };
 use secrecy::{ExposeSecret, SecretString};
-use serde::{Deserialize, Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use utoipa::ToSchema;
 
@@ -39,6 +42,8 @@ pub struct CreateRequest {
     /// Variables for the run's commands.
     #[serde(default)]
     pub env: BTreeMap<String, String>,
+    #[serde(default)]
+    pub secrets: Vec<SecretOptions>,
     /// Gives the run's commands a run token as `SANDBOX_RUN_TOKEN`.
     #[serde(default)]
     pub inject_token: bool,
@@ -62,6 +67,9 @@ pub struct CheckoutRequest {
     #[serde(default)]
     pub dir: String,
     pub credential: Option<Credential>,
+    /// Lets the run fetch from the repository and push to it, without holding the credential.
+    #[serde(default)]
+    pub push: bool,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -121,7 +129,8 @@ impl CreateRequest {
             text.parse()
                 .map_err(|_| invalid("from", "use a live run's workflowExecutionId"))
         };
-        let options = RunOptions {
+        let may_push = self.checkout.as_ref().is_some_and(|checkout| checkout.push);
+        let mut options = RunOptions {
             from: optional_text(&self.from).map(parse_source).transpose()?,
             image: optional_text(&self.image).map(|image| image.parse()).transpose()?,
             limits: self.limits.parse()?,
@@ -130,11 +139,15 @@ impl CreateRequest {
             checkout: self.checkout.map(CheckoutRequest::parse).transpose()?,
             setup: self.setup.map(SetupRequest::into_command),
             env: self.env.into_iter().map(|(name, value)| (name, value.into())).collect(),
+            secrets: parse_secrets(self.secrets)?,
             inject_token: self.inject_token,
             time_limit: optional_duration(self.time_limit_seconds),
             labels: self.labels,
             claim: None,
         };
+        if let Some(checkout) = options.checkout.as_ref().filter(|_| may_push) {
+            options.secrets.push(checkout.secret_for_push()?);
+        }
         Ok((id, options))
     }
 }
@@ -186,13 +199,4 @@ impl EgressRequest {
             .map(|rules| rules.iter().map(parse_rule).collect())
             .transpose()
     }
-}
-
-fn invalid(field: &str, why: &str) -> Error {
-    ErrorKind::Invalid.error(format!("invalid {field}: {why}"))
-}
-
-/// Only a client serialises a credential, to send it to the daemon.
-fn expose<S: Serializer>(secret: &SecretString, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.serialize_str(secret.expose_secret())
 }

@@ -13,6 +13,7 @@ mod hosts;
 pub mod lenient;
 pub mod paths;
 mod sandboxes;
+mod secrets;
 pub mod websocket;
 mod workspaces;
 
@@ -25,4 +26,5 @@ pub use exec::{
 pub use files::{FileContent, FileEntry, FileInfo, ImportResult, MkdirRequest, MoveRequest, WriteRequest};
 pub use hosts::{DEFAULT_POOL, Health, HostInfo};
 pub use sandboxes::{DestroyResult, EgressDecision, SandboxDescription, SandboxInfo, Stats, Status, Token};
+pub use secrets::{SecretOptions, SecretValueRequest};
 pub use workspaces::StoredWorkspace;

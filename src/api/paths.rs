@@ -18,6 +18,7 @@ pub const STATS: &str = "/api/v1/sandboxes/{id}/stats";
 pub const STATUS: &str = "/api/v1/sandboxes/{id}/status";
 pub const TOKENS: &str = "/api/v1/sandboxes/{id}/tokens";
 pub const EGRESS: &str = "/api/v1/sandboxes/{id}/egress";
+pub const SECRET: &str = "/api/v1/sandboxes/{id}/secrets/{env}";
 pub const EXEC: &str = "/api/v1/sandboxes/{id}/exec";
 pub const EXECS: &str = "/api/v1/sandboxes/{id}/execs";
 pub const EXEC_BY_ID: &str = "/api/v1/sandboxes/{id}/execs/{execId}";

@@ -79,6 +79,17 @@ pub struct EgressDecision {
     port: u16,
     allowed: bool,
     reason: String,
+    /// This and the following are there for a request, and not for a tunnel that the proxy does not look into.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    method: Option<String>,
+    /// Without its query.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    path: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    status: Option<u16>,
+    /// The name of the secret that was put into it. Several have commas between them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    secret: Option<String>,
 }
 
 /// With no sandbox, it has `exists` alone.
@@ -176,7 +187,12 @@ impl DestroyResult {
 
 impl From<LoggedDecision> for EgressDecision {
     fn from(LoggedDecision { time, decision }: LoggedDecision) -> Self {
+        let request = decision.request.as_ref();
         Self {
+            method: request.map(|request| request.method.clone()),
+            path: request.map(|request| request.path.clone()),
+            status: request.and_then(|request| request.status),
+            secret: request.and_then(|request| request.secret.clone()),
             time: timestamp(time),
             host: decision.host,
             port: decision.port,

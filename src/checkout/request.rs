@@ -1,6 +1,7 @@
 //! A caller's request for a checkout, validated.
 
 use crate::{
+    egress::{Secret, SecretRule, git_login},
     error::{Error, ErrorKind, Result},
     model::WorkspacePath,
     workspace::{MODULES, TEMPORARY},
@@ -38,6 +39,15 @@ impl Checkout {
     pub fn spellings(&self) -> [String; 3] {
         let bare = self.url.as_str().trim_end_matches('/').trim_end_matches(".git");
         [self.url.to_string(), bare.into(), format!("{bare}.git")]
+    }
+
+    /// The credential, as a secret that the run's git can use for this repository.
+    pub fn secret_for_push(&self) -> Result<Secret> {
+        let rule = SecretRule::for_repository(&self.url).map_err(|why| invalid("push", &why))?;
+        let login = self.login.as_ref();
+        let login = login.ok_or_else(|| invalid("push", "it needs checkout.credential"))?;
+        let value = rule.parse_value(login).map_err(|why| invalid("credential", why))?;
+        Ok(Secret { rule, value })
     }
 
     pub(super) fn authorization_header(&self) -> Option<String> {
@@ -119,7 +129,6 @@ fn parse_login(credential: &SecretString) -> Result<Option<SecretString>> {
     match credential.expose_secret().trim() {
         "" => Ok(None),
         long if long.len() > MAX_CREDENTIAL_BYTES => Err(invalid("credential", "it is over 16 KiB")),
-        login if login.contains(':') => Ok(Some(login.into())),
-        token => Ok(Some(format!("x-access-token:{token}").into())),
+        credential => Ok(Some(git_login(credential))),
     }
 }

@@ -21,6 +21,9 @@ pub struct Create {
     /// Check this repository out, with the credential in SANDBOX_GIT_CREDENTIAL if that is set
     #[arg(long, value_name = "URL")]
     repo: Option<String>,
+    /// Let the sandbox fetch from it and push to it, without holding the credential
+    #[arg(long, requires = "repo")]
+    push: bool,
     /// Its branch, tag or commit
     #[arg(long = "ref", value_name = "REF", requires = "repo")]
     reference: Option<String>,
@@ -63,6 +66,7 @@ pub async fn create(client: &Client, asked: Create) -> Result<()> {
         repository: asked.repo,
         reference: asked.reference,
         checkout_dir: asked.dir,
+        push: asked.push,
         credential: std::env::var("SANDBOX_GIT_CREDENTIAL").ok(),
         setup: asked
             .setup

@@ -2,8 +2,8 @@
 
 use crate::{
     api::{
-        CheckoutRequest, CreateRequest, Credential, EgressRequest, ExecRequest, LimitsRequest, Memory, SetupRequest,
-        SizeRequest, TtyRequest,
+        CheckoutRequest, CreateRequest, Credential, EgressRequest, ExecRequest, LimitsRequest, Memory, SecretOptions,
+        SetupRequest, SizeRequest, TtyRequest,
     },
     model::{Command, ExecutionId},
 };
@@ -27,10 +27,14 @@ pub struct CreateOptions {
     pub checkout_dir: Option<String>,
     /// A token or `user:password` for it.
     pub credential: Option<String>,
+    /// Whether the run may fetch from it and push to it, through the egress proxy.
+    pub push: bool,
     /// Runs last. Its program, arguments, folder and timeout count.
     pub setup: Option<Command>,
     /// For the run's commands.
     pub env: BTreeMap<String, String>,
+    /// For their requests.
+    pub secrets: Vec<SecretOptions>,
     /// Whether they get a `SANDBOX_RUN_TOKEN`.
     pub inject_token: bool,
     /// Narrows the operator's `SANDBOX_EGRESS_ALLOW`.
@@ -58,6 +62,7 @@ impl CreateOptions {
             r#ref: options.reference.unwrap_or_default(),
             dir: options.checkout_dir.unwrap_or_default(),
             credential: options.credential.map(|text| Credential::Text(text.into())),
+            push: options.push,
         });
         let setup = options.setup.map(|setup| {
             let ExecRequest {
@@ -88,6 +93,7 @@ impl CreateOptions {
                 pids: options.pids,
             },
             env: options.env,
+            secrets: options.secrets,
             inject_token: options.inject_token,
             egress: EgressRequest { allow: options.egress },
             pool: options.pool.unwrap_or_default(),

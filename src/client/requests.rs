@@ -8,7 +8,8 @@ use super::{
 use crate::{
     api::{
         DestroyResult, ErrorBody, ExecId, ExecRequest, ExecState, FileEntry, FileInfo, HostInfo, ImportResult,
-        MkdirRequest, MoveRequest, PackagesRequest, SandboxInfo, SignalRequest, SizeRequest, events, kind_of_status,
+        MkdirRequest, MoveRequest, PackagesRequest, SandboxInfo, SecretValueRequest, SignalRequest, SizeRequest,
+        events, kind_of_status,
         lenient::Escaped,
         paths,
         websocket::{self, WebSocket},
@@ -135,6 +136,14 @@ impl Client {
             .json(self.request_for_run(Method::DELETE, paths::SANDBOX, id))
             .await?;
         Ok(result.warning)
+    }
+
+    /// Replaces the value of the run's secret that has this variable.
+    pub async fn put_secret(&self, id: ExecutionId, env: &str, value: &str) -> Result<()> {
+        let name = percent_encoding::utf8_percent_encode(env, percent_encoding::NON_ALPHANUMERIC);
+        let request = self.request_for_run(Method::PUT, &paths::SECRET.replace("{env}", &name.to_string()), id);
+        self.call(request.json(&SecretValueRequest { value: value.into() }))
+            .await
     }
 
     /// The hosts that are reporting in.

@@ -1,7 +1,7 @@
 //! Decides on a destination, and connects to it.
 
-use super::policy::{Decision, Policy};
-use hyper::StatusCode;
+use super::policy::{Decision, LoggedRequest, Policy};
+use hyper::{Method, StatusCode, Uri};
 use std::{io::Write, net::SocketAddr, time::Duration};
 use tokio::{
     net::{TcpStream, lookup_host},
@@ -10,6 +10,7 @@ use tokio::{
 };
 use url::Host;
 
+pub const ALLOWED: &str = "on the allowlist";
 const LOOKUP_LIMIT: Duration = Duration::from_secs(15);
 const CONNECT_LIMIT: Duration = Duration::from_secs(10);
 const MAX_ADDRESSES: usize = 4;
@@ -20,31 +21,68 @@ static LOOKUPS: Semaphore = Semaphore::const_new(8);
 pub struct Destination {
     pub host: Host,
     pub port: u16,
+    /// What is reported beside the host.
+    pub request: Option<LoggedRequest>,
 }
 
 /// What a client is told instead.
 pub struct Refusal(pub StatusCode, pub String);
 
 impl Destination {
+    pub fn for_request(&self, method: &Method, uri: &Uri) -> Self {
+        let request = LoggedRequest {
+            method: format!("{:.32}", method.as_str()),
+            path: format!("{:.500}", uri.path()),
+            ..LoggedRequest::default()
+        };
+        Self {
+            request: Some(request),
+            ..self.clone()
+        }
+    }
+
+    pub fn note_secrets(&mut self, names: &[String]) {
+        if let Some(request) = self.request.as_mut().filter(|_| !names.is_empty()) {
+            request.secret = Some(format!("{:.500}", names.join(",")));
+        }
+    }
+
     /// Tells the daemon.
     pub fn report(&self, allowed: bool, reason: &str) {
+        self.report_with_status(allowed, reason, None);
+    }
+
+    pub fn report_answer(&self, status: StatusCode) {
+        self.report_with_status(true, ALLOWED, Some(status));
+    }
+
+    fn report_with_status(&self, allowed: bool, reason: &str, status: Option<StatusCode>) {
         let decision = Decision {
             host: self.host.to_string(),
             port: self.port,
             allowed,
             reason: format!("{reason:.400}"),
+            request: self.request.clone().map(|request| LoggedRequest {
+                status: status.map(u16::from),
+                ..request
+            }),
         };
         let _ = writeln!(std::io::stdout(), "{}", serde_json::json!(decision));
     }
 
-    fn refuse(&self, reason: &str) -> Refusal {
-        self.report(false, reason);
-        Refusal(StatusCode::FORBIDDEN, format!("egress to {self} is refused: {reason}"))
+    pub fn refuse(&self, reason: &str) -> Refusal {
+        self.refuse_with(StatusCode::FORBIDDEN, reason)
+    }
+
+    pub fn refuse_with(&self, status: StatusCode, reason: &str) -> Refusal {
+        self.report_with_status(false, reason, Some(status));
+        Refusal(status, format!("egress to {self} is refused: {reason}"))
     }
 
     pub fn fail(&self, cause: impl std::fmt::Display) -> Refusal {
-        self.report(true, &format!("on the allowlist, but {cause}"));
-        Refusal(StatusCode::BAD_GATEWAY, format!("egress to {self} failed: {cause}"))
+        let status = StatusCode::BAD_GATEWAY;
+        self.report_with_status(true, &format!("{ALLOWED}, but {cause}"), Some(status));
+        Refusal(status, format!("egress to {self} failed: {cause}"))
     }
 
     /// A connection to it, or to the upstream proxy if there is one. A name that is not allowed is
@@ -77,7 +115,6 @@ impl Destination {
             match timeout(CONNECT_LIMIT, TcpStream::connect(address)).await {
                 Ok(Ok(stream)) => {
                     let _ = stream.set_nodelay(true);
-                    self.report(true, "on the allowlist");
                     return Ok(stream);
                 }
                 Ok(Err(error)) => cause = error.to_string(),

@@ -9,7 +9,6 @@ use url::Host;
 
 const USUAL_PORTS: [u16; 2] = [80, 443];
 
-/// What the proxy is told, once, on its stdin.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Policy {
     pub allow: Vec<Rule>,
@@ -38,6 +37,18 @@ pub struct Decision {
     pub port: u16,
     pub allowed: bool,
     pub reason: String,
+    /// There is none for a tunnel.
+    pub request: Option<LoggedRequest>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct LoggedRequest {
+    pub method: String,
+    /// It has no query.
+    pub path: String,
+    pub status: Option<u16>,
+    /// The names of the secrets that were put into it, with commas between them.
+    pub secret: Option<String>,
 }
 
 /// `host`, `*.host`, or either with `:port`.
@@ -66,11 +77,7 @@ pub fn parse_host(text: &str) -> Option<Host> {
 
 impl Policy {
     pub fn allows(&self, host: &Host, port: u16) -> bool {
-        self.covers(&Rule {
-            host: host.clone(),
-            below: false,
-            port: Some(port),
-        })
+        self.allow.iter().any(|rule| rule.allows(host, port))
     }
 
     /// Whether all that `asked` allows is allowed here.
@@ -90,6 +97,26 @@ impl Policy {
 }
 
 impl Rule {
+    pub fn allows(&self, host: &Host, port: u16) -> bool {
+        let asked = Self {
+            host: host.clone(),
+            below: false,
+            port: Some(port),
+        };
+        self.ports().contains(&port) && self.covers_host(&asked)
+    }
+
+    /// The same hosts as a secret names them, for which no port means 443 alone.
+    pub fn for_tls(self) -> Result<Self, String> {
+        if self.port == Some(80) {
+            return Err("a secret never goes over plain HTTP, so the port can't be 80".into());
+        }
+        Ok(Self {
+            port: self.port.or(Some(443)),
+            ..self
+        })
+    }
+
     fn ports(&self) -> &[u16] {
         self.port.as_ref().map_or(&USUAL_PORTS, std::slice::from_ref)
     }

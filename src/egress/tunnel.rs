@@ -49,15 +49,22 @@ async fn checked_hello(client: &mut BufReader<impl AsyncRead + Unpin>, to: &Dest
         client.consume(count);
         match acceptor.accept() {
             Ok(None) if count > 0 && seen.len() < MAX_HELLO => {}
-            Ok(Some(accepted)) => match (accepted.client_hello().server_name(), &to.host) {
-                (Some(name), host) if parse_host(name).as_ref() == Some(host) => return Ok(seen),
-                (Some(name), _) => break format!("the TLS server name is {name}"),
-                (None, Host::Domain(_)) => break "the TLS handshake names no server".into(),
-                (None, _) => return Ok(seen),
+            Ok(Some(accepted)) => match check_server_name(accepted.client_hello().server_name(), to) {
+                Ok(()) => return Ok(seen),
+                Err(problem) => break problem,
             },
             _ => break "the tunnel does not begin with a TLS handshake".into(),
         }
     };
     to.report(false, &problem);
     Err(io::Error::other(problem))
+}
+
+pub fn check_server_name(name: Option<&str>, to: &Destination) -> Result<(), String> {
+    match (name, &to.host) {
+        (Some(name), host) if parse_host(name).as_ref() == Some(host) => Ok(()),
+        (Some(name), _) => Err(format!("the TLS server name is {name}")),
+        (None, Host::Domain(_)) => Err("the TLS handshake names no server".into()),
+        (None, _) => Ok(()),
+    }
 }

@@ -66,9 +66,16 @@ fn path_parameters(path: &str) -> Vec<Value> {
     let uuid = json!({"type": "string", "format": "uuid"});
     let label = json!({"type": "string", "pattern": "^[A-Za-z0-9][A-Za-z0-9._:-]{0,127}$"});
     let port = json!({"type": "integer", "minimum": 1, "maximum": 65535});
-    [("id", &uuid), ("execId", &label), ("key", &label), ("port", &port)]
-        .into_iter()
-        .filter(|(name, _)| path.contains(&format!("{{{name}}}")))
-        .map(|(name, schema)| json!({"name": name, "in": "path", "required": true, "schema": schema}))
-        .collect()
+    let variable = json!({"type": "string", "pattern": "^[A-Za-z0-9_]{1,128}$"});
+    [
+        ("id", &uuid),
+        ("env", &variable),
+        ("execId", &label),
+        ("key", &label),
+        ("port", &port),
+    ]
+    .into_iter()
+    .filter(|(name, _)| path.contains(&format!("{{{name}}}")))
+    .map(|(name, schema)| json!({"name": name, "in": "path", "required": true, "schema": schema}))
+    .collect()
 }

@@ -25,6 +25,9 @@ pub struct Recorded(pub Arc<ExecRecord>);
 /// The `{key}` of the route.
 pub struct Key(pub String);
 
+/// The `{env}` of the route.
+pub struct SecretName(pub String);
+
 /// The `{port}` of the route.
 pub struct Port(pub u16);
 
@@ -55,6 +58,14 @@ impl<S: Sync> FromRequestParts<S> for Key {
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Infallible> {
         Ok(Self(parameter(parts, "key").await))
+    }
+}
+
+impl<S: Sync> FromRequestParts<S> for SecretName {
+    type Rejection = Infallible;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Infallible> {
+        Ok(Self(parameter(parts, "env").await))
     }
 }
 

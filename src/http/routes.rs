@@ -28,6 +28,7 @@ fn documented_routes() -> OpenApiRouter<Arc<AppState>> {
         .routes(routes!(sandboxes::complete))
         .routes(routes!(sandboxes::status))
         .routes(routes!(sandboxes::issue_token))
+        .routes(routes!(sandboxes::put_secret))
         .routes(routes!(sandboxes::egress))
         .routes(routes!(exec::exec))
         .routes(routes!(exec::packages))

@@ -2,11 +2,14 @@
 
 use super::{
     failure::Reply,
-    request::{Id, Live, Query},
+    request::{Id, Live, Query, SecretName},
     state::App,
 };
 use crate::{
-    api::{CreateRequest, DestroyResult, EgressDecision, SandboxDescription, Status, Token, paths},
+    api::{
+        CreateRequest, DestroyResult, Done, EgressDecision, SandboxDescription, SecretValueRequest, Status, Token,
+        paths,
+    },
     error::{ErrorCode, ErrorKind, Result},
     manager::Sandboxes,
     model::ExecutionId,
@@ -30,6 +33,11 @@ pub async fn create(app: App, extensions: Extensions, body: Body) -> Reply<(Stat
         .read(None, body)
         .await?
         .parse_noting_unknown::<CreateRequest>()?;
+    // If `allow` were misspelt and ignored, the secret would be open to every request.
+    if let Some(field) = request.unknown.iter().find(|field| field.starts_with("secrets.")) {
+        let message = format!("invalid {field}: a secret has only env, value, hosts and allow");
+        return Err(ErrorKind::Invalid.error(message).into());
+    }
     let (id, mut options) = request.value.parse()?;
     // On a fleet's host, `fleet_bridge.rs` attaches this to the request.
     options.claim = extensions.get::<KeyClaim>().copied();
@@ -93,6 +101,15 @@ pub async fn issue_token(Live(sandbox): Live) -> Reply<Json<Token>> {
     Ok(Json(Token {
         token: token.expose_secret().into(),
     }))
+}
+
+/// Replaces the value of one of the run's secrets.
+#[utoipa::path(put, path = paths::SECRET, operation_id = "putSecret", tag = "sandboxes",
+    request_body = SecretValueRequest, responses((status = 200, description = "Done", body = Done)))]
+pub async fn put_secret(app: App, Live(sandbox): Live, SecretName(name): SecretName, body: Body) -> Reply<Json<Done>> {
+    let request: SecretValueRequest = app.bodies.parse(Some(sandbox.execution_id()), body).await?;
+    sandbox.put_secret(&name, &request.value).await?;
+    Ok(Json(Done::OK))
 }
 
 /// Lists the egress proxy's last 1,000 decisions, oldest first.

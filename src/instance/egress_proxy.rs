@@ -1,35 +1,23 @@
 //! A sandbox's egress proxy, from the daemon's side. The proxy itself is in `egress/`.
 
+use super::egress_process::{DecisionLog, LoggedDecision, ProxyProcess};
 use crate::{
-    egress::{Decision, Policy, Program, READY, Rule},
+    egress::{Policy, Program, Rule, SecretRule, SecretValue, Setup, TrustedCas},
     engine::{ContainerSpec, Image, Mount, NetworkAccess},
-    error::{ErrorKind, Result},
+    error::{Error, ErrorCode, ErrorKind, Result},
     model::{Limits, Size},
-    node::{EGRESS_PREFIX, Folders, HelperContainers, make_folder},
-    protocol::{EGRESS_FOLDER_IN_PROXY, Request},
-    runner::{Chunk, OutputSink, Runner},
-    task::lock,
+    node::{EGRESS_PREFIX, ExtraCa, Folders, HelperContainers, make_folder, public_cas},
+    protocol::EGRESS_FOLDER_IN_PROXY,
+    runner::Runner,
+    task::{blocking, lock},
     workspace::Owner,
 };
-use futures::{StreamExt, stream};
 use prometheus::IntCounter;
 use std::{
-    collections::VecDeque,
-    io,
     sync::{Arc, Mutex},
-    time::{Duration, SystemTime},
+    time::Duration,
 };
-use tokio::{
-    sync::{mpsc, oneshot},
-    task::JoinHandle,
-    time::timeout,
-};
-use tokio_util::{
-    codec::{FramedRead, LinesCodec},
-    io::StreamReader,
-    sync::CancellationToken,
-};
-use tracing::Instrument;
+use tokio_util::sync::CancellationToken;
 
 const LIMITS: Limits = Limits {
     memory: Size(256 << 20),
@@ -37,17 +25,14 @@ const LIMITS: Limits = Limits {
     pids: 64,
     shm: Size(1 << 20),
 };
-const MAX_DECISIONS: usize = 1000;
-const MAX_LINE: usize = 4096;
 const PING_TIMEOUT: Duration = Duration::from_secs(2);
-const START_TIMEOUT: Duration = Duration::from_secs(20);
-const FOREVER: Duration = Duration::from_secs(10 * 365 * 86_400);
 
 /// Makes egress proxies.
 pub struct EgressProxies {
     /// All that the operator allows.
     pub policy: Policy,
     pub program: Program,
+    pub extra_ca: Option<ExtraCa>,
     pub containers: HelperContainers,
     pub refusals: IntCounter,
     pub stopping: CancellationToken,
@@ -59,26 +44,21 @@ pub struct EgressProxy {
     spec: ContainerSpec,
     /// The runner that will run the proxy, until the run's rules are known.
     idle_runner: Mutex<Option<Runner>>,
-    process: Mutex<Option<ProxyProcess>>,
+    enabled: tokio::sync::Mutex<Option<Enabled>>,
     log: Arc<DecisionLog>,
 }
 
-struct ProxyProcess {
+struct Enabled {
+    /// It is kept in memory, for a restart of the proxy.
+    access: RunAccess,
+    process: ProxyProcess,
+}
+
+#[derive(Default)]
+struct RunAccess {
     rules: Vec<Rule>,
-    /// Lasts as long as the proxy does.
-    task: JoinHandle<()>,
-}
-
-#[derive(Clone)]
-pub struct LoggedDecision {
-    pub time: SystemTime,
-    pub decision: Decision,
-}
-
-/// The proxy's latest decisions, oldest first.
-struct DecisionLog {
-    decisions: Mutex<VecDeque<LoggedDecision>>,
-    refusals: IntCounter,
+    secrets: Vec<SecretRule>,
+    values: Vec<SecretValue>,
 }
 
 impl EgressProxies {
@@ -96,11 +76,8 @@ impl EgressProxies {
             proxies: self.clone(),
             spec,
             idle_runner: Mutex::default(),
-            process: Mutex::default(),
-            log: Arc::new(DecisionLog {
-                decisions: Mutex::default(),
-                refusals: self.refusals.clone(),
-            }),
+            enabled: Default::default(),
+            log: DecisionLog::new(self.refusals.clone()),
         }
     }
 
@@ -109,7 +86,7 @@ impl EgressProxies {
         make_folder(&folders.private, 0o755, None)?;
         make_folder(&folders.egress_socket_folder(), 0o755, Some(owner))?;
         let proxy = self.prepare(&folders, image);
-        let started = proxy.start_process(Vec::new()).await;
+        let started = proxy.start_process(&RunAccess::default()).await.map(drop);
         proxy.remove().await?;
         folders.remove()?;
         started.map_err(|error| {
@@ -138,55 +115,60 @@ impl EgressProxy {
         runner.map_err(|error| ErrorKind::Failed.error(error).context("egress"))
     }
 
-    /// Starts the proxy with the run's rules, or with all of the operator's if the run names none.
-    /// It returns once the proxy listens. If the rules allow nothing, no proxy is started.
-    pub async fn enable(&self, requested: Option<Vec<Rule>>) -> Result<()> {
+    /// Starts the proxy with the run's rules, or with all of the operator's if the run names none. It returns once the
+    /// proxy listens, and tells whether there is one: if the rules allow nothing, none is started.
+    pub async fn enable(
+        &self,
+        requested: Option<Vec<Rule>>,
+        secrets: Vec<SecretRule>,
+        values: Vec<SecretValue>,
+    ) -> Result<bool> {
         let policy = &self.proxies.policy;
         let mut rules = requested.unwrap_or_else(|| policy.allow.clone());
         // The operator may have narrowed the list since an adopted run began.
         rules.retain(|rule| policy.covers(rule));
         if rules.is_empty() {
-            return Ok(());
+            return Ok(false);
         }
-        self.start_process(rules).await
+        let access = RunAccess { rules, secrets, values };
+        let process = self.start_process(&access).await?;
+        *self.enabled.lock().await = Some(Enabled { access, process });
+        Ok(true)
     }
 
-    pub fn is_enabled(&self) -> bool {
-        lock(&self.process).is_some()
-    }
-
-    async fn start_process(&self, rules: Vec<Rule>) -> Result<()> {
+    async fn start_process(&self, access: &RunAccess) -> Result<ProxyProcess> {
+        let proxies = &self.proxies;
+        let mut setup = Setup {
+            policy: Policy {
+                allow: access.rules.clone(),
+                ..proxies.policy.clone()
+            },
+            secrets: access.secrets.clone(),
+            values: access.values.clone(),
+            trusted: TrustedCas::default(),
+        };
+        if !access.secrets.is_empty() {
+            let extra_ca = proxies.extra_ca.clone();
+            setup.trusted = blocking(move || read_trusted_cas(extra_ca.as_ref())).await?;
+        }
         let runner = self.take_runner().await?;
-        let policy = Policy {
-            allow: rules.clone(),
-            ..self.proxies.policy.clone()
-        };
-        let request = Request {
-            argv: self.proxies.program.argv.clone(),
-            env: self.proxies.program.env.clone(),
-            cwd: "/".into(),
-            stdin: serde_json::json!(policy).to_string().into(),
-            timeout_ms: FOREVER.as_millis() as u64,
-            merge_output: true,
-            ..Request::default()
-        };
-        let (first_line_tx, first_line_rx) = oneshot::channel();
-        let run = run_proxy(
+        ProxyProcess::start(
             runner,
-            request,
-            first_line_tx,
+            &proxies.program,
+            &setup,
             self.log.clone(),
-            self.proxies.stopping.clone(),
-        );
-        *lock(&self.process) = Some(ProxyProcess {
-            rules,
-            task: tokio::spawn(run.in_current_span()),
-        });
-        match timeout(START_TIMEOUT, first_line_rx).await {
-            Ok(Ok(line)) if line == READY => Ok(()),
-            Ok(Ok(line)) => Err(ErrorKind::Failed.error(format!("the egress proxy did not start: {line:.300}"))),
-            _ => Err(ErrorKind::Failed.error("the egress proxy did not start")),
-        }
+            proxies.stopping.clone(),
+        )
+        .await
+    }
+
+    /// Gives one of the run's secrets a new value.
+    pub async fn put_secret(&self, new: SecretValue) -> Result<()> {
+        let mut enabled = self.enabled.lock().await;
+        let Enabled { access, process } = enabled.as_mut().ok_or_else(no_egress)?;
+        access.values.retain(|old| old.name != new.name);
+        access.values.push(new.clone());
+        process.send(&new).await
     }
 
     /// Takes the idle runner if it still answers, and otherwise replaces the container.
@@ -203,69 +185,36 @@ impl EgressProxy {
 
     /// Called when the sandbox's own container is restarted, because the same cause may have ended the proxy.
     pub async fn restart_if_stopped(&self) {
-        let rules = match &*lock(&self.process) {
-            Some(process) if process.task.is_finished() => process.rules.clone(),
-            _ => return,
+        let mut enabled = self.enabled.lock().await;
+        let Some(enabled) = enabled.as_mut().filter(|enabled| enabled.process.has_ended()) else {
+            return;
         };
-        if let Err(error) = self.start_process(rules).await {
-            tracing::warn!(%error, "can't restart the egress proxy, so the sandbox has no egress");
+        match self.start_process(&enabled.access).await {
+            Ok(process) => enabled.process = process,
+            Err(error) => tracing::warn!(%error, "can't restart the egress proxy, so the sandbox has no egress"),
         }
     }
 
     /// Returns the latest decisions, oldest first.
     pub fn decisions(&self) -> Vec<LoggedDecision> {
-        lock(&self.log.decisions).iter().cloned().collect()
+        self.log.oldest_first()
     }
 
     pub async fn remove(&self) -> Result<()> {
         *lock(&self.idle_runner) = None;
-        if let Some(process) = &*lock(&self.process) {
-            process.task.abort();
-        }
+        *self.enabled.lock().await = None;
         self.proxies.containers.engine.remove(&self.spec.name).await
     }
 }
 
-impl DecisionLog {
-    fn push(&self, decision: Decision) {
-        if !decision.allowed {
-            self.refusals.inc();
-        }
-        tracing::debug!(?decision, "egress");
-        let mut decisions = lock(&self.decisions);
-        if decisions.len() == MAX_DECISIONS {
-            decisions.pop_front();
-        }
-        decisions.push_back(LoggedDecision {
-            time: SystemTime::now(),
-            decision,
-        });
-    }
+fn read_trusted_cas(extra_ca: Option<&ExtraCa>) -> Result<TrustedCas> {
+    Ok(TrustedCas {
+        public: public_cas(),
+        extra: extra_ca.map(ExtraCa::read).transpose()?.unwrap_or_default(),
+    })
 }
 
-/// Runs the proxy and logs its decisions. It has read hostile bytes, so its output is untrusted too.
-async fn run_proxy(
-    mut runner: Runner,
-    request: Request,
-    first_line_tx: oneshot::Sender<String>,
-    log: Arc<DecisionLog>,
-    stopping: CancellationToken,
-) {
-    let (output_tx, mut output_rx) = mpsc::channel::<Chunk>(4);
-    let run = async { runner.run(request, &mut OutputSink::new(output_tx), &stopping).await };
-    let read = async {
-        let chunks = stream::poll_fn(move |context| output_rx.poll_recv(context));
-        let output = StreamReader::new(chunks.map(|(_, bytes)| io::Result::Ok(bytes)));
-        let mut lines = FramedRead::new(output, LinesCodec::new_with_max_length(MAX_LINE));
-        let _ = first_line_tx.send(lines.next().await.and_then(Result::ok).unwrap_or_default());
-        while let Some(Ok(line)) = lines.next().await {
-            if let Ok(decision) = serde_json::from_str(&line) {
-                log.push(decision);
-            }
-        }
-    };
-    let (ended, ()) = tokio::join!(run, read);
-    if !stopping.is_cancelled() {
-        tracing::warn!(?ended, "the egress proxy is gone, so the sandbox has no egress");
-    }
+pub fn no_egress() -> Error {
+    let error = ErrorKind::Conflict.error("the operator no longer allows any of this run's hosts");
+    error.with_code(ErrorCode::NoEgress)
 }

@@ -3,6 +3,7 @@
 //! The pool holds instances that no run has used. A sandbox is an instance that has been given to a run.
 
 mod container;
+mod egress_process;
 mod egress_proxy;
 mod factory;
 mod helper_process;
@@ -10,6 +11,7 @@ mod loopback;
 mod start;
 
 pub use container::{Generation, Instance, ReadyRunner};
-pub use egress_proxy::{EgressProxies, LoggedDecision};
+pub use egress_process::LoggedDecision;
+pub use egress_proxy::{EgressProxies, no_egress};
 pub use factory::{InstanceFactory, InstanceSettings};
 pub use helper_process::{HelperFailure, HelperProcess};

@@ -1,6 +1,9 @@
 //! At start-up, takes over the runs and the unsaved work that an earlier daemon left.
 
-use super::{assembly::Assembler, registry::Registry};
+use super::{
+    assembly::{Assembler, Confidential},
+    registry::Registry,
+};
 use crate::{
     error::{ErrorKind, Result},
     instance::{Instance, InstanceFactory},
@@ -10,7 +13,7 @@ use crate::{
     task::run_span,
 };
 use futures::{StreamExt, stream};
-use std::{collections::BTreeMap, sync::Arc, time::SystemTime};
+use std::{sync::Arc, time::SystemTime};
 use tracing::Instrument;
 
 const ADOPTIONS_AT_ONCE: usize = 8;
@@ -87,10 +90,10 @@ impl Adoption<'_> {
     async fn resume(&self, instance: &Arc<Instance>, manifest: Manifest, last_activity: SystemTime) -> Result<Sandbox> {
         instance.workspace_on_host()?.unlock()?;
         instance.start().await?;
-        // The run's variables were never on disk, so it has none now.
+        // The run's variables and the values of its secrets were never on disk, so it has none now.
         let sandbox = self
             .assembler
-            .assemble(instance.clone(), manifest, BTreeMap::new(), None)
+            .assemble(instance.clone(), manifest, Confidential::default(), None)
             .await?;
         sandbox.activity().backdate(last_activity);
         sandbox.disk().measure().await;

@@ -3,13 +3,14 @@
 use crate::{
     activity::Activity,
     disk::DiskWatcher,
+    egress::{ALL_CAS_NAME, EXTRA_CA_NAME, SecretRule, SecretValue},
     error::{ErrorCode, Result},
     exec::{ExecSettings, Executor, ExecutorParts, Journals, TrackedCommands},
     instance::Instance,
     metrics::Metrics,
-    node::ProjectQuotas,
+    node::{ProjectQuotas, ca_variables},
     persist::{LiveManifest, Manifest},
-    protocol::PROXY_ADDRESS,
+    protocol::{EGRESS_FOLDER, PROXY_ADDRESS},
     sandbox::{
         ConnectionLimit, Connections, ContainerFiles, FileSettings, Files, HostTransfers, Ports, RunTokens, Sandbox,
         SandboxParts, Transfers, add_token,
@@ -24,6 +25,13 @@ use std::{collections::BTreeMap, sync::Arc};
 const QUOTA_MARGIN: u64 = 1 << 20;
 
 type Variables = BTreeMap<String, SecretString>;
+
+/// What a caller gives a run that is never written to disk.
+#[derive(Default)]
+pub struct Confidential {
+    pub env: Variables,
+    pub secret_values: Vec<SecretValue>,
+}
 
 pub struct Assembler {
     pub exec_settings: Arc<ExecSettings>,
@@ -46,17 +54,24 @@ impl Assembler {
         &self,
         instance: Arc<Instance>,
         mut manifest: Manifest,
-        caller_env: Variables,
+        confidential: Confidential,
         warning: Option<String>,
     ) -> Result<Sandbox> {
         let mut has_proxy = false;
         if let Some(proxy) = &instance.egress_proxy {
-            let enabled = proxy.enable(manifest.egress.clone()).await;
-            enabled.map_err(|error| error.at_step("starting the egress proxy", ErrorCode::EgressFailed))?;
-            has_proxy = proxy.is_enabled();
+            let enabled = proxy.enable(
+                manifest.egress.clone(),
+                manifest.secrets.clone(),
+                confidential.secret_values,
+            );
+            let enabled = enabled.await;
+            has_proxy = enabled.map_err(|error| error.at_step("starting the egress proxy", ErrorCode::EgressFailed))?;
         }
         let mut env = if has_proxy { proxy_variables() } else { Variables::new() };
-        env.extend(caller_env);
+        if has_proxy && !manifest.secrets.is_empty() {
+            env.extend(secret_variables(&manifest.secrets));
+        }
+        env.extend(confidential.env);
         if manifest.inject_token {
             env.insert("SANDBOX_RUN_TOKEN".into(), add_token(&mut manifest));
         }
@@ -127,6 +142,20 @@ fn proxy_variables() -> Variables {
     ] {
         variables.insert(name.to_owned(), value.into());
         variables.insert(name.to_lowercase(), value.into());
+    }
+    variables
+}
+
+/// The placeholders, and what makes tools trust the run's CA.
+fn secret_variables(secrets: &[SecretRule]) -> Variables {
+    let bundle = format!("{EGRESS_FOLDER}/{ALL_CAS_NAME}");
+    let extra = format!("{EGRESS_FOLDER}/{EXTRA_CA_NAME}");
+    let mut variables = Variables::new();
+    variables.extend(ca_variables(&bundle, &extra).map(|(name, file)| (name.into(), file.into())));
+    for secret in secrets {
+        if let Some(placeholder) = &secret.placeholder {
+            variables.insert(secret.name.clone(), placeholder.as_str().into());
+        }
     }
     variables
 }

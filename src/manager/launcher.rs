@@ -1,8 +1,14 @@
 //! The steps of a create: image, instance, restore, checkout or fork, assembly and setup.
 
-use super::{assembly::Assembler, fork, options::RunOptions, pool::Pool};
+use super::{
+    assembly::{Assembler, Confidential},
+    fork,
+    options::{RunOptions, check_secret_hosts},
+    pool::Pool,
+};
 use crate::{
     checkout::Git,
+    egress::SecretValue,
     engine::Image,
     error::{Error, ErrorCode, ErrorKind, Result},
     instance::{Instance, InstanceFactory},
@@ -51,7 +57,7 @@ impl Launcher {
         cancel: &CancellationToken,
     ) -> Result<Sandbox> {
         let image = match &source {
-            Some(source) => inherit_from(source, &mut options),
+            Some(source) => inherit_from(source, &mut options)?,
             None => self.find_image(&options).await?,
         };
         let instance = self.get_instance(&image.image, &options).await?;
@@ -117,9 +123,17 @@ impl Launcher {
     ) -> Result<Sandbox> {
         let was_restored = manifest.restored != Some(Version::default());
         let has_added_files = was_restored || options.checkout.is_some() || options.from.is_some();
+        let values = options.secrets.into_iter().map(|secret| SecretValue {
+            name: secret.rule.name,
+            value: secret.value,
+        });
+        let confidential = Confidential {
+            env: options.env,
+            secret_values: values.collect(),
+        };
         let sandbox = self
             .assembler
-            .assemble(instance.clone(), manifest, options.env, warning)
+            .assemble(instance.clone(), manifest, confidential, warning)
             .await?;
         if has_added_files {
             // Otherwise the first command would be blamed for writing all of them.
@@ -211,6 +225,7 @@ impl Launcher {
             overlay: instance.spec.overlay.is_some(),
             limits: options.limits,
             egress: options.egress.clone(),
+            secrets: options.secrets.iter().map(|secret| secret.rule.clone()).collect(),
             commit: origin.commit,
             key: options.key.clone(),
             retain: self.saves.retains_runs(),
@@ -240,7 +255,7 @@ impl Launcher {
 }
 
 /// Gives a fork the limits and the egress rules that it does not name itself, and returns its image.
-fn inherit_from(source: &Sandbox, options: &mut RunOptions) -> CurrentImage {
+fn inherit_from(source: &Sandbox, options: &mut RunOptions) -> Result<CurrentImage> {
     let manifest = source.manifest().lock();
     options.limits = RequestedLimits {
         memory: options.limits.memory.or(manifest.limits.memory),
@@ -248,13 +263,16 @@ fn inherit_from(source: &Sandbox, options: &mut RunOptions) -> CurrentImage {
         pids: options.limits.pids.or(manifest.limits.pids),
     };
     options.egress = options.egress.take().or_else(|| manifest.egress.clone());
+    if let Some(rules) = &options.egress {
+        check_secret_hosts(&options.secrets, rules)?;
+    }
     // An adopted run's container knows its image only by id.
     let image = Image {
         name: manifest.image.clone(),
         digest: Some(manifest.image_digest.clone()).filter(|digest| *digest != manifest.image_id),
         ..source.instance().spec.image.clone()
     };
-    CurrentImage { image, warning: None }
+    Ok(CurrentImage { image, warning: None })
 }
 
 pub fn create_cancelled() -> Error {

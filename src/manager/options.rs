@@ -2,7 +2,7 @@
 
 use crate::{
     checkout::Checkout,
-    egress::{self, Rule},
+    egress::{self, Rule, Secret},
     error::{Error, ErrorKind, Result},
     exec::ExecSettings,
     model::{
@@ -12,7 +12,10 @@ use crate::{
     persist::KeyClaim,
 };
 use secrecy::{ExposeSecret, SecretString};
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 const MAX_EGRESS_RULES: usize = 1000;
 
@@ -29,6 +32,8 @@ pub struct RunOptions {
     pub checkout: Option<Checkout>,
     pub setup: Option<Command>,
     pub env: BTreeMap<String, SecretString>,
+    /// The checkout's credential is among them if the run may push.
+    pub secrets: Vec<Secret>,
     pub labels: Labels,
     pub inject_token: bool,
     pub time_limit: Option<Duration>,
@@ -82,6 +87,8 @@ impl OptionsChecker {
         if let Some(setup) = &options.setup {
             self.exec.check(setup)?;
         }
+        check_secret_names(options)?;
+        check_secret_hosts(&options.secrets, options.egress.as_ref().unwrap_or(&self.egress.allow))?;
         check_labels(&options.labels)?;
         self.max_limits.check(options.limits)?;
         check_environment(
@@ -115,6 +122,31 @@ impl OptionsChecker {
             None => Ok(()),
         }
     }
+}
+
+fn check_secret_names(options: &RunOptions) -> Result<()> {
+    let mut names: BTreeSet<&String> = options.env.keys().collect();
+    match options.secrets.iter().find(|secret| !names.insert(&secret.rule.name)) {
+        Some(secret) => {
+            let name = &secret.rule.name;
+            Err(ErrorKind::Invalid.error(format!("invalid secrets: {name} is also in env, or is there twice")))
+        }
+        None => Ok(()),
+    }
+}
+
+pub fn check_secret_hosts(secrets: &[Secret], run_egress: &[Rule]) -> Result<()> {
+    let policy = egress::Policy {
+        allow: run_egress.to_vec(),
+        ..egress::Policy::default()
+    };
+    for Secret { rule, .. } in secrets {
+        if let Some(host) = rule.hosts.iter().find(|host| !policy.covers(host)) {
+            let what = format!("{host}, a host of the secret {},", rule.name);
+            return Err(forbidden(what, "the run's egress list and SANDBOX_EGRESS_ALLOW"));
+        }
+    }
+    Ok(())
 }
 
 fn forbidden(what: String, setting: &str) -> Error {

@@ -120,7 +120,7 @@ impl Startup {
         };
         let findings = trial.run().await?;
         let templates = self.open_templates(&image, findings.owner).await?;
-        let egress_proxies = self.set_up_egress(&image, findings.owner).await?;
+        let egress_proxies = self.set_up_egress(&image, findings.owner, extra_ca.clone()).await?;
         let quotas = ProjectQuotas::open(&self.root.path);
         if quotas.is_ok() {
             tracing::info!("the disk limit is held by project quotas");
@@ -143,7 +143,12 @@ impl Startup {
         Ok(templates)
     }
 
-    async fn set_up_egress(&self, image: &Image, owner: Owner) -> Result<Option<Arc<EgressProxies>>> {
+    async fn set_up_egress(
+        &self,
+        image: &Image,
+        owner: Owner,
+        extra_ca: Option<ExtraCa>,
+    ) -> Result<Option<Arc<EgressProxies>>> {
         if self.settings.egress.allow.is_empty() {
             return Ok(None);
         }
@@ -151,6 +156,7 @@ impl Startup {
         let proxies = Arc::new(EgressProxies {
             policy: self.settings.egress.clone(),
             program: blocking(move || Program::install(program_folder)).await?,
+            extra_ca,
             containers: self.containers.clone(),
             refusals: self.metrics.egress_refusals.clone(),
             stopping: self.tasks.stopping.clone(),

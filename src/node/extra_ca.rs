@@ -3,7 +3,7 @@
 use super::{files::write_atomically, root::Root};
 use crate::{
     engine::{ContainerSpec, Mount},
-    error::{ErrorKind, Result},
+    error::{Doing, ErrorKind, Result},
 };
 use std::{
     fs,
@@ -40,10 +40,7 @@ impl ExtraCa {
             ));
         }
         let certificates = text.trim_start_matches('\u{feff}');
-        let public = PUBLIC_BUNDLES
-            .iter()
-            .find_map(|file| fs::read_to_string(file).ok())
-            .unwrap_or_default();
+        let public = public_cas();
         let installed = Self {
             bundle: root.state_path("ca.pem"),
             extra: root.state_path("extra-ca.pem"),
@@ -55,9 +52,25 @@ impl ExtraCa {
 
     pub fn add_to(&self, spec: &mut ContainerSpec) {
         spec.mounts.push(Mount::read_only(&self.bundle, BUNDLE_IN_CONTAINER));
-        spec.env
-            .extend(BUNDLE_VARIABLES.map(|name| format!("{name}={BUNDLE_IN_CONTAINER}")));
         spec.mounts.push(Mount::read_only(&self.extra, EXTRA_IN_CONTAINER));
-        spec.env.push(format!("SANDBOX_EXTRA_CA_FILE={EXTRA_IN_CONTAINER}"));
+        let variables = ca_variables(BUNDLE_IN_CONTAINER, EXTRA_IN_CONTAINER);
+        spec.env.extend(variables.map(|(name, file)| format!("{name}={file}")));
     }
+
+    /// The operator's certificates, in PEM.
+    pub fn read(&self) -> Result<String> {
+        fs::read_to_string(&self.extra).doing("read the extra CA")
+    }
+}
+
+/// The CAs that this machine trusts, in PEM.
+pub fn public_cas() -> String {
+    let bundle = PUBLIC_BUNDLES.iter().find_map(|file| fs::read_to_string(file).ok());
+    bundle.unwrap_or_default()
+}
+
+/// The variables that make tools trust the CAs in `extra`. `bundle` must have the public CAs too.
+pub fn ca_variables<'a>(bundle: &'a str, extra: &'a str) -> impl Iterator<Item = (&'static str, &'a str)> {
+    let for_bundle = BUNDLE_VARIABLES.into_iter().map(move |name| (name, bundle));
+    for_bundle.chain([("SANDBOX_EXTRA_CA_FILE", extra)])
 }

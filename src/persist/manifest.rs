@@ -4,7 +4,7 @@
 //! written once the workspace is complete, and removed before any of its files. It holds no secret.
 
 use crate::{
-    egress::Rule,
+    egress::{Rule, SecretRule},
     error::{Doing, ErrorKind, Result},
     model::{ExecutionId, Labels, RequestedLimits},
     node::{Folders, sync_parent, write_atomically},
@@ -29,6 +29,9 @@ pub struct Manifest {
     pub overlay: bool,
     pub limits: RequestedLimits,
     pub egress: Option<Vec<Rule>>,
+    /// They are without their values.
+    #[serde(default)]
+    pub secrets: Vec<SecretRule>,
     /// The commit that the checkout began at.
     pub commit: Option<String>,
     pub key: Option<String>,

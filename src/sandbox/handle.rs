@@ -6,15 +6,17 @@ use super::{
 use crate::{
     activity::Activity,
     disk::DiskAccount,
+    egress::SecretValue,
     error::{ErrorCode, ErrorKind, Result},
     exec::{Execution, Executor, Output, TrackedCommands},
-    instance::Instance,
+    instance::{Instance, no_egress},
     model::{Command, ExecutionId, Scope},
     persist::LiveManifest,
     remotion,
     workspace::{Entry, MAX_LISTED, Workspace},
 };
 use bytes::Bytes;
+use secrecy::SecretString;
 use std::{path::Path, sync::Arc, time::SystemTime};
 
 /// The largest `package.json` or lockfile that is read for its version of Remotion.
@@ -136,6 +138,19 @@ impl Sandbox {
     /// Writes a whole file, all or nothing.
     pub async fn write(&self, path: &str, content: impl Into<Bytes>) -> Result<()> {
         self.upload(path).await?.write(content.into()).await?.commit().await
+    }
+
+    /// Replaces the value of one of the run's secrets.
+    pub(crate) async fn put_secret(&self, name: &str, value: &SecretString) -> Result<()> {
+        let secrets = self.parts.manifest.lock().secrets.clone();
+        let rule = secrets.into_iter().find(|rule| rule.name == name);
+        let rule = rule.ok_or_else(|| {
+            ErrorKind::NotFound.error("secret not found: only those given at the create can be replaced")
+        })?;
+        let value = rule.parse_value(value);
+        let value = value.map_err(|why| ErrorKind::Invalid.error(format!("invalid value: {why}")))?;
+        let proxy = self.parts.instance.egress_proxy.as_ref().ok_or_else(no_egress)?;
+        proxy.put_secret(SecretValue { name: rule.name, value }).await
     }
 
     pub(crate) fn instance(&self) -> &Arc<Instance> {
