@@ -7,7 +7,7 @@ test: ## What CI runs
 	@integration/scripts/test.sh usual
 
 test-remotion: ## Every test of the runtime image. Run it after a change to template/ or runtime-image/
-	@ENGINES="$${ENGINES:-docker podman}" integration/scripts/test.sh only fonts:: preview:: remote_media:: render:: render_cli:: template::
+	@ENGINES="$${ENGINES:-docker podman}" integration/scripts/test.sh only fonts:: preview:: remote_media:: render:: render_cli:: secrets::the_browser template::
 
 test-all: ## Every test on every engine, and the contract through a gateway
 	@integration/scripts/test.sh all

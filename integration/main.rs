@@ -43,6 +43,7 @@ mod render;
 mod render_cli;
 mod rust_client;
 mod saves;
+mod secrets;
 mod sendfile;
 mod shell;
 mod soak;

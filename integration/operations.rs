@@ -167,6 +167,7 @@ fn once_the_api_page_has_a_working_example_for_each_route() {
         registry,
         ("RUST_LOG", "debug"),
         ("SANDBOX_EXEC_ALLOW", "sh"),
+        ("SANDBOX_EGRESS_ALLOW", "api.example"),
     ]);
     let blocks = include_str!("../docs/api.md")
         .split("```sh\n")

@@ -1,8 +1,9 @@
-"""Serves the repositories in the working folder over HTTP, to the login user:sesame alone."""
+"""Serves the repositories in the working folder to the login user:sesame alone, over TLS if it is given a certificate."""
 
 import base64
 import os
 import shutil
+import ssl
 import subprocess
 import sys
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -20,6 +21,7 @@ class Handler(BaseHTTPRequestHandler):
             "PATH": os.environ["PATH"],
             "GIT_PROJECT_ROOT": os.getcwd(),
             "GIT_HTTP_EXPORT_ALL": "1",
+            "REMOTE_USER": "user",
             "PATH_INFO": path,
             "QUERY_STRING": query,
             "REQUEST_METHOD": self.command,
@@ -36,7 +38,18 @@ class Handler(BaseHTTPRequestHandler):
             self.wfile.write(b"HTTP/1.0" + first[7:] if is_status else b"HTTP/1.0 200 OK\r\n" + first)
             shutil.copyfileobj(backend.stdout, self.wfile)
 
+    def finish(self) -> None:
+        """A reply here has no length, so git needs TLS's last message to know that it is whole."""
+        super().finish()
+        if isinstance(self.connection, ssl.SSLSocket):
+            self.connection.unwrap()
+
     do_POST = do_GET
 
 
-ThreadingHTTPServer(("0.0.0.0", int(sys.argv[1])), Handler).serve_forever()
+server = ThreadingHTTPServer(("0.0.0.0", int(sys.argv[1])), Handler)
+if sys.argv[2:]:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(*sys.argv[2:])
+    server.socket = context.wrap_socket(server.socket, server_side=True, do_handshake_on_connect=False)
+server.serve_forever()

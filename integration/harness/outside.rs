@@ -92,6 +92,41 @@ pub fn certificate(home: &Home, names: &str) -> [PathBuf; 2] {
     files
 }
 
+/// See `tls_server.py`.
+pub struct TlsServer {
+    pub port: u16,
+    pub certificate: PathBuf,
+    _server: Server,
+    home: Arc<Home>,
+}
+
+impl TlsServer {
+    pub fn start(names: &str) -> Self {
+        let home = Home::new();
+        let port = free_port();
+        let [certificate, _] = certificate(&home, names);
+        let mut command = Command::new("python3");
+        command
+            .args(["-c", include_str!("tls_server.py"), &port.to_string()])
+            .current_dir(&home.path)
+            .stderr(Stdio::null());
+        Self {
+            port,
+            certificate,
+            _server: Server::start(&mut command, port),
+            home,
+        }
+    }
+
+    /// The method, the URL and the key of each request since the last call.
+    pub fn take_requests(&self) -> Vec<String> {
+        let file = self.home.path.join("requests");
+        let notes = std::fs::read_to_string(&file).unwrap_or_default();
+        std::fs::write(file, "").unwrap();
+        notes.lines().map(str::to_owned).collect()
+    }
+}
+
 /// See `registry.js`.
 pub fn npm_registry() -> (Server, u16) {
     let port = free_port();
@@ -125,16 +160,26 @@ pub struct GitServer {
 
 impl GitServer {
     pub fn start(home: &Home) -> Self {
+        Self::start_at(home, &format!("http://{OUTSIDE}"), &[])
+    }
+
+    /// The home must have a [`certificate`] for that name.
+    pub fn start_with_tls(home: &Home, name: &str) -> Self {
+        Self::start_at(home, &format!("https://{name}"), &["../cert.pem", "../key.pem"])
+    }
+
+    fn start_at(home: &Home, origin: &str, tls_files: &[&str]) -> Self {
         let (port, folder) = (free_port(), home.path.join("git"));
         std::fs::create_dir(&folder).unwrap();
         let mut command = Command::new("python3");
         command
             .args(["-c", include_str!("git_server.py"), &port.to_string()])
+            .args(tls_files)
             .current_dir(&folder)
             .stderr(Stdio::null());
         Self {
             _server: Server::start(&mut command, port),
-            url: format!("http://{OUTSIDE}:{port}"),
+            url: format!("{origin}:{port}"),
             folder,
         }
     }
