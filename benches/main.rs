@@ -16,6 +16,7 @@ mod peers;
 mod preview;
 mod report;
 mod scale;
+mod secrets;
 mod work;
 
 const GROUPS: &[(&str, fn())] = &[
@@ -31,6 +32,7 @@ const GROUPS: &[(&str, fn())] = &[
     ("files", files::run),
     ("archives", files::archives),
     ("egress", egress::run),
+    ("secrets", secrets::run),
     ("checkout", work::checkout),
     ("restore", work::restore),
     ("scale", scale::run),
