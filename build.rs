@@ -25,7 +25,12 @@ fn main() {
     println!("cargo::rerun-if-changed=src/workspace/copy.rs");
 
     let mut entries = Vec::new();
-    for path in ["template", "runtime-image", "deploy/git.Dockerfile"] {
+    for path in [
+        "template",
+        "runtime-image",
+        "deploy/general.Dockerfile",
+        "deploy/git.Dockerfile",
+    ] {
         println!("cargo::rerun-if-changed={path}");
         list(Path::new(path), &mut entries).unwrap_or_else(|error| panic!("{path}: {error}"));
     }

@@ -15,6 +15,7 @@ use std::{fs, path::PathBuf, time::Duration};
 
 /// Each file that a build needs, with its path. `build.rs` lists them.
 const FILES: &[(&str, &[u8])] = &include!(concat!(env!("OUT_DIR"), "/image_files.rs"));
+const GENERAL_IMAGE: &str = "sandbox-executor-general:local";
 const LOCK: &str = include_str!("../../runtime-image/runtime-image.lock");
 
 #[derive(clap::Subcommand)]
@@ -45,9 +46,9 @@ pub struct BuildArguments {
     /// Such as https_proxy. A name alone takes its value from here
     #[arg(long, value_name = "NAME[=VALUE]", value_parser = variable)]
     build_arg: Vec<(String, String)>,
-    /// Build one of the two
-    #[arg(long, value_parser = ["runtime", "git"])]
-    only: Option<String>,
+    /// Build this one alone. `general`, for coding agents, is built only when it is named
+    #[arg(long, visible_alias = "only", value_parser = ["runtime", "git", "general"])]
+    kind: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -69,13 +70,15 @@ pub async fn run(action: Action) -> Result<()> {
                 .transpose()?;
             let context = context(ca.as_deref()).doing("pack the build's files")?;
             let engine = connect.await?;
+            let general = GENERAL_IMAGE.parse()?;
             let images = [
                 ("runtime", "runtime-image/Dockerfile", &settings.images.default),
                 ("git", "deploy/git.Dockerfile", &settings.git.image),
+                ("general", "deploy/general.Dockerfile", &general),
             ];
             for (_, dockerfile, name) in images
                 .into_iter()
-                .filter(|(kind, ..)| asked.only.as_deref().is_none_or(|only| only == *kind))
+                .filter(|(kind, ..)| asked.kind.as_deref().map_or(*kind != "general", |asked| asked == *kind))
             {
                 let base = asked.base_image.as_ref();
                 let network = asked.network.as_deref();
