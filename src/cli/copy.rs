@@ -1,24 +1,25 @@
 //! `cp`.
 
-use super::{process::interruption, text::printable};
+use super::{copy_folder, process::interruption, text::printable};
 use crate::{
-    Client, ErrorKind, ExecutionId, Result,
-    error::Doing,
-    model::WorkspacePath,
-    workspace::{Modules, Workspace},
+    Client, ErrorKind, ExecutionId, FileInfo, Result,
+    error::{Doing, ErrorCode},
+    model::{Exclusions, WorkspacePath},
+    workspace::{MODULES, Modules, Workspace},
 };
 use futures::TryStreamExt;
 use indicatif::{ProgressBar, ProgressStyle};
 use std::{
     fs,
     io::Write,
+    os::unix::fs::{MetadataExt, PermissionsExt},
     path::{Path, PathBuf},
 };
 use tokio_util::io::ReaderStream;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A local path, or ID:PATH. A folder is copied without its node_modules
+    /// A local path, or ID:PATH. A folder is copied with its links and modes, and without its node_modules
     from: String,
     /// ID:PATH, or a local path. A file goes into it if it ends in a slash or is a local folder
     to: String,
@@ -54,7 +55,14 @@ pub async fn run(client: &Client, Arguments { from, to }: Arguments) -> Result<(
 async fn copy_in(client: &Client, from: &Path, id: ExecutionId, to: &str, bar: &ProgressBar) -> Result<()> {
     let metadata = from.metadata().doing(format_args!("read {}", from.display()))?;
     let files: Vec<(PathBuf, String, u64)> = if metadata.is_dir() {
-        let tree = Workspace::open(from, (0, 0), Modules::Plain)?.list_tree(&WorkspacePath::default(), 1_000_000)?;
+        let folder: WorkspacePath = to.parse()?;
+        // No archive reaches the workspace's own node_modules.
+        let is_in_modules = folder.as_ref().starts_with(MODULES);
+        if !is_in_modules && fits_an_archive(copy_folder::send(client, from, id, &folder, bar).await, bar)? {
+            return Ok(());
+        }
+        let local = Workspace::open(from, (0, 0), Modules::Plain)?;
+        let tree = local.list_tree(&WorkspacePath::default(), 1_000_000, &Exclusions::default())?;
         tree.into_iter()
             .filter(|entry| !entry.is_dir)
             .map(|entry| (from.join(&entry.path), format!("./{to}/{}", entry.path), entry.size))
@@ -78,33 +86,66 @@ async fn copy_in(client: &Client, from: &Path, id: ExecutionId, to: &str, bar: &
         let file = tokio::fs::File::open(&local)
             .await
             .doing(format_args!("read {}", local.display()))?;
+        let metadata = file.metadata().await.doing(format_args!("read {}", local.display()))?;
         let bar = bar.clone();
         let content = ReaderStream::with_capacity(file, 256 << 10).inspect_ok(move |chunk| bar.inc(chunk.len() as u64));
-        client
-            .upload(id, remote.strip_prefix("./").unwrap_or(&remote), content)
-            .await
-            .map_err(|error| error.context(local.display()))?;
+        let remote = remote.strip_prefix("./").unwrap_or(&remote);
+        // A pipe's mode says nothing about its content.
+        let uploaded = if metadata.is_file() {
+            client
+                .upload_with_mode(id, remote, metadata.mode() & 0o777, content)
+                .await
+        } else {
+            client.upload(id, remote, content).await
+        };
+        uploaded.map_err(|error| error.context(local.display()))?;
+    }
+    Ok(())
+}
+
+/// Returns false, with a warning, if the folder must be copied file by file instead.
+fn fits_an_archive(copied: Result<()>, bar: &ProgressBar) -> Result<bool> {
+    match copied {
+        Err(error) if error.has_code(ErrorCode::ArchiveTooLarge) => {
+            let why = printable(&error.to_string());
+            bar.suspend(|| eprintln!("warning: copying file by file, so links become copies, because {why}"));
+            Ok(false)
+        }
+        copied => copied.map(|()| true),
+    }
+}
+
+async fn fetch_with_mode(
+    client: &Client,
+    id: ExecutionId,
+    entry: &FileInfo,
+    to: &Path,
+    bar: &ProgressBar,
+) -> Result<()> {
+    fetch(client, id, &entry.path, to, bar).await?;
+    let is_own_file = to.symlink_metadata().is_ok_and(|metadata| metadata.is_file());
+    // A daemon of an earlier release gives no mode.
+    if is_own_file && entry.mode != 0 {
+        let permissions = fs::Permissions::from_mode(entry.mode & 0o777);
+        fs::set_permissions(to, permissions).doing(format_args!("write {}", to.display()))?;
     }
     Ok(())
 }
 
 async fn copy_out(client: &Client, id: ExecutionId, from: &str, to: &Path, bar: &ProgressBar) -> Result<()> {
     let top: WorkspacePath = from.parse()?;
-    let tree = match client.list_tree(id, from).await {
-        Err(error) if error.kind() == ErrorKind::Invalid => {
-            let is_folder = to.is_dir() || to.as_os_str().as_encoded_bytes().ends_with(b"/");
-            let name = top.as_str().rsplit('/').next().unwrap_or_default();
-            return fetch(
-                client,
-                id,
-                from,
-                &if is_folder { to.join(name) } else { to.into() },
-                bar,
-            )
-            .await;
-        }
-        tree => tree?,
-    };
+    let mut entry = client.stat(id, &format!("./{top}")).await?;
+    if !entry.is_dir {
+        let is_folder = to.is_dir() || to.as_os_str().as_encoded_bytes().ends_with(b"/");
+        let name = top.as_str().rsplit('/').next().unwrap_or_default();
+        let local = if is_folder { to.join(name) } else { to.into() };
+        entry.path = from.into();
+        return fetch_with_mode(client, id, &entry, &local, bar).await;
+    }
+    if fits_an_archive(copy_folder::fetch(client, id, &top, to, bar).await, bar)? {
+        return Ok(());
+    }
+    let tree = client.list_tree(id, from).await?;
     fs::create_dir_all(to).doing(format_args!("make {}", to.display()))?;
     for entry in tree {
         // The names are a sandbox's, so they are checked here too.
@@ -116,7 +157,7 @@ async fn copy_out(client: &Client, id: ExecutionId, from: &str, to: &Path, bar: 
         let local = path.and_then(|path| Some(to.join(Path::new(path.as_str()).strip_prefix(top.as_str()).ok()?)));
         let copied = match local {
             Some(local) if entry.is_dir => fs::create_dir_all(&local).doing(format_args!("make {}", local.display())),
-            Some(local) => fetch(client, id, &entry.path, &local, bar).await,
+            Some(local) => fetch_with_mode(client, id, &entry, &local, bar).await,
             None => Err(ErrorKind::Invalid.error("invalid path")),
         };
         match copied {

@@ -1,6 +1,7 @@
 //! The command line.
 
 mod copy;
+mod copy_folder;
 mod doctor;
 mod exec;
 mod forward;

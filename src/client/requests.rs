@@ -57,6 +57,12 @@ pub struct Client {
     scope: Scope,
 }
 
+pub(crate) struct Archive {
+    /// How many special files it leaves out.
+    pub skipped: u64,
+    pub pieces: BoxStream<'static, Result<Bytes>>,
+}
+
 impl Client {
     /// `url` is the daemon's, such as `http://127.0.0.1:8080`.
     pub fn new(url: &str, token: impl Into<String>) -> Result<Self> {
@@ -319,6 +325,27 @@ impl Client {
             .body(Body::wrap_stream(archive));
         let result: ImportResult = self.json(request).await?;
         Ok(result.extra_dependencies)
+    }
+
+    pub(crate) async fn merge_exact_archive(
+        &self,
+        id: ExecutionId,
+        archive: impl Stream<Item = io::Result<Bytes>> + Send + 'static,
+    ) -> Result<()> {
+        let request = self.request_for_run(Method::PUT, paths::ARCHIVE, id);
+        let request = request.query(&[("exact", "true"), ("replace", "false")]);
+        self.call(request.body(Body::wrap_stream(archive))).await
+    }
+
+    pub(crate) async fn export_exact_archive(&self, id: ExecutionId, path: &str, exclude: &str) -> Result<Archive> {
+        let request = self.request_for_run(Method::GET, paths::ARCHIVE, id);
+        let request = request.query(&[("exact", "true"), ("path", path), ("exclude", exclude)]);
+        let response = self.send(request).await?;
+        let skipped = response.headers().get("x-workspace-skipped");
+        Ok(Archive {
+            skipped: skipped.and_then(|count| count.to_str().ok()?.parse().ok()).unwrap_or(0),
+            pieces: response.bytes_stream().map_err(broken_reply).boxed(),
+        })
     }
 
     pub(crate) async fn check_health(&self) -> Result<()> {

@@ -4,7 +4,7 @@ use crate::{
     disk::DiskAccount,
     error::Result,
     instance::Instance,
-    model::{Exit, Outcome},
+    model::{Exclusions, Exit, Outcome},
     remotion,
     workspace::{MAX_LISTED, TEMPORARY, Workspace},
 };
@@ -51,7 +51,7 @@ impl TempCleaner {
     }
 
     fn remove_scratch_files(&self, workspace: &Arc<Workspace>) -> Result<()> {
-        let entries = workspace.list(&TEMPORARY.parse()?, MAX_LISTED);
+        let entries = workspace.list(&TEMPORARY.parse()?, MAX_LISTED, &Exclusions::default());
         // This is checked after the listing, so that a command that starts later has no files in it.
         let is_only_command = self.instance.running_commands_of_callers() == 1;
         if is_only_command && self.is_needed.swap(false, Ordering::AcqRel) {

@@ -10,7 +10,10 @@ use crate::{
     sandbox::Export,
     store::{SaveName, Stored},
     task::{Tasks, blocking},
-    workspace::{Modules, Owner, Workspace, archive::Limits},
+    workspace::{
+        Modules, Owner, Workspace,
+        archive::{Limits, Selection},
+    },
 };
 use bytes::Bytes;
 use futures::stream::BoxStream;
@@ -51,7 +54,7 @@ impl SavedWorkspaces {
         for (name, reservation) in self.reservations.all() {
             let unsaved_folder = match &reservation {
                 Reservation::Unsaved { folders_id, .. } => Some(self.root.path.join(folders_id)),
-                Reservation::Live => None,
+                Reservation::Live { .. } => None,
             };
             let key = match name {
                 SaveName::Key(key) => key,
@@ -142,7 +145,7 @@ impl SavedWorkspaces {
     }
 
     /// Packs the retained workspace of a run that has ended, just as it would have been packed while live.
-    pub async fn export_retained(self: &Arc<Self>, id: ExecutionId) -> Result<Export> {
+    pub async fn export_retained(self: &Arc<Self>, id: ExecutionId, selection: Selection) -> Result<Export> {
         self.check_retained_is_saved(id)?;
         let stored = self
             .saves
@@ -152,17 +155,17 @@ impl SavedWorkspaces {
         self.free_space.check_minimum()?;
         // If a caller's hang-up dropped this work, the sweeper would remove folders that are still being filled.
         self.tasks
-            .run_to_completion(self.clone().unpack_for_export(stored))
+            .run_to_completion(self.clone().unpack_for_export(stored, selection))
             .await
     }
 
-    async fn unpack_for_export(self: Arc<Self>, stored: Stored) -> Result<Export> {
+    async fn unpack_for_export(self: Arc<Self>, stored: Stored, selection: Selection) -> Result<Export> {
         let folders = self.root.new_folders();
         make_folder(&folders.private, 0o700, None)?;
         make_folder(&folders.workspace, 0o700, None)?;
         let open = || Workspace::open(&folders.workspace, self.owner, Modules::Plain);
         self.saves.unpack(&stored, open()?, Limits::NONE).await?;
-        Export::of_unpacked_save(open()?, folders, self.archive_limits).await
+        Export::of_unpacked_save(open()?, folders, selection, self.archive_limits).await
     }
 }
 

@@ -5,13 +5,13 @@ use crate::{
     disk::DiskAccount,
     error::{Doing, Error, ErrorCode, ErrorKind, Result},
     instance::{HelperFailure, HelperProcess, Instance},
-    model::ContainerPath,
+    model::{ContainerPath, Exclusions},
     task::blocking,
     workspace::{Entry, Listing, modification_time, refusal, rename_refusal, write_refusal},
 };
 use bytes::{Buf, Bytes, BytesMut};
 use rustix::{fs::FileType, io::Errno};
-use std::{fs::File, ops::Range, os::unix::fs::FileExt, sync::Arc, time::Duration};
+use std::{fs::File, ops::Range, os::unix::fs::FileExt, path::Path, sync::Arc, time::Duration};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
@@ -28,6 +28,13 @@ pub struct ContainerFiles {
     pub instance: Arc<Instance>,
     pub disk: Arc<DiskAccount>,
     pub sandbox_ended: CancellationToken,
+}
+
+#[derive(Clone)]
+pub struct ListOptions {
+    pub is_recursive: bool,
+    pub exclusions: Exclusions,
+    pub max_entries: usize,
 }
 
 /// A file that the helper has opened.
@@ -54,11 +61,17 @@ impl ContainerFiles {
         Ok(entry)
     }
 
-    pub async fn list(&self, path: &ContainerPath, recursive: bool, max_entries: usize) -> Result<Vec<Entry>> {
-        let mut operation = self.start(&[if recursive { "tree" } else { "list" }, path.as_str()], refusal)?;
-        let mut listing = Listing::new(max_entries);
+    pub async fn list(&self, path: &ContainerPath, options: &ListOptions) -> Result<Vec<Entry>> {
+        let mut operation = self.start(
+            &[if options.is_recursive { "tree" } else { "list" }, path.as_str()],
+            refusal,
+        )?;
+        let mut listing = Listing::new(options.max_entries);
         while let Some(entry) = operation.next_entry().await? {
-            listing.add(entry)?;
+            let below_the_folder = Path::new(&entry.path).strip_prefix(path.as_str());
+            if !below_the_folder.is_ok_and(|below| options.exclusions.covers(below, entry.is_dir)) {
+                listing.add(entry)?;
+            }
         }
         Ok(listing.sorted())
     }
@@ -242,8 +255,7 @@ fn create_error(errno: Errno) -> Error {
     match errno {
         Errno::EXIST => Error::invalid_path(),
         Errno::NOSPC | Errno::FBIG => {
-            let message =
-                "there is no room at this path: /tmp has 256 MiB, and /workspace has the sandbox's share of the disk";
+            let message = "there is no room at this path: /tmp has 256 MiB, and /workspace and writable folders have the sandbox's share of the disk";
             ErrorKind::NoSpace.error(message).with_code(ErrorCode::DiskLimit)
         }
         errno => write_refusal(errno),

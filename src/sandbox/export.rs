@@ -8,7 +8,7 @@ use crate::{
     task::blocking,
     workspace::{
         Workspace,
-        archive::{Flavor, Limits, Packer, Totals},
+        archive::{Limits, Packer, Selection, Totals},
     },
 };
 use bytes::Bytes;
@@ -42,6 +42,7 @@ impl Export {
     pub(super) async fn of_sandbox(
         transfer: Transfer,
         instance: Arc<Instance>,
+        selection: Selection,
         limits: Limits,
         downloaded_bytes: IntCounter,
     ) -> Result<Self> {
@@ -51,25 +52,32 @@ impl Export {
                 instance,
                 downloaded_bytes,
             },
+            selection,
             limits,
         )
         .await
     }
 
-    pub async fn of_unpacked_save(workspace: Workspace, folders: Folders, limits: Limits) -> Result<Self> {
+    pub async fn of_unpacked_save(
+        workspace: Workspace,
+        folders: Folders,
+        selection: Selection,
+        limits: Limits,
+    ) -> Result<Self> {
         Self::begin(
             Source::Save {
                 workspace: Arc::new(workspace),
                 _folders: folders,
             },
+            selection,
             limits,
         )
         .await
     }
 
-    async fn begin(source: Source, limits: Limits) -> Result<Self> {
+    async fn begin(source: Source, selection: Selection, limits: Limits) -> Result<Self> {
         let packer = source
-            .with_workspace(move |workspace| workspace.pack(Flavor::Exchange, &limits))
+            .with_workspace(move |workspace| workspace.pack(selection, &limits))
             .await?;
         // An archive that might pass the limit on its packed size is packed once for nothing, so
         // that the caller gets an error instead of a reply that breaks off.

@@ -9,7 +9,7 @@ use crate::{
     task::blocking,
     workspace::{
         Modules, Workspace,
-        archive::{Flavor, Limits, Totals},
+        archive::{Limits, Selection, Totals},
         remove_tree,
     },
 };
@@ -84,7 +84,7 @@ impl Import {
     }
 
     /// Replaces the workspace's sources with the archive's, or merges the archive into them.
-    pub async fn commit(mut self, replace: bool) -> Result<Imported> {
+    pub async fn commit(mut self, selection: Selection, replace: bool) -> Result<Imported> {
         let permit = self.transfer.unpacking_permit().await?;
         let instance = self.instance.clone();
         let unpack = move |_: &_| {
@@ -94,22 +94,22 @@ impl Import {
             self.instance
                 .folders
                 .make_folder_like_workspace(&staging, 0o700, None)?;
-            let imported = self.unpack_and_apply(&staging, replace);
+            let imported = self.unpack_and_apply(&staging, &selection, replace);
             remove_tree(&staging)?;
             imported
         };
         instance.with_workspace(unpack).await
     }
 
-    fn unpack_and_apply(&mut self, staging: &Path, replace: bool) -> Result<Imported> {
+    fn unpack_and_apply(&mut self, staging: &Path, selection: &Selection, replace: bool) -> Result<Imported> {
         let staged = Workspace::open(staging, self.instance.owner, Modules::Plain)?;
         self.archive.rewind().doing("read the archive")?;
-        let totals = staged.unpack(&self.archive, Flavor::Exchange, &self.limits)?;
+        let totals = staged.unpack(&self.archive, selection.clone(), &self.limits)?;
         let mut space = self.disk.upload_space();
         tokio::runtime::Handle::current().block_on(space.reserve(totals.bytes))?;
         // The files are moved by renaming, which works only within the host's own mount.
         let workspace = self.instance.workspace_on_host()?;
-        workspace.apply(&staged, replace)?;
+        workspace.apply(&staged, replace.then_some(selection))?;
         self.transfer.lease.count_as_activity();
         Ok(Imported {
             totals,

@@ -4,7 +4,7 @@ use super::{
 };
 use crate::{
     error::{Error, ErrorCode, ErrorKind, Result},
-    model::WorkspacePath,
+    model::{Exclusions, WorkspacePath},
 };
 use rustix::{
     fs::{AtFlags, OFlags, Stat},
@@ -52,13 +52,15 @@ pub fn modification_time(seconds: i64, nanoseconds: u32) -> SystemTime {
 
 impl Workspace {
     /// The entries of a folder, by name.
-    pub fn list(&self, path: &WorkspacePath, most: usize) -> Result<Vec<Entry>> {
+    pub fn list(&self, path: &WorkspacePath, most: usize, exclusions: &Exclusions) -> Result<Vec<Entry>> {
         let path = self.reachable(path)?;
         let folder = self.open_to_list(path)?;
         let mut listing = Listing::new(most);
         for name in names(rustix::io::fcntl_dupfd_cloexec(&folder, 0).map_err(refusal)?).map_err(refusal)? {
             let name = name.map_err(refusal)?;
-            if let Ok(stat) = rustix::fs::statat(&folder, &name, AtFlags::SYMLINK_NOFOLLOW) {
+            if let Ok(stat) = rustix::fs::statat(&folder, &name, AtFlags::SYMLINK_NOFOLLOW)
+                && !exclusions.covers(name.as_ref(), kind(&stat).is_dir())
+            {
                 listing.add(self.entry(folder.as_fd(), &path.join(&name), &name, stat))?;
             }
         }
@@ -66,10 +68,16 @@ impl Workspace {
     }
 
     /// The entries below a folder, by path, but none below a `node_modules` that is among them.
-    pub fn list_tree(&self, path: &WorkspacePath, most: usize) -> Result<Vec<Entry>> {
+    pub fn list_tree(&self, path: &WorkspacePath, most: usize, exclusions: &Exclusions) -> Result<Vec<Entry>> {
         let path = self.reachable(path)?;
         let mut listing = Listing::new(most);
         let visit = |found: Found<'_>| {
+            if exclusions.covers(
+                found.path.strip_prefix(path).unwrap_or(found.path),
+                kind(found.stat).is_dir(),
+            ) {
+                return Ok(false);
+            }
             listing
                 .add(self.entry(found.folder, found.path, found.name, *found.stat))
                 .map(|()| found.name != MODULES)

@@ -48,6 +48,12 @@ pub const MODULES: &str = "node_modules";
 /// A sandbox's `TMPDIR`. It is in the workspace to share its room and its limit, but it is no part of the work.
 pub const TEMPORARY: &str = ".sandbox-tmp";
 
+/// The home of the sandbox's user. It is in the workspace to share its room, its limit and its saves.
+pub const HOME: &str = ".sandbox-home";
+
+/// Holds a run's changes to its image's writable folders, from its end until a later run has applied them.
+pub const CHANGES: &str = ".sandbox-changes";
+
 /// The sandbox's user and group, as the daemon sees them.
 pub type Owner = (u32, u32);
 
@@ -55,8 +61,8 @@ pub type Owner = (u32, u32);
 pub enum Modules {
     /// A folder like any other.
     Plain,
-    /// A mount point in the container's mount namespace, which this handle keeps alive.
-    Mounted(#[expect(dead_code, reason = "it only has to stay open")] OwnedFd),
+    /// A mount point in the container's mount namespace.
+    Mounted,
     /// An overlay that is not mounted at present.
     Absent,
 }
@@ -65,16 +71,41 @@ pub struct Workspace {
     root: OwnedFd,
     owner: Owner,
     modules: Modules,
+    /// There is one if the container has overlays.
+    container: Option<ContainerView>,
+}
+
+struct ContainerView {
+    root: OwnedFd,
+    /// Keeps the container's mounts in place if it dies.
+    _namespace: OwnedFd,
 }
 
 impl Workspace {
     /// `folder` is the daemon's own path, no part of which a sandbox can change.
     pub fn open(folder: &Path, owner: Owner, modules: Modules) -> Result<Self> {
+        let root = open_folder(folder).doing("open the workspace")?;
         Ok(Self {
-            root: open_folder(folder).doing("open the workspace")?,
-            owner,
             modules,
+            ..Self::of(root, owner)
         })
+    }
+
+    /// One of its folders, confined in the same way. Links on the way to it must stay inside.
+    pub fn subfolder(&self, path: &Path) -> Result<Self> {
+        Ok(Self::of(
+            self.resolve_folder(self.reachable(&path)?).map_err(refusal)?,
+            self.owner,
+        ))
+    }
+
+    fn of(root: OwnedFd, owner: Owner) -> Self {
+        Self {
+            root,
+            owner,
+            modules: Modules::Plain,
+            container: None,
+        }
     }
 
     /// Gives the root's owner back the rights to it, which a sandbox can take away.
@@ -96,7 +127,10 @@ impl Workspace {
     }
 
     pub fn check_cwd(&self, path: &WorkspacePath) -> Result<()> {
-        let invalid = |_| ErrorKind::Invalid.error("invalid cwd: it is not a folder inside the workspace");
+        let invalid = |_| {
+            let error = ErrorKind::Invalid.error("invalid cwd: it is not a folder inside the workspace");
+            error.with_hint(r#"with "scope": "container", cwd is a path as a command sees it"#.into())
+        };
         self.resolve_folder(self.reachable(path)?).map(drop).map_err(invalid)
     }
 

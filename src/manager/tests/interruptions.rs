@@ -212,7 +212,11 @@ async fn an_import_holds_its_permit_and_a_measurement_counts_wherever_their_call
             .write(archive.into_inner().unwrap().into())
             .await
             .unwrap();
-        let imported = hang_up_at(nth, import.commit(true)).await;
+        let imported = hang_up_at(
+            nth,
+            import.commit(crate::workspace::archive::Flavor::Exchange.into(), true),
+        )
+        .await;
         // With all permits free, no import may be under way.
         sandbox.files().transfers.wait_for_imports().await;
         assert_eq!(sandbox.list("").await.unwrap().len(), 200);

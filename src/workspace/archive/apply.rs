@@ -1,19 +1,19 @@
 //! Moves a staged tree into a workspace in which commands may be running.
 
-use super::{Flavor, quoted};
+use super::{Selection, quoted};
 use crate::{
     error::{ErrorKind, Result},
     workspace::{
         Workspace,
         beneath::open_beneath,
-        kind, refusal,
+        by_descriptor, kind, refusal,
         remove::enter,
         walk::{Found, MAX_DEPTH, Walk},
     },
 };
 use openat2::ResolveFlags;
 use rustix::{
-    fs::{self, AtFlags, OFlags},
+    fs::{self, AtFlags, Mode, OFlags},
     io::Errno,
 };
 use std::{
@@ -22,13 +22,12 @@ use std::{
 };
 
 impl Workspace {
-    /// `staged` must be on the same mount, since its entries are renamed. With `replace`, all else
-    /// goes but the left-out names.
-    pub fn apply(&self, staged: &Workspace, replace: bool) -> Result<()> {
-        if replace {
-            self.prune(Flavor::Exchange)?
-        } else {
-            self.check_merge(staged)?
+    /// `staged` must be on the same mount, since its entries are renamed. All that `replaced`
+    /// selects is removed first.
+    pub fn apply(&self, staged: &Workspace, replaced: Option<&Selection>) -> Result<()> {
+        match replaced {
+            Some(selection) => self.prune(selection)?,
+            None => self.check_merge(staged)?,
         }
         let visit = |Found {
                          folder,
@@ -37,6 +36,12 @@ impl Workspace {
                          stat,
                      }: Found<'_>| {
             let parent = self.real_folder(path.parent().unwrap_or(path)).map_err(refusal)?;
+            // Without root, a folder can be moved or emptied only if it is writable.
+            let unlocked = kind(stat)
+                .is_dir()
+                .then(|| enter(folder, name))
+                .transpose()
+                .map_err(refusal)?;
             if kind(stat).is_dir() && enter(parent.as_fd(), name).is_ok() {
                 return Ok(true);
             }
@@ -47,8 +52,11 @@ impl Workspace {
                     .and_then(|()| fs::renameat(folder, name, &parent, name)),
                 moved => moved,
             }
-            .map(|()| false)
-            .map_err(refusal)
+            .map_err(refusal)?;
+            if let Some(moved) = unlocked {
+                fs::chmod(by_descriptor(&moved), Mode::from_raw_mode(stat.st_mode)).map_err(refusal)?;
+            }
+            Ok(false)
         };
         Walk {
             path: "".into(),
@@ -84,27 +92,27 @@ impl Workspace {
         .run(&staged.root)
     }
 
-    /// Removes all but the names that the flavour leaves out.
-    pub fn prune(&self, flavor: Flavor) -> Result<()> {
+    /// Removes all but the names that the selection leaves out.
+    pub fn prune(&self, selection: &Selection) -> Result<()> {
         let top = self.real_folder(Path::new("")).map_err(refusal)?;
-        self.prune_in(&top, Path::new(""), flavor)
+        self.prune_in(&top, Path::new(""), selection)
     }
 
-    fn prune_in(&self, folder: &OwnedFd, at: &Path, flavor: Flavor) -> Result<()> {
+    fn prune_in(&self, folder: &OwnedFd, at: &Path, selection: &Selection) -> Result<()> {
         let visit = |Found {
                          folder,
                          name,
                          path,
                          stat,
                      }: Found<'_>| {
-            if flavor.leaves_out(path) {
+            if selection.leaves_out(path, kind(stat).is_dir()) {
                 return Ok(false);
             }
             if kind(stat).is_dir()
                 && path.iter().count() < MAX_DEPTH
                 && let Ok(child) = enter(folder, name)
             {
-                self.prune_in(&child, path, flavor)?;
+                self.prune_in(&child, path, selection)?;
                 // It stays if a left-out name is in it.
                 let _ = fs::unlinkat(folder, name, AtFlags::REMOVEDIR);
                 return Ok(false);

@@ -2,18 +2,24 @@
 
 mod apply;
 mod pack;
+mod streams;
 #[cfg(test)]
 mod tests;
 mod unpack;
 
 pub use pack::Packer;
 
-use super::{MODULES, TEMPORARY};
-use crate::error::{Error, ErrorCode, ErrorKind, Result};
-use std::path::Path;
+use super::{CHANGES, HOME, MODULES, TEMPORARY};
+use crate::{
+    error::{Error, ErrorCode, ErrorKind, Result},
+    model::Exclusions,
+};
+use std::path::{Path, PathBuf};
 
-const LEFT_OUT_AT_THE_TOP: [&str; 9] = [
+const LEFT_OUT_AT_THE_TOP: [&str; 11] = [
     TEMPORARY,
+    HOME,
+    CHANGES,
     "out",
     "build",
     "dist",
@@ -23,6 +29,8 @@ const LEFT_OUT_AT_THE_TOP: [&str; 9] = [
     ".git",
     ".npm",
 ];
+/// The key, in a global pax header, of what a save says about itself. Tar programs ignore it.
+const NOTE_KEY: &str = "comment";
 const MAX_PATH: usize = 4095;
 /// Paths are held in memory, so they have a limit of their own: this much for each entry allowed.
 const MEAN_PATH: u64 = 256;
@@ -31,18 +39,55 @@ const MEAN_PATH: u64 = 256;
 pub enum Flavor {
     /// For callers: a project's sources, with nothing in it that could surprise them.
     Exchange,
+    /// For callers who ask for it: the whole project, with its modes, times, links and hard links.
+    Exact,
+    /// The same for a folder that is no workspace, so that no name is left out.
+    Whole,
     /// For a later run: all of the work, with its modes, times and links.
     Save,
+    /// A folder of an image. All of it becomes writable for its owner, and its special files are dropped.
+    Image,
 }
 
 impl Flavor {
     fn leaves_out(self, path: &Path) -> bool {
+        let is_among = |names: &[&str]| names.iter().any(|name| path.starts_with(name));
         match self {
-            Self::Exchange => {
-                path.iter().any(|name| name == MODULES) || LEFT_OUT_AT_THE_TOP.iter().any(|name| path.starts_with(name))
-            }
-            Self::Save => path.starts_with(MODULES) || path.starts_with(TEMPORARY),
+            Self::Exchange => path.iter().any(|name| name == MODULES) || is_among(&LEFT_OUT_AT_THE_TOP),
+            Self::Exact => is_among(&[MODULES, TEMPORARY, HOME, CHANGES]),
+            Self::Save => is_among(&[MODULES, TEMPORARY]),
+            Self::Whole | Self::Image => false,
         }
+    }
+}
+
+/// What is packed or unpacked, and how.
+#[derive(Clone)]
+pub struct Selection {
+    pub flavor: Flavor,
+    pub exclusions: Exclusions,
+    /// The folder to pack, if not the root.
+    pub folder: PathBuf,
+    /// That folder's path in the archive.
+    pub name: PathBuf,
+}
+
+impl From<Flavor> for Selection {
+    fn from(flavor: Flavor) -> Self {
+        Self {
+            flavor,
+            exclusions: Exclusions::default(),
+            folder: PathBuf::new(),
+            name: PathBuf::new(),
+        }
+    }
+}
+
+impl Selection {
+    /// `path` is below the selected folder. A folder that was asked for by name is packed whatever that name is.
+    fn leaves_out(&self, path: &Path, is_folder: bool) -> bool {
+        let has_left_out_name = self.flavor.leaves_out(&self.name.join(path)) && !self.flavor.leaves_out(&self.name);
+        has_left_out_name || self.exclusions.covers(path, is_folder)
     }
 }
 

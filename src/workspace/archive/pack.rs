@@ -1,7 +1,7 @@
 //! Packs in two passes: the first finds what there is, so that limits and totals are known before
 //! the first byte. The second is pulled a piece at a time, so that no thread waits for a reader.
 
-use super::{Flavor, Limits, MAX_PATH, Totals, quoted, too_large};
+use super::{Flavor, Limits, MAX_PATH, NOTE_KEY, Selection, Totals, quoted, too_large};
 use crate::{
     error::{Doing, Error, ErrorKind, Result},
     workspace::{
@@ -14,12 +14,15 @@ use crate::{
 use flate2::{Compression, write::GzEncoder};
 use openat2::ResolveFlags;
 use rustix::{
-    fs::{self, Mode, OFlags},
+    fs::{self, Mode, OFlags, Stat},
     io::Errno,
 };
 use std::{
+    collections::{HashMap, hash_map::Entry},
+    ffi::OsStr,
     fs::File,
     io::{self, Read, Write},
+    os::unix::ffi::OsStrExt,
     path::Path,
     sync::Arc,
 };
@@ -42,11 +45,13 @@ enum Content {
     Folder,
     File(u64),
     Link(Box<[u8]>),
+    /// Another name of the file that has this path.
+    HardLink(Box<Path>),
 }
 
 pub struct Packer {
     pub totals: Totals,
-    flavor: Flavor,
+    selection: Selection,
     items: Arc<Vec<Item>>,
     next: usize,
     /// The file of the item before `next`, and how much of it is left.
@@ -55,10 +60,21 @@ pub struct Packer {
 }
 
 impl Workspace {
-    pub fn pack(&self, flavor: Flavor, limits: &Limits) -> Result<Packer> {
+    pub fn pack(&self, selection: impl Into<Selection>, limits: &Limits) -> Result<Packer> {
+        let selection: Selection = selection.into();
+        let top = self.subfolder(&selection.folder)?;
         let mut items = Vec::new();
         let mut totals = Totals::default();
-        let is_save = flavor == Flavor::Save;
+        let is_save = selection.flavor == Flavor::Save;
+        let is_faithful = selection.flavor != Flavor::Exchange;
+        // A save's first format has no hard links.
+        let keeps_hard_links = is_faithful && !is_save;
+        let mut first_names: HashMap<(u64, u64), Box<Path>> = HashMap::new();
+        if !selection.name.as_os_str().is_empty() {
+            let stat = fs::fstat(&top.root).map_err(refusal)?;
+            totals.add(&selection.name, None, limits)?;
+            items.push(Item::new(Path::new(""), Content::Folder, &stat, is_faithful));
+        }
         let visit = |Found {
                          folder,
                          name,
@@ -66,10 +82,19 @@ impl Workspace {
                          stat,
                      }: Found<'_>| {
             let content = match kind(stat) {
-                _ if flavor.leaves_out(path) => return Ok(false),
+                kind if selection.leaves_out(path, kind.is_dir()) => return Ok(false),
                 fs::FileType::Directory => Content::Folder,
+                fs::FileType::RegularFile if keeps_hard_links && stat.st_nlink > 1 => {
+                    match first_names.entry((stat.st_dev, stat.st_ino)) {
+                        Entry::Occupied(first) => Content::HardLink(first.get().clone()),
+                        Entry::Vacant(place) => {
+                            place.insert(path.into());
+                            Content::File(stat.st_size as u64)
+                        }
+                    }
+                }
                 fs::FileType::RegularFile => Content::File(stat.st_size as u64),
-                fs::FileType::Symlink if is_save => {
+                fs::FileType::Symlink if is_faithful => {
                     Content::Link(fs::readlinkat(folder, name, []).map_err(refusal)?.into_bytes().into())
                 }
                 _ => {
@@ -87,19 +112,13 @@ impl Workspace {
                     totals.path_bytes += target.len() as u64;
                     Some(0)
                 }
+                Content::HardLink(first) => {
+                    totals.path_bytes += first.as_os_str().len() as u64;
+                    Some(0)
+                }
             };
             totals.add(path, size, limits)?;
-            let (mode, modified) = match size {
-                _ if is_save => (stat.st_mode & 0o777, stat.st_mtime.max(0) as u64),
-                Some(_) if stat.st_mode & 0o111 == 0 => (0o644, 0),
-                _ => (0o755, 0),
-            };
-            items.push(Item {
-                path: path.into(),
-                content,
-                mode,
-                modified,
-            });
+            items.push(Item::new(path, content, stat, is_faithful));
             Ok(true)
         };
         Walk {
@@ -107,32 +126,63 @@ impl Workspace {
             unlock: is_save,
             visit,
         }
-        .run(&self.root)
+        .run(&top.root)
         .map_err(|error| match error.kind() {
             ErrorKind::TooLarge if error.code().is_none() => too_large(error),
             _ => error,
         })?;
-        items.sort_unstable_by(|a, b| a.path.as_os_str().cmp(b.path.as_os_str()));
-        Ok(Packer::new(totals, flavor, Arc::new(items)))
+        items.sort_unstable_by(|a, b| a.place_in_archive().cmp(&b.place_in_archive()));
+        Ok(Packer::new(totals, selection, Arc::new(items)))
+    }
+}
+
+impl Item {
+    fn new(path: &Path, content: Content, stat: &Stat, is_faithful: bool) -> Self {
+        let is_plain_file = !matches!(content, Content::Folder) && stat.st_mode & 0o111 == 0;
+        let usual_mode = if is_plain_file { 0o644 } else { 0o755 };
+        Self {
+            path: path.into(),
+            content,
+            mode: if is_faithful { stat.st_mode & 0o777 } else { usual_mode },
+            modified: if is_faithful { stat.st_mtime.max(0) as u64 } else { 0 },
+        }
+    }
+
+    /// Entries are in the order of their paths, but a hard link must come after its file.
+    fn place_in_archive(&self) -> (bool, &OsStr) {
+        (matches!(self.content, Content::HardLink(_)), self.path.as_os_str())
     }
 }
 
 impl Packer {
-    fn new(totals: Totals, flavor: Flavor, items: Arc<Vec<Item>>) -> Self {
-        // A run's ending waits for its save.
-        let level = if flavor == Flavor::Save {
-            Compression::new(2)
-        } else {
+    fn new(totals: Totals, selection: Selection, items: Arc<Vec<Item>>) -> Self {
+        // The others are large, and a run's ending waits for its save.
+        let level = if selection.flavor == Flavor::Exchange {
             Compression::default()
+        } else {
+            Compression::new(2)
         };
         Self {
             totals,
-            flavor,
+            selection,
             items,
             next: 0,
             open: None,
             out: Some(Builder::new(GzEncoder::new(Vec::new(), level))),
         }
+    }
+
+    /// Puts a text of one line before the first entry, from where [`Workspace::unpack_with_note`] reads it.
+    pub fn add_note(&mut self, note: &str) -> Result<()> {
+        // A record starts with its own length. With a fixed number of digits, that is known beforehand.
+        let rest = format!(" {NOTE_KEY}={note:<999}\n");
+        let record = format!("{}{rest}", rest.len() + "1000".len());
+        let mut header = header(EntryType::XGlobalHeader, record.len() as u64, 0o644);
+        let out = self.out.as_mut().filter(|_| record.len() < 10_000);
+        out.map_or(Ok(()), |out| {
+            out.append_data(&mut header, "pax_global_header", record.as_bytes())
+        })
+        .doing("write a tar header")
     }
 
     /// Another one for the same entries, if only a trial can tell whether they fit when compressed.
@@ -142,7 +192,7 @@ impl Packer {
         limits
             .check_packed(most)
             .is_err()
-            .then(|| Self::new(self.totals, self.flavor, self.items.clone()))
+            .then(|| Self::new(self.totals, self.selection.clone(), self.items.clone()))
     }
 
     /// The next piece, which may be empty, or `None` at the end.
@@ -150,6 +200,7 @@ impl Packer {
         let Some(mut out) = self.out.take() else {
             return Ok(None);
         };
+        let top = workspace.subfolder(&self.selection.folder)?;
         let mut read = 0;
         let mut buffer = Vec::new();
         while read < PIECE {
@@ -168,9 +219,9 @@ impl Packer {
             } else if let Some(item) = self.items.get(self.next) {
                 self.next += 1;
                 if let Content::File(size) = item.content {
-                    self.open = Some((open(workspace, item, size, self.flavor)?, size));
+                    self.open = Some((open(&top, item, size, self.selection.flavor)?, size));
                 }
-                append_header(&mut out, item).doing("write a tar header")?;
+                append_header(&mut out, item, &self.selection.name).doing("write a tar header")?;
                 read += 8 * BLOCK;
             } else {
                 return out
@@ -194,22 +245,31 @@ fn header(kind: EntryType, size: u64, mode: u32) -> Header {
     header
 }
 
-fn append_header(out: &mut Builder<impl Write>, item: &Item) -> io::Result<()> {
-    let (mut own, name) = match &item.content {
-        Content::Folder => (header(EntryType::Directory, 0, item.mode), item.path.join("")),
-        Content::File(size) => (header(EntryType::Regular, *size, item.mode), item.path.to_path_buf()),
-        // Literally, since the tar crate would tidy the target.
-        Content::Link(target) => {
-            let mut own = header(EntryType::Symlink, 0, item.mode);
-            if own.set_link_name_literal(target).is_err() {
-                let mut long = header(EntryType::GNULongLink, target.len() as u64 + 1, 0o644);
-                out.append_data(&mut long, "@LongLink", target.chain(&[0][..]))?;
-            }
-            (own, item.path.to_path_buf())
+fn append_header(out: &mut Builder<impl Write>, item: &Item, top: &Path) -> io::Result<()> {
+    let mut name = top.join(&item.path);
+    let mut own = match &item.content {
+        Content::Folder => {
+            name.push("");
+            header(EntryType::Directory, 0, item.mode)
+        }
+        Content::File(size) => header(EntryType::Regular, *size, item.mode),
+        Content::Link(target) => link_header(out, EntryType::Symlink, target, item.mode)?,
+        Content::HardLink(first) => {
+            link_header(out, EntryType::Link, top.join(first).as_os_str().as_bytes(), item.mode)?
         }
     };
     own.set_mtime(item.modified);
     out.append_data(&mut own, name, io::empty())
+}
+
+/// The target is written literally, since the tar crate would tidy it.
+fn link_header(out: &mut Builder<impl Write>, kind: EntryType, target: &[u8], mode: u32) -> io::Result<Header> {
+    let mut own = header(kind, 0, mode);
+    if own.set_link_name_literal(target).is_err() {
+        let mut long = header(EntryType::GNULongLink, target.len() as u64 + 1, 0o644);
+        out.append_data(&mut long, "@LongLink", target.chain(&[0][..]))?;
+    }
+    Ok(own)
 }
 
 fn open(workspace: &Workspace, item: &Item, size: u64, flavor: Flavor) -> Result<File> {

@@ -1,6 +1,10 @@
 //! Checks an untrusted archive while it unpacks it into a folder in which nothing runs.
 
-use super::{Flavor, Limits, MAX_PATH, Totals, quoted, too_large, within};
+use super::{
+    Flavor, Limits, MAX_PATH, NOTE_KEY, Selection, Totals, quoted,
+    streams::{Members, Meter, Metered},
+    too_large, within,
+};
 use crate::{
     error::{Doing, Error, ErrorCode, ErrorKind, Result},
     workspace::{
@@ -18,27 +22,38 @@ use rustix::{
     io::Errno,
 };
 use std::{
-    cell::Cell,
+    collections::BTreeMap,
+    ffi::OsStr,
     fmt::Display,
     fs::File,
     io::{self, BufRead, BufReader, Read},
     os::{
         fd::{AsFd, OwnedFd},
-        unix::fs::FileExt,
+        unix::{ffi::OsStrExt, fs::FileExt},
     },
     path::{Component, Path, PathBuf},
     time::{Duration, SystemTime},
 };
-use tar::{Archive, Entry, EntryType};
+use tar::{Archive, Entry, EntryType, PaxExtensions};
 
 /// For one entry's headers. The tar reader holds long names in memory, whatever their size.
 const MAX_HEADERS: u64 = 1 << 20;
 /// One block of a file system.
 const ZEROS: &[u8] = &[0; 4096];
 
+pub struct Unpacked {
+    pub totals: Totals,
+    /// What [`Packer::add_note`](super::Packer::add_note) was given.
+    pub note: Option<String>,
+}
+
 impl Workspace {
     /// Reads a tar, gzipped or plain, to its very end.
-    pub fn unpack(&self, archive: impl Read, flavor: Flavor, limits: &Limits) -> Result<Totals> {
+    pub fn unpack(&self, archive: impl Read, selection: impl Into<Selection>, limits: &Limits) -> Result<Totals> {
+        Ok(self.unpack_with_note(archive, selection.into(), limits)?.totals)
+    }
+
+    pub fn unpack_with_note(&self, archive: impl Read, selection: Selection, limits: &Limits) -> Result<Unpacked> {
         let mut archive = BufReader::with_capacity(256 << 10, archive);
         let is_gzip = archive.fill_buf().doing("read the archive")?.starts_with(b"\x1f\x8b");
         let inner: Box<dyn Read> = if is_gzip {
@@ -53,13 +68,14 @@ impl Workspace {
         });
         let mut unpacker = Unpacker {
             to: self,
-            flavor,
+            selection,
+            note: None,
             limits,
             totals: Totals::default(),
             written: 0,
             parent: None,
             links: Vec::new(),
-            folders: Vec::new(),
+            folders: BTreeMap::new(),
         };
 
         // Left-out entries count for nothing else, but still cost time to read past.
@@ -108,7 +124,8 @@ impl Workspace {
 
 struct Unpacker<'a> {
     to: &'a Workspace,
-    flavor: Flavor,
+    selection: Selection,
+    note: Option<String>,
     limits: &'a Limits,
     totals: Totals,
     written: u64,
@@ -117,25 +134,37 @@ struct Unpacker<'a> {
     /// Made last, so that nothing is written through one.
     links: Vec<(PathBuf, Vec<u8>)>,
     /// Their modes and times are set last, since filling them needs the one and changes the other.
-    folders: Vec<(PathBuf, Mode, SystemTime)>,
+    folders: BTreeMap<PathBuf, (Mode, SystemTime)>,
 }
 
 impl Unpacker<'_> {
     fn entry(&mut self, name: &Path, entry: &mut Entry<'_, impl Read>) -> Result<()> {
         let kind = entry.header().entry_type();
         let refuse = |why: &str| invalid(format!("{} {why}", quoted(name)));
-        // `git archive` begins with one.
+        // A save begins with one, and so does `git archive`.
         if kind == EntryType::XGlobalHeader {
+            self.note = read_note(entry);
             return Ok(());
         }
         let path = relative(name, kind.is_dir()).map_err(refuse)?;
-        if self.flavor.leaves_out(&path) {
+        let flavor = self.selection.flavor;
+        // An exact import takes all that a save holds.
+        let rule = if flavor == Flavor::Exact { Flavor::Save } else { flavor };
+        if rule.leaves_out(&path) || self.selection.exclusions.covers(&path, kind.is_dir()) {
             return Ok(());
         }
         let mode = entry.header().mode().map_err(|_| refuse("has no valid mode"))?;
-        let saved = (self.flavor == Flavor::Save).then(|| {
+        let owner_may = match flavor {
+            Flavor::Image if kind.is_dir() => 0o700,
+            Flavor::Image => 0o600,
+            _ => 0,
+        };
+        let saved = (flavor != Flavor::Exchange).then(|| {
             let since_epoch = Duration::from_secs(entry.header().mtime().unwrap_or(0).min(1 << 40));
-            (Mode::from_raw_mode(mode & 0o777), SystemTime::UNIX_EPOCH + since_epoch)
+            (
+                Mode::from_raw_mode(mode & 0o777 | owner_may),
+                SystemTime::UNIX_EPOCH + since_epoch,
+            )
         });
         let extensions = entry.pax_extensions().map_err(|_| refuse("has a corrupt header"))?;
         if extensions
@@ -147,20 +176,33 @@ impl Unpacker<'_> {
             return Err(refuse("is a sparse file: pack it without --sparse"));
         }
         let clash = |errno| match errno {
-            Errno::NOTDIR | Errno::ISDIR | Errno::LOOP => refuse("clashes with an earlier entry"),
+            Errno::NOTDIR | Errno::ISDIR | Errno::LOOP | Errno::EXIST => refuse("clashes with an earlier entry"),
             errno => refusal(errno),
         };
         match kind {
             EntryType::Directory => {
                 self.folder(&path, &clash)?;
-                self.folders
-                    .extend(saved.map(|(mode, modified)| (path, mode, modified)));
+                // The root keeps its own mode. A folder that comes twice is there once.
+                if let Some(saved) = saved.filter(|_| !path.as_os_str().is_empty()) {
+                    self.folders.insert(path, saved);
+                }
                 Ok(())
             }
             EntryType::Symlink if saved.is_some() => {
-                self.links
-                    .push((path, entry.link_name_bytes().unwrap_or_default().into_owned()));
+                let target = entry.link_name_bytes().unwrap_or_default().into_owned();
+                if !(1..=MAX_PATH).contains(&target.len()) || target.contains(&0) {
+                    return Err(refuse("is a link with no possible target"));
+                }
+                self.totals.path_bytes += target.len() as u64;
+                self.totals.add(&path, Some(0), self.limits)?;
+                self.links.push((path, target));
                 Ok(())
+            }
+            EntryType::Link if saved.is_some() => {
+                let first = entry.link_name_bytes().unwrap_or_default();
+                let first = relative(OsStr::from_bytes(&first).as_ref(), false);
+                let first = first.map_err(|_| refuse("is a hard link to a path outside the archive"))?;
+                self.hard_link(&path, &first, &clash)
             }
             EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
                 let (parent, file_name) = path
@@ -180,23 +222,54 @@ impl Unpacker<'_> {
                 let usual = Mode::from_raw_mode(if mode & 0o111 == 0 { 0o644 } else { 0o755 });
                 give(file.as_fd(), owner, saved.map_or(usual, |(mode, _)| mode)).map_err(refusal)
             }
-            EntryType::Symlink | EntryType::Link => Err(refuse("is a link, and only files and folders are allowed")),
+            EntryType::Symlink | EntryType::Link => {
+                let error = refuse("is a link, and only files and folders are allowed");
+                Err(error.with_hint("with ?exact=true, links are kept".into()))
+            }
+            _ if flavor == Flavor::Image => Ok(()),
             _ => Err(refuse(
                 "is a device or other special file, and only files and folders are allowed",
             )),
         }
     }
 
-    fn finish(mut self) -> Result<Totals> {
+    /// No symbolic link exists yet, so both names are where they seem to be.
+    fn hard_link(&mut self, path: &Path, first: &Path, clash: &dyn Fn(Errno) -> Error) -> Result<()> {
+        let not_earlier = || invalid(format!("{} is a hard link to no earlier file", quoted(path)));
+        self.totals.add(path, Some(0), self.limits)?;
+        let (first_parent, first_name) = split(first).map_err(|_| not_earlier())?;
+        let flags = OFlags::PATH | OFlags::DIRECTORY;
+        let first_parent = open_beneath(&self.to.root, first_parent, flags, ResolveFlags::NO_SYMLINKS);
+        let first_parent = first_parent.map_err(|_| not_earlier())?;
+        let (parent, name) = split(path)?;
+        match fs::linkat(
+            first_parent,
+            first_name,
+            self.folder(parent, clash)?,
+            name,
+            AtFlags::empty(),
+        ) {
+            Err(Errno::NOENT | Errno::PERM) => Err(not_earlier()),
+            linked => linked.map_err(clash),
+        }
+    }
+
+    fn finish(mut self) -> Result<Unpacked> {
         let (user, group) = ids(self.to.owner);
         for (path, target) in std::mem::take(&mut self.links) {
             let (parent, name) = split(&path)?;
-            let parent = self.folder(parent, &refusal)?;
+            let clash = |errno| match errno {
+                Errno::NOTDIR | Errno::LOOP | Errno::EXIST => {
+                    invalid(format!("{} clashes with another entry", quoted(&path)))
+                }
+                errno => refusal(errno),
+            };
+            let parent = self.folder(parent, &clash)?;
             let made = fs::symlinkat(target, parent, name);
             made.and_then(|()| fs::chownat(parent, name, user, group, AtFlags::SYMLINK_NOFOLLOW))
-                .map_err(refusal)?;
+                .map_err(clash)?;
         }
-        for (path, mode, modified) in self.folders.iter().rev() {
+        for (path, (mode, modified)) in self.folders.iter().rev() {
             let folder = open_beneath(
                 &self.to.root,
                 path,
@@ -209,7 +282,10 @@ impl Unpacker<'_> {
                 .and_then(|()| Ok(fs::fchmod(&folder, *mode)?))
                 .doing("set a folder's mode")?;
         }
-        Ok(self.totals)
+        Ok(Unpacked {
+            totals: self.totals,
+            note: self.note,
+        })
     }
 
     /// Makes what is missing of it.
@@ -280,6 +356,15 @@ impl Unpacker<'_> {
     }
 }
 
+fn read_note(header: &mut Entry<'_, impl Read>) -> Option<String> {
+    let mut records = Vec::new();
+    header.take(MAX_HEADERS).read_to_end(&mut records).ok()?;
+    let note = PaxExtensions::new(&records)
+        .flatten()
+        .find(|field| field.key() == Ok(NOTE_KEY))?;
+    Some(note.value().ok()?.trim_end().to_owned())
+}
+
 fn relative(name: &Path, is_folder: bool) -> Result<PathBuf, &'static str> {
     let mut path = PathBuf::new();
     for component in name.components() {
@@ -298,56 +383,4 @@ fn invalid(why: String) -> Error {
     ErrorKind::Invalid
         .error(format!("invalid archive: {why}"))
         .with_code(ErrorCode::ArchiveInvalid)
-}
-
-/// Gzip members one after another. Zeros may follow them, as bsdtar writes to a pipe.
-struct Members<R>(Option<GzDecoder<R>>);
-
-impl<R: BufRead> Read for Members<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        while let Some(member) = &mut self.0 {
-            match member.read(buffer)? {
-                0 if !buffer.is_empty() => {}
-                count => return Ok(count),
-            }
-            let is_last = member.get_mut().fill_buf()?.first().is_none_or(|&byte| byte == 0);
-            self.0 = self
-                .0
-                .take()
-                .filter(|_| !is_last)
-                .map(|member| GzDecoder::new(member.into_inner()));
-        }
-        Ok(0)
-    }
-}
-
-#[derive(Default)]
-struct Meter {
-    read: Cell<u64>,
-    limit: Cell<u64>,
-    /// The tar reader takes a stream that stops between two entries for a whole one.
-    ended: Cell<bool>,
-}
-
-impl Meter {
-    fn allow(&self, more: u64) {
-        self.limit.set(self.read.get().saturating_add(more));
-    }
-}
-
-struct Metered<'a, R> {
-    inner: R,
-    meter: &'a Meter,
-}
-
-impl<R: Read> Read for Metered<'_, R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.inner.read(buffer)?;
-        self.meter.read.set(self.meter.read.get() + count as u64);
-        self.meter.ended.set(count == 0 && !buffer.is_empty());
-        if self.meter.read.get() > self.meter.limit.get() {
-            return Err(io::Error::other("its headers or its padding are too long"));
-        }
-        Ok(count)
-    }
 }
