@@ -15,10 +15,20 @@ const MAX_SECONDS: i64 = 100 * 365 * 86_400;
 #[derive(Serialize, ToSchema)]
 pub struct Done {
     ok: bool,
+    /// Says that a file has probably not gone where it was meant to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    warning: Option<String>,
 }
 
 impl Done {
-    pub const OK: Self = Self { ok: true };
+    pub const OK: Self = Self {
+        ok: true,
+        warning: None,
+    };
+
+    pub fn with(warning: Option<String>) -> Self {
+        Self { ok: true, warning }
+    }
 }
 
 #[derive(ToSchema)]

@@ -29,6 +29,9 @@ pub struct ExecRequest<'a> {
     pub env: BTreeMap<String, String>,
     #[serde(default)]
     pub cwd: String,
+    /// With `container`, `cwd` is a path as a command sees it.
+    #[serde(default)]
+    pub scope: String,
     #[serde(borrow)]
     #[schema(value_type = Option<String>, content_encoding = "base64")]
     pub stdin_base64: Option<Escaped<'a>>,
@@ -101,12 +104,18 @@ pub struct ExecResult {
     pub id: Option<String>,
     #[serde(default, skip_serializing_if = "Not::not")]
     children_running: bool,
+    /// Says that it has less time than it asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub warning: Option<String>,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
 #[schema(as = Started)]
 pub struct ExecId {
     pub id: String,
+    /// Says that it has less time than it asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub warning: Option<String>,
 }
 
 /// A command that has an id.
@@ -172,6 +181,7 @@ impl ExecRequest<'_> {
             timeout: optional_duration(self.timeout_seconds),
             env: self.env,
             cwd: self.cwd,
+            cwd_scope: self.scope.parse()?,
             as_text,
             keeps_stdin_open: self.stdin,
             keeps_children: self.keep_children,
@@ -209,6 +219,7 @@ impl From<Output> for ExecResult {
             duration_ms,
             truncated: output.truncated,
             id: None,
+            warning: None,
             children_running,
         }
     }

@@ -27,7 +27,7 @@ impl StoredWorkspace {
     pub fn new(key: String, workspace: SavedWorkspace) -> Self {
         let state = match &workspace.reservation {
             None => "saved",
-            Some(Reservation::Live) => "live",
+            Some(Reservation::Live { .. }) => "live",
             Some(Reservation::Unsaved { cause, .. }) if cause.kind() == ErrorKind::TooLarge => "setAside",
             Some(Reservation::Unsaved { .. }) => "pending",
         };

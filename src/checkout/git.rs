@@ -104,7 +104,7 @@ impl Git {
             let fetched = fetched?;
             self.clone_into(&clone_job, checkout, &fetched, output).await?;
             let staged = Workspace::open(&staging, instance.owner, Modules::Plain)?;
-            blocking(move || workspace.apply(&staged, false)).await?;
+            blocking(move || workspace.apply(&staged, None)).await?;
             Ok(Some(fetched.commit).filter(|commit| !commit.is_empty()))
         };
         let ((), commit) = tokio::join!(fetch_job.finish(), clone);
@@ -153,7 +153,7 @@ impl Git {
             &checkout.reference,
         ];
         let output = run_within_limits(&self.free_space, self.disk_limits, mirror, job.run(&argv)).await;
-        let output = output.map_err(|error| checkout.redact(error))?;
+        let output = output.map_err(|error| checkout.explain(error))?;
         let (commit, branch) = output
             .lines()
             .next_back()

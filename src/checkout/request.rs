@@ -14,12 +14,15 @@ const MAX_URL_BYTES: usize = 2048;
 const MAX_REFERENCE_BYTES: usize = 1024;
 const MAX_CREDENTIAL_BYTES: usize = 16 << 10;
 
+/// What git prints for 401, 403 and 404. Servers hide a private repository behind any of them.
+const WANTS_LOGIN: [&str; 4] = ["could not read Username", "error: 401", "error: 403", "not found"];
+
 #[derive(Clone)]
 pub struct Checkout {
     pub url: Url,
     /// A branch, a tag, a full ref or a commit. It is empty for the default branch.
-    pub(super) reference: String,
-    pub(super) dir: WorkspacePath,
+    pub reference: String,
+    pub dir: WorkspacePath,
     /// `user:password`.
     login: Option<SecretString>,
 }
@@ -58,9 +61,18 @@ impl Checkout {
         ))
     }
 
-    /// Removes the credential from an error, in case a server has echoed it.
-    pub(super) fn redact(&self, error: Error) -> Error {
-        let Some(login) = &self.login else { return error };
+    /// Removes the credential from a failed fetch's error, in case a server has echoed it, or says that one is needed.
+    pub(super) fn explain(&self, error: Error) -> Error {
+        let Some(login) = &self.login else {
+            let output = error.output().unwrap_or_default();
+            let wants_login = WANTS_LOGIN.iter().any(|words| output.contains(words));
+            let hint = "the server wants a login, or has no such repository: give checkout.credential";
+            return if wants_login {
+                error.with_hint(hint.into())
+            } else {
+                error
+            };
+        };
         let login = login.expose_secret();
         let (user, password) = login.split_once(':').unwrap_or_default();
         let secret = if password.is_empty() { user } else { password };

@@ -33,6 +33,13 @@ impl ExecSettings {
         command.check()
     }
 
+    /// There is one if the command has asked for more time than it gets.
+    pub fn timeout_warning(&self, command: &Command) -> Option<String> {
+        let seconds = self.max_timeout.as_secs_f64();
+        let warning = format!("the timeout in force is {seconds} s, the most that SANDBOX_EXEC_MAX_TIMEOUT allows");
+        (command.timeout? > self.max_timeout).then_some(warning)
+    }
+
     /// A service has none.
     pub fn timeout_for(&self, command: &Command) -> Option<Duration> {
         let timeout = command.timeout.unwrap_or(self.default_timeout).min(self.max_timeout);

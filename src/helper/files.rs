@@ -15,6 +15,7 @@ use std::{
     time::SystemTime,
 };
 
+const EISDIR: i32 = 21;
 const EINVAL: i32 = 22;
 const ELOOP: i32 = 40;
 /// As many links in a row as the kernel follows.
@@ -142,6 +143,7 @@ fn write(mut path: PathBuf, size: u64, mode: Option<u32>) -> io::Result<()> {
     let earlier_mode = match path.symlink_metadata() {
         Ok(metadata) if metadata.is_file() => metadata.mode() & 0o777,
         Ok(metadata) if metadata.is_symlink() => return Err(io::Error::from_raw_os_error(ELOOP)),
+        Ok(metadata) if metadata.is_dir() => return Err(io::Error::from_raw_os_error(EISDIR)),
         Ok(_) => return Err(invalid()),
         Err(_) => 0o644,
     };

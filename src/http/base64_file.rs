@@ -73,7 +73,9 @@ pub async fn write(app: App, Live(sandbox): Live, query: Query, body: Body) -> R
     }
     upload.mode = mode_in_query.or(request.value.mode.as_deref().map(parse_mode).transpose()?);
     upload.commit().await?;
-    Ok(Json(Done::OK))
+    Ok(Json(Done::with(
+        sandbox.files().write_warning(query.scope()?, &query.path()?),
+    )))
 }
 
 /// Writes a request's content to a file, and keeps the rest of its JSON.

@@ -73,9 +73,16 @@ impl EventBuffer {
 }
 
 /// Streams a command without keeping its output. A slow reader slows the command, and one who leaves cancels it.
-pub fn live(record: Arc<ExecRecord>, execution: Execution) -> Response {
+pub fn live(record: Arc<ExecRecord>, execution: Execution, warning: Option<String>) -> Response {
     let mut start = EventBuffer::default();
-    start.add_json(None, EventName::Start, &ExecId { id: record.id.clone() });
+    start.add_json(
+        None,
+        EventName::Start,
+        &ExecId {
+            id: record.id.clone(),
+            warning,
+        },
+    );
     let rest = stream::unfold((record, execution), async |(record, mut execution)| {
         let batch = next_live_batch(&record, &mut execution).await?;
         Some((batch, (record, execution)))
@@ -106,7 +113,14 @@ async fn next_live_batch(record: &ExecRecord, execution: &mut Execution) -> Opti
 pub fn replay(record: Arc<ExecRecord>, last_seen: Option<u64>) -> Response {
     let mut start = EventBuffer::default();
     if last_seen.is_none() {
-        start.add_json(Some(0), EventName::Start, &ExecId { id: record.id.clone() });
+        start.add_json(
+            Some(0),
+            EventName::Start,
+            &ExecId {
+                id: record.id.clone(),
+                warning: None,
+            },
+        );
     }
     let follower = Follower {
         record,

@@ -4,7 +4,7 @@ use super::{
     body::{Budget, BudgetShare},
     events,
     failure::Reply,
-    request::Live,
+    request::{Live, Query},
     state::App,
 };
 use crate::{
@@ -15,7 +15,8 @@ use crate::{
     },
     error::Result,
     exec::Output,
-    model::{Command, ExecutionId},
+    model::Command,
+    sandbox::Sandbox,
     task::blocking,
 };
 use axum::{
@@ -31,16 +32,22 @@ pub struct ReceivedCommand {
     pub id: Option<String>,
     /// Accounts for a large stdin, which stays in memory until it has been sent to the container.
     pub memory: BudgetShare,
+    pub warning: Option<String>,
 }
 
-pub async fn receive_command(bodies: &Budget, run: ExecutionId, body: Body) -> Result<ReceivedCommand> {
-    let body = bodies.read(Some(run), body).await?;
+pub async fn receive_command(bodies: &Budget, sandbox: &Sandbox, query: Query, body: Body) -> Result<ReceivedCommand> {
+    let body = bodies.read(Some(sandbox.execution_id()), body).await?;
     let is_large = body.is_large();
+    let sandbox = sandbox.clone();
     let parse = move || {
-        let request: ExecRequest<'_> = body.parse()?;
+        let mut request: ExecRequest<'_> = body.parse()?;
+        request.scope = query.get("scope").unwrap_or(request.scope);
+        let id = request.id();
+        let command = request.into_command()?;
         Ok(ReceivedCommand {
-            id: request.id(),
-            command: request.into_command()?,
+            id,
+            warning: sandbox.timeout_warning(&command),
+            command,
             memory: body.into_share(),
         })
     };
@@ -52,22 +59,22 @@ pub async fn receive_command(bodies: &Budget, run: ExecutionId, body: Body) -> R
     request_body = ExecRequest,
     responses((status = 200, description = "It succeeded, or its events follow",
         content((ExecResult = "application/json"), (ServerEvent = "text/event-stream")))))]
-pub async fn exec(app: App, Live(sandbox): Live, headers: HeaderMap, body: Body) -> Reply<Response> {
-    let received = receive_command(&app.bodies, sandbox.execution_id(), body).await?;
+pub async fn exec(app: App, Live(sandbox): Live, query: Query, headers: HeaderMap, body: Body) -> Reply<Response> {
+    let received = receive_command(&app.bodies, &sandbox, query, body).await?;
     if accepts_events(&headers) {
         let (record, execution) = sandbox.tracked_commands().start_streamed(received.command).await?;
-        return Ok(events::live(record, execution));
+        return Ok(events::live(record, execution, received.warning));
     }
     if received.command.keeps_children {
         let run = sandbox.tracked_commands().run(received.command);
         let (record, output) = received.memory.hold_while_starting(run).await?;
-        return Ok(reply_with(output, Some(record.id.clone())));
+        return Ok(reply_with(output, Some(record.id.clone()), received.warning));
     }
     let output = received
         .memory
         .hold_while_starting(sandbox.exec(received.command))
         .await?;
-    Ok(reply_with(output, None))
+    Ok(reply_with(output, None, received.warning))
 }
 
 /// Installs npm packages.
@@ -75,7 +82,7 @@ pub async fn exec(app: App, Live(sandbox): Live, headers: HeaderMap, body: Body)
     request_body = PackagesRequest, responses((status = 200, description = "Done", body = ExecResult)))]
 pub async fn packages(app: App, Live(sandbox): Live, body: Body) -> Reply<Response> {
     let request: PackagesRequest = app.bodies.parse(Some(sandbox.execution_id()), body).await?;
-    Ok(reply_with(sandbox.install(&request.packages).await?, None))
+    Ok(reply_with(sandbox.install(&request.packages).await?, None, None))
 }
 
 fn accepts_events(headers: &HeaderMap) -> bool {
@@ -87,7 +94,7 @@ fn accepts_events(headers: &HeaderMap) -> bool {
 }
 
 /// The released API gives a failed command the status 500.
-fn reply_with(output: Output, id: Option<String>) -> Response {
+fn reply_with(output: Output, id: Option<String>, warning: Option<String>) -> Response {
     let status = if output.exit.success() {
         StatusCode::OK
     } else {
@@ -95,5 +102,6 @@ fn reply_with(output: Output, id: Option<String>) -> Response {
     };
     let mut result = ExecResult::from(output);
     result.id = id;
+    result.warning = warning;
     (status, Json(result)).into_response()
 }

@@ -12,6 +12,7 @@ use super::{
 use crate::{
     Download, Entry, ErrorKind, Result, Upload,
     api::{Binary, Done, ErrorBody, FileEntry, MkdirRequest, MoveRequest, paths},
+    sandbox::ListOptions,
     task::blocking,
     workspace::MAX_LISTED,
 };
@@ -31,12 +32,19 @@ const SMALL_LISTING: usize = 2000;
 
 /// Lists a folder, or a tree.
 #[utoipa::path(get, path = paths::FILES, operation_id = "listFiles", tag = "files",
-    params(("path" = Option<String>, Query), ("recursive" = Option<bool>, Query)),
+    params(("path" = Option<String>, Query), ("recursive" = Option<bool>, Query),
+        ("exclude" = Option<Vec<String>>, Query, description = "Patterns as in .gitignore")),
     responses((status = 200, description = "Done", body = Vec<FileEntry>)))]
 pub async fn list(app: App, Live(sandbox): Live, query: Query) -> Reply<Response> {
     let folder = query.get("path").unwrap_or_default();
     let scope = query.scope()?;
     let recursive = query.flag("recursive")?.unwrap_or(false);
+    let exclusions = query.exclusions()?;
+    let up_to = |max_entries| ListOptions {
+        is_recursive: recursive,
+        exclusions: exclusions.clone(),
+        max_entries,
+    };
     let reply = move |entries: Vec<Entry>| {
         let entries: Vec<FileEntry> = entries
             .into_iter()
@@ -44,13 +52,13 @@ pub async fn list(app: App, Live(sandbox): Live, query: Query) -> Reply<Response
             .collect();
         Json(entries).into_response()
     };
-    match sandbox.files().list(scope, &folder, recursive, SMALL_LISTING).await {
+    match sandbox.files().list(scope, &folder, up_to(SMALL_LISTING)).await {
         Err(error) if error.kind() == ErrorKind::TooLarge => {}
         entries => return Ok(reply(entries?)),
     }
     let permit = timeout(Duration::from_secs(10), app.large_listings.clone().acquire_owned()).await;
     let permit = permit.map_err(|_| ErrorKind::Busy.error("too many large listings at once"))?;
-    let entries = sandbox.files().list(scope, &folder, recursive, MAX_LISTED).await?;
+    let entries = sandbox.files().list(scope, &folder, up_to(MAX_LISTED)).await?;
     Ok(blocking(move || Ok(holding(reply(entries), permit))).await?)
 }
 
@@ -126,7 +134,9 @@ pub async fn upload(Live(sandbox): Live, query: Query, headers: HeaderMap, body:
     upload.mode = query.mode()?;
     upload.reserve(body.size_hint().lower()).await?;
     copy_body(body, upload, Upload::write).await?.commit().await?;
-    Ok(Json(Done::OK))
+    Ok(Json(Done::with(
+        sandbox.files().write_warning(query.scope()?, &query.path()?),
+    )))
 }
 
 /// Reads a file, or a range of it.

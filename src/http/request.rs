@@ -5,7 +5,7 @@ use crate::{
     ErrorKind, ExecutionId, Result, Sandbox,
     api::lenient::is_name_of,
     exec::ExecRecord,
-    model::{LabelFilter, Scope, parse_mode},
+    model::{Exclusions, LabelFilter, Scope, parse_mode},
 };
 use axum::{
     extract::{FromRequestParts, RawPathParams},
@@ -129,24 +129,20 @@ impl Query {
             .collect()
     }
 
+    /// `exclude` too counts each time that it is given.
+    pub fn exclusions(&self) -> Result<Exclusions> {
+        let pairs = form_urlencoded::parse(self.0.as_bytes());
+        let texts: Vec<_> = pairs.filter(|(name, _)| is_name_of("exclude", name)).collect();
+        Exclusions::parse(texts.iter().map(|(_, text)| &**text))
+    }
+
     pub fn scope(&self) -> Result<Scope> {
         self.scope_or("")
     }
 
     /// Routes whose paths are in the body take the scope there too.
     pub fn scope_or(&self, in_body: &str) -> Result<Scope> {
-        match self
-            .get("scope")
-            .as_deref()
-            .unwrap_or(in_body)
-            .trim()
-            .to_lowercase()
-            .as_str()
-        {
-            "" | "workspace" => Ok(Scope::Workspace),
-            "container" => Ok(Scope::Container),
-            _ => Err(ErrorKind::Invalid.error("invalid scope: use workspace or container")),
-        }
+        self.get("scope").as_deref().unwrap_or(in_body).parse()
     }
 
     pub fn mode(&self) -> Result<Option<u32>> {

@@ -4,7 +4,7 @@ use super::{
     events,
     exec::receive_command,
     failure::Reply,
-    request::{Live, Recorded},
+    request::{Live, Query, Recorded},
     state::App,
 };
 use crate::{
@@ -21,13 +21,19 @@ use axum::{
 /// Starts a command that outlives this connection.
 #[utoipa::path(post, path = paths::EXECS, operation_id = "startExec", tag = "execs",
     request_body = ExecRequest, responses((status = 202, description = "Started", body = ExecId)))]
-pub async fn start(app: App, Live(sandbox): Live, body: Body) -> Reply<(StatusCode, Json<ExecId>)> {
-    let received = receive_command(&app.bodies, sandbox.execution_id(), body).await?;
+pub async fn start(app: App, Live(sandbox): Live, query: Query, body: Body) -> Reply<(StatusCode, Json<ExecId>)> {
+    let received = receive_command(&app.bodies, &sandbox, query, body).await?;
     let record = sandbox
         .tracked_commands()
         .start_detached(received.id, received.command)
         .await?;
-    Ok((StatusCode::ACCEPTED, Json(ExecId { id: record.id.clone() })))
+    Ok((
+        StatusCode::ACCEPTED,
+        Json(ExecId {
+            id: record.id.clone(),
+            warning: received.warning,
+        }),
+    ))
 }
 
 /// Lists streamed and detached commands, oldest first.
@@ -47,7 +53,8 @@ pub async fn list(Live(sandbox): Live) -> Json<Vec<ExecState>> {
 /// Gives a command's state.
 #[utoipa::path(get, path = paths::EXEC_BY_ID, operation_id = "getExec", tag = "execs",
     responses((status = 200, description = "Done", body = ExecState)))]
-pub async fn get(Recorded(record): Recorded) -> Json<ExecState> {
+pub async fn get(Live(sandbox): Live, Recorded(record): Recorded) -> Json<ExecState> {
+    sandbox.activity().touch();
     Json(ExecState::of(&record))
 }
 
@@ -64,7 +71,8 @@ pub async fn cancel(Recorded(record): Recorded) -> Json<ExecState> {
     params(("Last-Event-ID" = Option<u64>, Header, nullable = false)),
     responses((status = 200, description = "Events", content_type = "text/event-stream", body = ServerEvent),
         (status = 204, description = "The command has ended, and the caller has seen all of its events")))]
-pub async fn events(Recorded(record): Recorded, headers: HeaderMap) -> Reply<Response> {
+pub async fn events(Live(sandbox): Live, Recorded(record): Recorded, headers: HeaderMap) -> Reply<Response> {
+    sandbox.activity().touch();
     // This is read first, because the journal is complete once the command has ended.
     let has_ended = record.has_ended();
     let last_number = record.journal()?.last_number() + u64::from(has_ended);

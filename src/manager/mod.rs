@@ -5,6 +5,7 @@
 mod admission;
 mod adoption;
 mod assembly;
+mod expired_runs;
 mod fork;
 mod housekeeping;
 mod launcher;

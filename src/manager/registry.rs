@@ -4,6 +4,7 @@
 
 use super::{
     admission::{self, CreateDecision, KnownRun},
+    expired_runs::ExpiredRuns,
     launcher::{Launcher, create_cancelled},
     options::RunOptions,
     teardown::Teardown,
@@ -44,6 +45,7 @@ pub struct Registry {
     pub metrics: Arc<Metrics>,
     pub tasks: Tasks,
     pub runs: Runs,
+    pub expired: ExpiredRuns,
 }
 
 /// The table of runs. Only the registry can look into it.
@@ -150,7 +152,8 @@ impl Registry {
                 let source = options.from.map(find_source).transpose()?;
                 self.free_space.check_minimum()?;
                 let save_names = self.launcher.save_names(id, options);
-                self.reservations.reserve(&save_names)?;
+                self.reservations.reserve(&save_names, Some(id))?;
+                self.expired.forget(id);
                 let cancel = CancellationToken::new();
                 let task = self.spawn_for(
                     id,
@@ -213,7 +216,7 @@ impl Registry {
                     was_starting = true;
                 }
                 _ if was_starting => return Ok(()),
-                _ => return Err(Error::no_sandbox()),
+                _ => return Err(self.not_found(id)),
             }
         }
     }
@@ -259,11 +262,18 @@ impl Registry {
 
     /// Every ending comes through here, whatever its reason.
     fn begin_ending(self: &Arc<Self>, runs: &mut RunTable, sandbox: Sandbox, reason: EndReason) {
+        let id = sandbox.execution_id();
+        let key = sandbox.manifest().lock().key.clone();
+        match reason {
+            EndReason::Idle => self
+                .expired
+                .remember(id, "after it was idle for SANDBOX_TTL", key.as_deref()),
+            EndReason::TimeLimit => self.expired.remember(id, "at its timeLimitSeconds", key.as_deref()),
+            EndReason::Requested | EndReason::Shutdown => {}
+        }
         let reason: &'static str = reason.into();
         self.metrics.endings.with_label_values(&[reason]).inc();
         sandbox.activity().end();
-        let id = sandbox.execution_id();
-        let key = sandbox.manifest().lock().key.clone();
         let registry = self.clone();
         let end = async move {
             let result = catch_panic(registry.teardown.tear_down(&sandbox)).await;
@@ -308,10 +318,26 @@ impl Registry {
     }
 
     pub fn get_live(&self, id: ExecutionId) -> Result<Sandbox> {
-        lock(&self.runs.0)
-            .get(&id)
-            .and_then(RunState::live_sandbox)
-            .ok_or_else(Error::no_sandbox)
+        let live = lock(&self.runs.0).get(&id).and_then(RunState::live_sandbox);
+        live.ok_or_else(|| self.not_found(id))
+    }
+
+    /// Says why, if the run has expired or if the caller has given a sandbox's own id in the place of its run's.
+    fn not_found(&self, id: ExecutionId) -> Error {
+        let text = id.to_string();
+        let mistaken_for = |sandbox: Sandbox| {
+            let run = sandbox.execution_id();
+            (sandbox.id() == text)
+                .then(|| format!("that is a sandbox's id: routes take its workflowExecutionId, {run}"))
+        };
+        let mistaken = lock(&self.runs.0)
+            .values()
+            .filter_map(RunState::live_sandbox)
+            .find_map(mistaken_for);
+        match mistaken.or_else(|| self.expired.hint_for(id)) {
+            Some(hint) => Error::no_sandbox().with_hint(hint),
+            None => Error::no_sandbox(),
+        }
     }
 
     /// Returns the live sandboxes, oldest first.

@@ -17,7 +17,12 @@ impl FromStr for ExecutionId {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        let id = Hyphenated::from_str(text).map_err(|_| ErrorKind::Invalid.error("invalid workflowExecutionId"))?;
+        let id = Hyphenated::from_str(text).map_err(|_| {
+            let hint = "it must be a UUID of your choice, such as 7d9f1c1e-5b0a-4c56-9d53-0c1f4f6e2a10";
+            ErrorKind::Invalid
+                .error("invalid workflowExecutionId")
+                .with_hint(hint.into())
+        })?;
         Ok(Self(id.into_uuid()))
     }
 }

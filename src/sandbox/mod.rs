@@ -7,13 +7,14 @@ mod export;
 mod files;
 mod handle;
 mod import;
+mod misplaced;
 mod ports;
 mod tokens;
 mod transfers;
 mod upload;
 
 pub use connections::{ConnectionLimit, Connections};
-pub use container_files::ContainerFiles;
+pub use container_files::{ContainerFiles, ListOptions};
 pub use download::Download;
 pub use export::Export;
 pub use files::{FileSettings, Files, ProjectStatus};

@@ -119,6 +119,9 @@ impl Workspace {
             if kind(&stat).is_file() {
                 return Ok((target, Mode::from_raw_mode(stat.st_mode & 0o777)));
             }
+            if kind(&stat).is_dir() {
+                return Err(write_refusal(Errno::ISDIR));
+            }
             target = links::destination(&entry, &target).map_err(refusal)?;
         }
         Err(Error::invalid_path())
@@ -186,9 +189,9 @@ fn staging_name() -> String {
 
 /// For a write, a file or a dangling link where a folder should be makes the path a bad one.
 pub fn write_refusal(errno: Errno) -> Error {
-    if matches!(errno, Errno::NOTDIR | Errno::NOENT) {
-        Error::invalid_path()
-    } else {
-        refusal(errno)
+    match errno {
+        Errno::NOTDIR | Errno::NOENT => Error::invalid_path(),
+        Errno::ISDIR => Error::invalid_path().with_hint("it is a folder: add the file's name".into()),
+        _ => refusal(errno),
     }
 }

@@ -7,11 +7,12 @@ use super::{
     presence::Presence,
 };
 use crate::{
-    error::{ErrorCode, ErrorKind, Result},
+    error::{Error, ErrorCode, ErrorKind, Result},
     fleet::{
         messages::{Purpose, RequestHead},
         nats::unavailable,
     },
+    model::ExecutionId,
     persist::{KeyClaim, Reservation},
 };
 use std::sync::Arc;
@@ -54,10 +55,10 @@ impl Keys {
                 if is_free {
                     Ok(current)
                 } else {
-                    Err(Reservation::Live.to_error())
+                    Err(in_use(current.holder.map(|(_, run)| run)))
                 }
             }
-            409 => Err(Reservation::Live.to_error()),
+            409 => Err(in_use(Some(*run))),
             423 => Err(ErrorKind::Conflict
                 .error("this workspace is not saved yet")
                 .with_code(ErrorCode::SavePending)),
@@ -82,7 +83,7 @@ impl Keys {
         let saved = current.saved;
         let epoch = self.claims.replace(&name, &current.given_to(holder)).await?;
         Ok(KeyClaim {
-            epoch: epoch.ok_or_else(|| Reservation::Live.to_error())?,
+            epoch: epoch.ok_or_else(|| in_use(None))?,
             saved,
         })
     }
@@ -111,4 +112,8 @@ impl Keys {
             Ok(())
         }
     }
+}
+
+fn in_use(holder: Option<ExecutionId>) -> Error {
+    Reservation::Live { holder }.to_error()
 }

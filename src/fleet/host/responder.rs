@@ -176,7 +176,7 @@ impl Responder {
         let is_create_pending = self.runs.is_create_pending(id);
         empty_response(match self.sandboxes.saved_workspaces().reservation_of_key(key) {
             Some(Reservation::Unsaved { .. }) => 423,
-            Some(Reservation::Live) => 409,
+            Some(Reservation::Live { .. }) => 409,
             None if is_create_pending => 409,
             None => 404,
         })
