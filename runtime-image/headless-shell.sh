@@ -2,11 +2,16 @@
 # Starts Chromium for Remotion, with the sandbox's egress proxy and extra CA, and with WebGL.
 set -eu
 
-# Chromium reads extra CAs only from a database in the user's home.
+# Chromium reads extra CAs only from a database in the user's home. That home is saved, and the next run
+# has another CA, so the database is in /tmp.
 trust_extra_ca() {
-  database=$HOME/.pki/nssdb
-  [ ! -d "$database" ] || return 0
+  database=/tmp/.nssdb
   mkdir -p "$HOME/.pki"
+  if [ ! -L "$HOME/.pki/nssdb" ]; then
+    rm -rf "$HOME/.pki/nssdb"
+    ln -sfT "$database" "$HOME/.pki/nssdb"
+  fi
+  [ ! -d "$database" ] || return 0
   staged=$(mktemp -d "$database.XXXXXX")
   certutil -N --empty-password -d "sql:$staged"
   # certutil takes one certificate from a file, and the operator's file may hold several.

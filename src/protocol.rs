@@ -22,6 +22,10 @@ pub const PROXY_ADDRESS: &str = "127.0.0.1:3128";
 /// Where the workspace is mounted.
 pub const WORKSPACE: &str = "/workspace";
 
+/// The home of the sandbox's user.
+pub const HOME: &str = "/workspace/.sandbox-home";
+/// What `helper keep-changes` prints if it has copied nothing for that reason.
+pub const CHANGES_TOO_LARGE: &str = "too large";
 /// Where an image's preview server listens.
 pub const PREVIEW_SOCKET: &str = "/tmp/.preview-socket";
 /// The exit status of `helper ask` if the preview server has left the command to be run as usual.

@@ -9,7 +9,7 @@ use crate::{
     egress::Rule,
     error::Result,
     manager::RunOptions,
-    model::{Command, ExecutionId, RequestedLimits, Size},
+    model::{Command, ExecutionId, RequestedLimits, Size, WritableFolders},
 };
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
@@ -29,6 +29,11 @@ pub struct CreateRequest {
     /// An image that `SANDBOX_IMAGE_ALLOW` allows.
     #[serde(default)]
     pub image: String,
+    /// Folders of the image that the run may change. By default, those that the image's label names.
+    pub writable: Option<Vec<String>>,
+    /// Where commands start. By default `/workspace`, or with writable folders the image's `WORKDIR`.
+    #[serde(default)]
+    pub workdir: String,
     pub checkout: Option<CheckoutRequest>,
     /// Names work that outlives the run.
     #[serde(default)]
@@ -129,10 +134,13 @@ impl CreateRequest {
             text.parse()
                 .map_err(|_| invalid("from", "use a live run's workflowExecutionId"))
         };
+        let parse_workdir = |text: String| text.parse().map_err(|_| invalid("workdir", "it is no possible path"));
         let may_push = self.checkout.as_ref().is_some_and(|checkout| checkout.push);
         let mut options = RunOptions {
             from: optional_text(&self.from).map(parse_source).transpose()?,
             image: optional_text(&self.image).map(|image| image.parse()).transpose()?,
+            writable: self.writable.as_deref().map(WritableFolders::parse).transpose()?,
+            workdir: optional_text(&self.workdir).map(parse_workdir).transpose()?,
             limits: self.limits.parse()?,
             egress: self.egress.parse()?,
             key: optional_text(&self.workspace_key),

@@ -15,6 +15,12 @@ pub struct Create {
     /// Another image than the daemon's own
     #[arg(long)]
     image: Option<String>,
+    /// Folders of the image that the run may change, with commas between them
+    #[arg(long, value_name = "FOLDERS", value_delimiter = ',')]
+    writable: Option<Vec<String>>,
+    /// Where its commands start
+    #[arg(long, value_name = "FOLDER")]
+    workdir: Option<String>,
     /// Restore the work of this name, and save it at the end
     #[arg(long)]
     key: Option<String>,
@@ -62,6 +68,8 @@ pub async fn create(client: &Client, asked: Create) -> Result<()> {
     let options = CreateOptions {
         from: asked.from,
         image: asked.image,
+        writable: asked.writable,
+        workdir: asked.workdir,
         workspace_key: asked.key,
         repository: asked.repo,
         reference: asked.reference,

@@ -5,7 +5,7 @@ use crate::{
         CheckoutRequest, CreateRequest, Credential, EgressRequest, ExecRequest, LimitsRequest, Memory, SecretOptions,
         SetupRequest, SizeRequest, TtyRequest,
     },
-    model::{Command, ExecutionId},
+    model::{Command, ExecutionId, Scope},
 };
 use std::{collections::BTreeMap, time::Duration};
 
@@ -17,6 +17,10 @@ pub struct CreateOptions {
     pub from: Option<ExecutionId>,
     /// Within the operator's `SANDBOX_IMAGE_ALLOW`.
     pub image: Option<String>,
+    /// Folders of the image that the run may change, if not those that the image names.
+    pub writable: Option<Vec<String>>,
+    /// Where its commands start.
+    pub workdir: Option<String>,
     /// Names work that outlives the run.
     pub workspace_key: Option<String>,
     /// The URL of a repository to check out.
@@ -83,6 +87,8 @@ impl CreateOptions {
             workflow_execution_id: id.to_string(),
             from: options.from.map(|id| id.to_string()).unwrap_or_default(),
             image: options.image.unwrap_or_default(),
+            writable: options.writable,
+            workdir: options.workdir.unwrap_or_default(),
             checkout,
             workspace_key: options.workspace_key.unwrap_or_default(),
             setup,
@@ -111,6 +117,12 @@ pub(super) fn exec_request<'a>(command: &Command) -> ExecRequest<'a> {
         timeout_seconds: whole_seconds(command.timeout),
         env: command.env.clone(),
         cwd: command.cwd.clone(),
+        scope: if command.cwd_scope == Scope::Container {
+            "container"
+        } else {
+            ""
+        }
+        .into(),
         stdin: command.keeps_stdin_open,
         keep_children: command.keeps_children,
         service: command.is_service,

@@ -54,6 +54,7 @@ pub fn sandboxes(vars: &Vars) -> Result<Settings> {
             copy_modules: vars.flag("SANDBOX_COPY_MODULES")?,
             allow_unenforced_limits: vars.flag("SANDBOX_ALLOW_UNENFORCED_LIMITS")?,
         },
+        image_cache_bytes: storage::size_limit(vars, "SANDBOX_IMAGE_CACHE_BYTES", 20 << 30)?,
         extra_ca_file: vars.text("SANDBOX_EXTRA_CA_FILE")?.map(Into::into),
         instances: instances(vars)?,
         exec: exec(vars, profile)?,

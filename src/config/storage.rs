@@ -87,7 +87,7 @@ pub fn saves(vars: &Vars, root: &Path, disk: DiskLimits) -> Result<SaveSettings>
     })
 }
 
-fn size_limit(vars: &Vars, setting: &'static str, default: u64) -> Result<Limit> {
+pub fn size_limit(vars: &Vars, setting: &'static str, default: u64) -> Result<Limit> {
     Ok(Limit {
         max: vars.size(setting, default)?.0,
         setting,

@@ -139,11 +139,7 @@ impl DiskAccount {
         let started = Instant::now();
         let total_lost = self.free_space.sample().total_lost;
         let max_files = self.limits.files;
-        let mut folders = Vec::new();
-        if let Some(overlay) = &self.instance.spec.overlay {
-            folders.push(overlay.upper.clone());
-        }
-        folders.push(self.instance.folders.workspace.clone());
+        let folders = self.instance.written_folders();
         let counted = if self.instance.folders.has_quota() {
             Counted::BlocksOfContent
         } else {

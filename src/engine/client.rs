@@ -2,7 +2,7 @@
 
 use super::{
     ContainerSpec, Engine, Image, Kind, Load, NetworkAccess, Settings,
-    connection::{Connection, found, log_if_slow},
+    connection::{Connection, found, log_if_slow, translate},
     lockdown::{Surroundings, USER, lockdown, map, strings},
     turns::Turns,
 };
@@ -18,10 +18,12 @@ use bollard::{
     exec::{StartExecOptions, StartExecResults},
     models::ExecConfig,
     query_parameters::{
-        CreateContainerOptions, KillContainerOptions, RemoveContainerOptions, RemoveVolumeOptions, StatsOptions,
+        CreateContainerOptions, DownloadFromContainerOptions, KillContainerOptions, ListVolumesOptions,
+        RemoveContainerOptions, RemoveVolumeOptions, StatsOptions,
     },
 };
-use futures::StreamExt;
+use bytes::Bytes;
+use futures::{StreamExt, stream::BoxStream};
 use std::{collections::HashMap, io, time::Duration};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -30,6 +32,8 @@ pub(super) const HOST_LABEL: &str = "sandbox-executor.host";
 
 /// Rootless Podman copies a whole image the first time that it maps it to the sandbox's user.
 const FIRST_CREATE_LIMIT: Duration = Duration::from_secs(1800);
+
+const MAX_ARCHIVE_SILENCE: Duration = Duration::from_secs(120);
 
 pub struct EngineClient {
     pub(super) connection: Connection,
@@ -199,6 +203,23 @@ impl Engine for EngineClient {
         }
     }
 
+    fn read_folder(&self, container: &str, path: &str) -> BoxStream<'static, Result<Bytes>> {
+        let api = self.connection.api.clone();
+        let container = container.to_owned();
+        let options = DownloadFromContainerOptions { path: path.into() };
+        let (chunks_tx, mut chunks_rx) = tokio::sync::mpsc::channel(4);
+        // The engine's stream borrows its client, so a task owns both. It ends when its reader leaves.
+        tokio::spawn(async move {
+            let mut chunks = std::pin::pin!(api.download_from_container(&container, Some(options)));
+            while let Ok(Some(chunk)) = tokio::time::timeout(MAX_ARCHIVE_SILENCE, chunks.next()).await {
+                if chunks_tx.send(chunk.map_err(translate)).await.is_err() {
+                    break;
+                }
+            }
+        });
+        futures::stream::poll_fn(move |context| chunks_rx.poll_recv(context)).boxed()
+    }
+
     async fn kill(&self, container: &str) -> Result<()> {
         let kill = self
             .connection
@@ -235,8 +256,14 @@ impl Engine for EngineClient {
                 let remove = api.remove_container(container, Some(options.clone()));
                 found(self.connection.call("remove the container", remove).await)?;
                 if facts.kind == Kind::Docker {
-                    let remove = api.remove_volume(container, None::<RemoveVolumeOptions>);
-                    found(self.connection.call("remove the container's volume", remove).await)?;
+                    // The name of each of its volumes starts with its own.
+                    let filters = Some(HashMap::from([("name".to_owned(), vec![container.to_owned()])]));
+                    let list = api.list_volumes(Some(ListVolumesOptions { filters }));
+                    let listed = self.connection.call("list the container's volumes", list).await?;
+                    for volume in listed.volumes.unwrap_or_default() {
+                        let remove = api.remove_volume(&volume.name, None::<RemoveVolumeOptions>);
+                        found(self.connection.call("remove the container's volume", remove).await)?;
+                    }
                 }
                 Ok::<_, Error>(())
             };

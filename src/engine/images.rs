@@ -39,6 +39,7 @@ impl EngineClient {
             digest,
             has_healthcheck: config.healthcheck.is_some(),
             volumes: config.volumes.unwrap_or_default(),
+            workdir: config.working_dir.unwrap_or_default(),
             labels: config.labels.unwrap_or_default(),
         }))
     }

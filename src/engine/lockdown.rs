@@ -10,7 +10,7 @@ use bollard::models::{
     ContainerCreateBody, HealthConfig, HostConfig, HostConfigCgroupnsModeEnum, HostConfigLogConfig, Mount, MountType,
     MountVolumeOptions, MountVolumeOptionsDriverConfig,
 };
-use std::collections::HashMap;
+use std::{collections::HashMap, path::Path};
 
 /// `node` in the runtime image. By number, so that an image can't make the name mean root.
 pub const USER: &str = "1000:1000";
@@ -39,6 +39,13 @@ pub fn lockdown(container: &ContainerSpec, around: Surroundings<'_>) -> Containe
         .iter()
         .map(|folder| folder.trim_end_matches('/'));
     let volumes = volumes.filter(|folder| ![WORKSPACE, &format!("{WORKSPACE}/{MODULES}"), "/tmp"].contains(folder));
+    let is_writable = |volume: &&str| {
+        container
+            .writable
+            .iter()
+            .any(|folder| Path::new(volume).starts_with(&folder.path))
+    };
+    let volumes = volumes.filter(|volume| !is_writable(volume));
     tmpfs.extend(volumes.map(|folder| (folder, "rw,exec,nosuid,nodev,size=64m,mode=1777")));
     let is_outside = container.network == NetworkAccess::Outside;
     // Even for the network `none`, Docker's own set-up is about half of a container's start. Without
@@ -46,15 +53,35 @@ pub fn lockdown(container: &ContainerSpec, around: Surroundings<'_>) -> Containe
     let skips_network_setup = !podman && !is_outside && around.network.is_none();
     let hosts_mount = skips_network_setup.then(|| super::Mount::read_only(&container.hosts_file, "/etc/hosts"));
     // Binds rather than mounts: only they carry an SELinux label on Podman.
-    let binds = container.mounts.iter().chain(&hosts_mount).map(|mount| {
-        format!(
-            "{}:{}:{},z",
-            mount.source.display(),
-            mount.target,
-            if mount.writable { "rw" } else { "ro" }
-        )
-    });
-    let overlay = container.overlay.as_ref();
+    let (copies, writable_overlays): (Vec<_>, Vec<_>) = container.writable.iter().partition(|folder| folder.is_copy);
+    let copy_mounts = copies
+        .iter()
+        .map(|copy| super::Mount::writable(&copy.layers.upper, &copy.path));
+    let binds = container
+        .mounts
+        .iter()
+        .cloned()
+        .chain(hosts_mount)
+        .chain(copy_mounts)
+        .map(|mount| {
+            format!(
+                "{}:{}:{},z",
+                mount.source.display(),
+                mount.target,
+                if mount.writable { "rw" } else { "ro" }
+            )
+        });
+    let modules_path = format!("{WORKSPACE}/{MODULES}");
+    let mut overlays = Vec::from_iter(container.overlay.as_ref().map(|overlay| (&modules_path, overlay)));
+    overlays.extend(writable_overlays.iter().map(|folder| (&folder.path, &folder.layers)));
+    let overlay_binds = overlays
+        .iter()
+        .filter(|_| podman)
+        .map(|(path, overlay)| overlay_bind(path, overlay));
+    let overlay_volumes = overlays
+        .iter()
+        .enumerate()
+        .map(|(index, (path, overlay))| overlay_volume(format!("{}-{index}", container.name), path, overlay, &around));
     let is_rootless_podman = around.engine.is_rootless_podman();
     // What `podman run` gives it. The API's default is a shared bridge, which an old netavark keeps interrupting.
     let outside_network = around
@@ -80,9 +107,9 @@ pub fn lockdown(container: &ContainerSpec, around: Surroundings<'_>) -> Containe
 
         // Docker before 26 forwards DNS out of an internal network (CVE-2024-29018).
         dns: matches!(around.network, Some((_, true))).then(|| strings(["127.0.0.1"])),
-        network_mode: match around.network {
+        network_mode: match &around.network {
             _ if is_outside => outside_network,
-            Some((id, _)) => Some(id),
+            Some((id, _)) => Some(id.clone()),
             None => Some("none".into()),
         },
         extra_hosts: is_outside.then(|| around.settings.outside_hosts.clone()),
@@ -100,10 +127,8 @@ pub fn lockdown(container: &ContainerSpec, around: Surroundings<'_>) -> Containe
         }),
 
         tmpfs: Some(map(tmpfs)),
-        binds: Some(binds.chain(overlay.filter(|_| podman).map(overlay_bind)).collect()),
-        mounts: overlay
-            .filter(|_| !podman)
-            .map(|overlay| vec![overlay_volume(&container.name, overlay, around.engine, &around.labels)]),
+        binds: Some(binds.chain(overlay_binds).collect()),
+        mounts: (!podman && !overlays.is_empty()).then(|| overlay_volumes.collect()),
         ..HostConfig::default()
     };
     ContainerCreateBody {
@@ -127,22 +152,23 @@ pub fn lockdown(container: &ContainerSpec, around: Surroundings<'_>) -> Containe
     }
 }
 
-fn overlay_bind(Overlay { lower, upper, work }: &Overlay) -> String {
+fn overlay_bind(path: &str, Overlay { lower, upper, work }: &Overlay) -> String {
     format!(
-        "{}:{WORKSPACE}/{MODULES}:O,upperdir={},workdir={}",
+        "{}:{path}:O,upperdir={},workdir={}",
         lower.display(),
         upper.display(),
         work.display()
     )
 }
 
-/// Named as its container is, so that it can be found after someone else has removed that.
+/// Named after its container, so that it can be found after someone else has removed that.
 fn overlay_volume(
-    name: &str,
+    name: String,
+    path: &str,
     Overlay { lower, upper, work }: &Overlay,
-    engine: &Facts,
-    labels: &HashMap<String, String>,
+    around: &Surroundings<'_>,
 ) -> Mount {
+    let Surroundings { engine, labels, .. } = around;
     let mut layers = format!(
         "lowerdir={},upperdir={},workdir={}",
         lower.display(),
@@ -160,8 +186,8 @@ fn overlay_volume(
     let options = map([("type", "overlay"), ("device", "overlay"), ("o", &layers)]);
     Mount {
         typ: Some(MountType::VOLUME),
-        source: Some(name.into()),
-        target: Some(format!("{WORKSPACE}/{MODULES}")),
+        source: Some(name),
+        target: Some(path.into()),
         volume_options: Some(MountVolumeOptions {
             no_copy: Some(true),
             labels: Some(labels.clone()),

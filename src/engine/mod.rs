@@ -21,6 +21,8 @@ use crate::{
     runner::Pipe,
 };
 use async_trait::async_trait;
+use bytes::Bytes;
+use futures::stream::BoxStream;
 use std::{collections::HashMap, path::PathBuf, time::Duration};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,6 +64,14 @@ pub struct Image {
     pub volumes: Vec<String>,
     pub has_healthcheck: bool,
     pub labels: HashMap<String, String>,
+    /// Its `WORKDIR`, or nothing.
+    pub workdir: String,
+}
+
+impl Image {
+    pub fn digest_or_id(&self) -> &str {
+        self.digest.as_deref().unwrap_or(&self.id)
+    }
 }
 
 /// What a container's network leads to.
@@ -83,7 +93,9 @@ pub struct ContainerSpec {
     pub network: NetworkAccess,
     pub env: Vec<String>,
     pub mounts: Vec<Mount>,
+    /// It is mounted on the workspace's `node_modules`.
     pub overlay: Option<Overlay>,
+    pub writable: Vec<WritableFolder>,
     /// Names `localhost` and nothing else. It is mounted where the engine gives the container no `/etc/hosts`.
     pub hosts_file: PathBuf,
 }
@@ -91,34 +103,43 @@ pub struct ContainerSpec {
 #[derive(Clone, Debug)]
 pub struct Mount {
     pub source: PathBuf,
-    pub target: &'static str,
+    pub target: String,
     pub writable: bool,
 }
 
 impl Mount {
-    pub fn read_only(source: impl Into<PathBuf>, target: &'static str) -> Self {
+    pub fn read_only(source: impl Into<PathBuf>, target: &str) -> Self {
         Self {
             source: source.into(),
-            target,
+            target: target.into(),
             writable: false,
         }
     }
 
-    pub fn writable(source: impl Into<PathBuf>, target: &'static str) -> Self {
+    pub fn writable(source: impl Into<PathBuf>, target: &str) -> Self {
         Self {
             source: source.into(),
-            target,
+            target: target.into(),
             writable: true,
         }
     }
 }
 
-/// A copy-on-write view of `lower`, at the workspace's `node_modules`.
+/// A copy-on-write view of `lower`.
 #[derive(Clone, Debug)]
 pub struct Overlay {
     pub lower: PathBuf,
     pub upper: PathBuf,
     pub work: PathBuf,
+}
+
+/// A folder of the image that a container may change.
+#[derive(Clone, Debug)]
+pub struct WritableFolder {
+    pub path: String,
+    pub layers: Overlay,
+    /// Whether the upper layer is a whole copy of the lower, which is mounted with no overlay.
+    pub is_copy: bool,
 }
 
 /// What a container uses, as far as the engine can tell.
@@ -153,6 +174,9 @@ pub trait Engine: Send + Sync {
 
     /// Starts a runner. The error is `Conflict` if the container is not running.
     async fn attach(&self, container: &str) -> Result<Pipe>;
+
+    /// A folder of a container, as a tar whose entries start with that folder's name.
+    fn read_folder(&self, container: &str, path: &str) -> BoxStream<'static, Result<Bytes>>;
 
     /// Ends a container's processes, and leaves its mounts. It fails if the container is not running.
     async fn kill(&self, container: &str) -> Result<()>;

@@ -48,6 +48,7 @@ fn under_selinux_dockers_overlay_is_mounted_with_a_label() {
         auth_files: Vec::new(),
     };
     let spec = ContainerSpec {
+        writable: Vec::new(),
         name: "a".into(),
         image: Image::default(),
         limits: Limits {

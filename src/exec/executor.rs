@@ -6,7 +6,7 @@ use super::{
     kept_children::KeptChildren,
     oom::{Baseline, OomTracker},
     preview_server::{Declaration, PreviewServer, SWITCH},
-    request::{RequestContext, request_for},
+    request::{RequestContext, StartFolder, request_for},
     settings::{ExecSettings, refuse_open_stdin, refuse_service},
     still_slots::StillSlots,
     temp_cleaner::TempCleaner,
@@ -14,10 +14,10 @@ use super::{
 use crate::{
     activity::{Activity, Lease},
     disk::DiskAccount,
-    error::{ErrorKind, Result},
+    error::Result,
     instance::{Instance, ReadyRunner},
     metrics::Metrics,
-    model::{Command, Exit, Outcome, WorkspacePath},
+    model::{Command, ContainerPath, Exit, Outcome, WorkspacePath},
     protocol::{Cause, Request, STEPPED_ASIDE, Status},
     runner::{ControlQueue, Ending, OutputSink, RunnerError},
     task::Tasks,
@@ -56,6 +56,7 @@ pub struct ExecutorParts {
     pub settings: Arc<ExecSettings>,
     /// The run's variables. They may hold secrets, so they are kept in memory alone.
     pub env: BTreeMap<String, SecretString>,
+    pub workdir: ContainerPath,
     pub instance: Arc<Instance>,
     pub activity: Arc<Activity>,
     pub disk: Arc<DiskAccount>,
@@ -67,6 +68,7 @@ pub struct ExecutorParts {
 pub struct Executor {
     settings: Arc<ExecSettings>,
     env: BTreeMap<String, SecretString>,
+    workdir: ContainerPath,
     instance: Arc<Instance>,
     activity: Arc<Activity>,
     disk: Arc<DiskAccount>,
@@ -119,6 +121,7 @@ impl Executor {
             temp_cleaner: TempCleaner::new(parts.instance.clone(), parts.disk.clone()),
             settings: parts.settings,
             env: parts.env,
+            workdir: parts.workdir,
             instance: parts.instance,
             activity: parts.activity,
             disk: parts.disk,
@@ -131,6 +134,10 @@ impl Executor {
     /// Refuses a caller's command that the operator does not allow.
     pub(super) fn check(&self, command: &Command) -> Result<()> {
         self.settings.check(command)
+    }
+
+    pub fn timeout_warning(&self, command: &Command) -> Option<String> {
+        self.settings.timeout_warning(command)
     }
 
     /// Nobody could type into a command that has no id, or find it again.
@@ -172,13 +179,12 @@ impl Executor {
 
     /// Starts the command's task. The command must have been checked.
     pub(super) fn start(self: &Arc<Self>, command: Command, options: ExecOptions) -> Result<Execution> {
-        let cwd = command.cwd.parse::<WorkspacePath>();
-        let cwd = cwd.map_err(|_| ErrorKind::Invalid.error("invalid cwd: it must lie inside the workspace"))?;
+        let cwd = StartFolder::of(&command, &self.workdir)?;
         let as_text = command.as_text;
         let is_service = command.is_service;
         let context = RequestContext {
             run_env: &self.env,
-            cwd: &cwd,
+            cwd: &cwd.path,
             timeout: self.settings.timeout_for(&command),
             max_file_bytes: self.disk.limits.bytes,
             merge_output: options.merge_output,
@@ -204,7 +210,7 @@ impl Executor {
                 lease: Some(lease),
                 runner_of_children: None,
             };
-            let result = executor.execute(&mut command, cwd, started_tx).await;
+            let result = executor.execute(&mut command, cwd.in_workspace, started_tx).await;
             match command.runner_of_children {
                 Some(ready) => executor.keep_children(ready, slot, cancel_with_children, options.children_ended),
                 // The slot is freed first, so that whoever learns of the exit can start another command at once.
@@ -255,7 +261,7 @@ impl Executor {
     async fn execute(
         &self,
         command: &mut CommandState,
-        cwd: WorkspacePath,
+        cwd: Option<WorkspacePath>,
         started_tx: oneshot::Sender<Result<()>>,
     ) -> Result<Exit> {
         let result = match self.find_runner(cwd).await {
@@ -283,8 +289,8 @@ impl Executor {
         result
     }
 
-    async fn find_runner(&self, cwd: WorkspacePath) -> Result<ReadyRunner> {
-        if !cwd.as_str().is_empty() {
+    async fn find_runner(&self, cwd: Option<WorkspacePath>) -> Result<ReadyRunner> {
+        if let Some(cwd) = cwd {
             self.instance
                 .with_workspace(move |workspace| workspace.check_cwd(&cwd))
                 .await?;

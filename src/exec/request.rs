@@ -1,8 +1,9 @@
 //! Turns a caller's command into a runner's request.
 
 use crate::{
-    model::{Command, TerminalSize, WorkspacePath},
-    protocol::{NO_TIMEOUT_MS, Request, WORKSPACE, WindowSize},
+    error::{ErrorKind, Result},
+    model::{Command, ContainerPath, Scope, TerminalSize, WorkspacePath},
+    protocol::{NO_TIMEOUT_MS, Request, WindowSize},
     remotion,
 };
 use secrecy::{ExposeSecret, SecretString};
@@ -14,10 +15,35 @@ const TERMINAL_TYPE: &str = "TERM=xterm-256color";
 /// What a request takes from its sandbox and from the way in which it is run.
 pub(super) struct RequestContext<'a> {
     pub run_env: &'a BTreeMap<String, SecretString>,
-    pub cwd: &'a WorkspacePath,
+    pub cwd: &'a ContainerPath,
     pub timeout: Option<Duration>,
     pub max_file_bytes: u64,
     pub merge_output: bool,
+}
+
+/// Where a command starts.
+pub(super) struct StartFolder {
+    pub path: ContainerPath,
+    /// There is one if the folder must be checked to lie inside the workspace.
+    pub in_workspace: Option<WorkspacePath>,
+}
+
+impl StartFolder {
+    pub fn of(command: &Command, workdir: &ContainerPath) -> Result<Self> {
+        if command.cwd.is_empty() || command.cwd_scope == Scope::Container {
+            let path = workdir.join(&command.cwd);
+            return Ok(Self {
+                path: path.map_err(|_| ErrorKind::Invalid.error("invalid cwd: it is no possible path"))?,
+                in_workspace: None,
+            });
+        }
+        let path = command.cwd.parse::<WorkspacePath>();
+        let path = path.map_err(|_| ErrorKind::Invalid.error("invalid cwd: it must lie inside the workspace"))?;
+        Ok(Self {
+            path: (&path).into(),
+            in_workspace: Some(path),
+        })
+    }
 }
 
 pub(super) fn request_for(command: Command, context: RequestContext<'_>) -> Request {
@@ -39,10 +65,7 @@ pub(super) fn request_for(command: Command, context: RequestContext<'_>) -> Requ
         terminal: command.terminal.map(window_size),
         env,
         argv: command.argv,
-        cwd: match context.cwd.as_str() {
-            "" => WORKSPACE.into(),
-            folder => format!("{WORKSPACE}/{folder}"),
-        },
+        cwd: context.cwd.as_str().into(),
         stdin: command.stdin,
         max_file_bytes: context.max_file_bytes,
         merge_output: context.merge_output,

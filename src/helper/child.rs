@@ -32,7 +32,7 @@ struct Ends {
 
 impl Child {
     pub fn spawn(request: Request) -> io::Result<Self> {
-        make_temporary_folders();
+        make_own_folders();
         let mut command = command_for(&request)?;
         let ends = match request.terminal {
             Some(size) => {
@@ -149,16 +149,18 @@ fn output_pipe() -> io::Result<(File, PipeWriter)> {
 }
 
 /// The run may have deleted them, and may have put something else in their place: that is its affair.
-fn make_temporary_folders() {
+fn make_own_folders() {
     let Some(folder) = env::var_os("TMPDIR")
         .map(PathBuf::from)
         .filter(|folder| folder.starts_with(protocol::WORKSPACE))
     else {
         return;
     };
-    if fs::create_dir(&folder).is_ok() {
-        // This hides the folder from git, without a change to the user's own ignore rules.
-        let _ = fs::write(folder.join(".gitignore"), "*\n");
+    for hidden in [&folder, Path::new(protocol::HOME)] {
+        if fs::create_dir(hidden).is_ok() {
+            // This hides the folder from git, without a change to the user's own ignore rules.
+            let _ = fs::write(hidden.join(".gitignore"), "*\n");
+        }
     }
     // Commands rely on finding this folder, which is the user's own.
     let _ = fs::create_dir(folder.with_file_name("tmp"));

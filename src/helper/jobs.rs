@@ -1,7 +1,15 @@
 //! Chores that the daemon has done in short-lived containers.
 
-use crate::{cgroup, copy, sys};
-use std::{fs, io, os::unix::process::parent_id, path::Path};
+use crate::{cgroup, changes, copy, protocol::HOME, sys};
+use std::{
+    fs,
+    io::{self, Read},
+    os::unix::process::parent_id,
+    path::Path,
+};
+
+/// The daemon keeps 64 KiB of a job's output.
+const MAX_PASSWD_BYTES: u64 = 16 << 10;
 
 /// Makes a file, whose owner tells the daemon who the sandbox's user is on the host, and prints the
 /// limits that are really in force.
@@ -27,4 +35,49 @@ pub fn unpack(from: &str, to: &str) -> io::Result<()> {
     } else {
         Ok(())
     }
+}
+
+/// Prints the image's `/etc/passwd` with a line for the sandbox's user, who keeps any name that the image has for it.
+pub fn print_passwd() -> io::Result<()> {
+    let mut bytes = Vec::new();
+    if Path::new("/etc/passwd").is_file() {
+        let _ = fs::File::open("/etc/passwd").and_then(|file| file.take(MAX_PASSWD_BYTES).read_to_end(&mut bytes));
+    }
+    let text = String::from_utf8_lossy(&bytes);
+    let users = text.lines().map(|line| line.split(':').collect::<Vec<_>>());
+    let (own, others): (Vec<_>, Vec<_>) = users
+        .filter(|fields| fields.len() == 7)
+        .partition(|fields| fields[2] == "1000");
+    // Podman adds a line that has the number as its name.
+    let name = own.first().map(|fields| fields[0]).filter(|name| *name != "1000");
+    let shell = if Path::new("/bin/bash").exists() {
+        "/bin/bash"
+    } else {
+        "/bin/sh"
+    };
+    println!("{}:x:1000:1000:Sandbox:{HOME}:{shell}", name.unwrap_or("sandbox"));
+    others.iter().for_each(|fields| println!("{}", fields.join(":")));
+    Ok(())
+}
+
+/// Prints what keeps this path from being made writable, if anything does.
+pub fn check_folder(path: &str) {
+    match fs::canonicalize(path) {
+        Ok(real) if real != Path::new(path) => println!("leads through a link: name {} instead", real.display()),
+        Ok(real) if real.is_dir() => {}
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+            println!("is within a folder that only root may enter: name that one instead");
+        }
+        _ => println!("is not a folder of the image"),
+    }
+}
+
+/// `upper` is empty if there is no overlay.
+pub fn keep_changes([current, original, upper, out, max_bytes]: [&str; 5]) -> io::Result<()> {
+    let layers = changes::Layers {
+        current: current.as_ref(),
+        original: original.as_ref(),
+        upper: (!upper.is_empty()).then(|| upper.as_ref()),
+    };
+    changes::keep(&layers, out.as_ref(), max_bytes.parse().map_err(io::Error::other)?)
 }

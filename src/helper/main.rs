@@ -7,6 +7,7 @@
 
 mod ask;
 mod cgroup;
+mod changes;
 mod child;
 mod connect;
 #[path = "../workspace/copy.rs"]
@@ -47,6 +48,15 @@ fn main() -> ExitCode {
         ["connect", port] => connect::run(port),
         ["files", ..] => files::run(&arguments[1..]),
         ["unpack", from, to] => jobs::unpack(from, to),
+        ["passwd"] => jobs::print_passwd(),
+        ["check-folder", path] => {
+            jobs::check_folder(path);
+            Ok(())
+        }
+        ["keep-changes", current, original, upper, out, max_bytes] => {
+            jobs::keep_changes([current, original, upper, out, max_bytes])
+        }
+        ["apply-changes", kept, folder] => changes::apply(kept.as_ref(), folder.as_ref()),
         _ => Err(io::Error::other("this program is for sandbox-executor's own use")),
     });
     match result {

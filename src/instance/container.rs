@@ -11,6 +11,7 @@ use crate::{
 };
 use futures::future::OptionFuture;
 use std::{
+    path::PathBuf,
     sync::{
         Arc,
         atomic::{AtomicBool, AtomicU64, Ordering},
@@ -47,6 +48,7 @@ pub struct InstanceParts {
     pub spec: ContainerSpec,
     pub folders: Folders,
     pub template: Arc<Template>,
+    pub writable_originals: Vec<Arc<Template>>,
     pub egress_proxy: Option<EgressProxy>,
     pub owner: Owner,
     pub root: Arc<Root>,
@@ -62,6 +64,8 @@ pub struct Instance {
     pub egress_proxy: Option<EgressProxy>,
     /// Who owns the workspace's files on the host.
     pub owner: Owner,
+    /// Keeps the lower layers of its writable folders in the cache.
+    _writable_originals: Vec<Arc<Template>>,
     /// Keeps `SANDBOX_ROOT` locked, so that no other daemon adopts a workspace that a handle can still change.
     _root: Arc<Root>,
     containers: HelperContainers,
@@ -94,6 +98,7 @@ impl Instance {
             template: parts.template,
             egress_proxy: parts.egress_proxy,
             owner: parts.owner,
+            _writable_originals: parts.writable_originals,
             _root: parts.root,
             containers: parts.containers,
             quotas: parts.quotas,
@@ -370,6 +375,18 @@ impl Instance {
         }
         self.is_paused.send_replace(false);
         result
+    }
+
+    /// The folders on the host that hold all that the sandbox has written.
+    pub fn written_folders(&self) -> Vec<PathBuf> {
+        let writable = self.spec.writable.iter().map(|folder| &folder.layers);
+        let uppers = self
+            .spec
+            .overlay
+            .iter()
+            .chain(writable)
+            .map(|layers| layers.upper.clone());
+        uppers.chain([self.folders.workspace.clone()]).collect()
     }
 
     /// Opens the workspace as the host sees it: on the same mount as the private folder, and without the overlay.

@@ -3,22 +3,36 @@
 use super::{
     container::{Instance, InstanceParts},
     egress_proxy::EgressProxies,
+    writable::{WritablePlan, make_layers},
 };
 use crate::{
     engine::{ContainerSpec, Image, Mount, NetworkAccess, Overlay},
     error::{Doing, Error, ErrorCode, Result},
-    model::Limits,
+    model::{Limits, WritableFolders},
     node::{
         ExtraCa, FolderRemover, Folders, HelperContainers, Images, ProjectQuotas, Root, SANDBOX_PREFIX, Template,
         Templates, make_folder,
     },
-    protocol::{EGRESS_FOLDER, HANDOFF_FOLDER, WORKSPACE},
-    remotion,
+    protocol::{EGRESS_FOLDER, HANDOFF_FOLDER, HOME, WORKSPACE},
     task::{Tasks, blocking},
     workspace::{MODULES, Owner, copy::copy_contents},
 };
 use std::sync::Arc;
 
+/// Part of every sandbox's environment. `docs/runs.md` lists it.
+const ENVIRONMENT: [&str; 8] = [
+    // Chrome overflows the small /tmp on real footage.
+    "TMPDIR=/workspace/.sandbox-tmp",
+    // Otherwise Python holds its output back, and a timeout loses it.
+    "PYTHONUNBUFFERED=1",
+    // These caches would make every save larger.
+    "PIP_CACHE_DIR=/workspace/.sandbox-tmp/.pip",
+    "npm_config_cache=/workspace/.sandbox-tmp/.npm",
+    "PIP_DISABLE_PIP_VERSION_CHECK=1",
+    "npm_config_update_notifier=false",
+    "npm_config_audit=false",
+    "npm_config_fund=false",
+];
 const GIT_CONFIG_IN_CONTAINER: &str = "/.sandbox/gitconfig";
 
 #[derive(Clone, Debug)]
@@ -48,9 +62,13 @@ pub struct InstanceFactory {
 impl InstanceFactory {
     /// Starts a container on a fresh workspace. If this fails it leaves nothing behind, provided
     /// that the future is not dropped halfway.
-    pub async fn create(&self, image: &Image, limits: Limits) -> Result<Arc<Instance>> {
+    pub async fn create(&self, image: &Image, limits: Limits, writable: WritableFolders) -> Result<Arc<Instance>> {
+        let writable = WritablePlan {
+            folders: writable,
+            is_copy: !self.use_overlay,
+        };
         let instance = self
-            .prepare(self.root.new_folders(), image, limits, self.use_overlay)
+            .prepare(self.root.new_folders(), image, limits, self.use_overlay, &writable)
             .await?;
         let start = async {
             let to_fill = instance.clone();
@@ -72,9 +90,14 @@ impl InstanceFactory {
         image: &Image,
         limits: Limits,
         use_overlay: bool,
+        writable: &WritablePlan,
     ) -> Result<Arc<Instance>> {
         let template = self.templates.get(image).await?;
         let mut spec = self.sandbox_spec(&folders, image, limits);
+        spec.mounts
+            .push(Mount::read_only(template.passwd_file(), "/etc/passwd"));
+        let layers = writable.layers(&self.templates, image, &folders).await?;
+        spec.writable = layers.folders;
         if use_overlay {
             add_modules_overlay(&mut spec, &folders, &template);
         }
@@ -100,6 +123,7 @@ impl InstanceFactory {
             spec,
             folders,
             template,
+            writable_originals: layers.originals,
             egress_proxy,
             owner: self.owner,
             root: self.root.clone(),
@@ -115,7 +139,8 @@ impl InstanceFactory {
             .base_spec(format!("{SANDBOX_PREFIX}{}", folders.id()), image);
         spec.limits = limits;
         spec.network = NetworkAccess::SandboxNetwork;
-        spec.env = remotion::ENVIRONMENT.map(str::to_owned).into();
+        spec.env = ENVIRONMENT.map(str::to_owned).into();
+        spec.env.push(format!("HOME={HOME}"));
         if let Some(url) = &self.settings.npm_registry {
             spec.env.push(format!("npm_config_registry={url}"));
         }
@@ -175,5 +200,6 @@ fn fill_from_template(instance: &Instance, quotas: Option<&ProjectQuotas>) -> Re
         }
         skipped = Some(MODULES);
     }
+    make_layers(&instance.spec.writable, folders, instance.owner)?;
     copy_contents(&instance.template.folder, &folders.workspace, skipped, owner).doing("copy the template")
 }

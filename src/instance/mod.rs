@@ -9,9 +9,11 @@ mod factory;
 mod helper_process;
 mod loopback;
 mod start;
+mod writable;
 
 pub use container::{Generation, Instance, ReadyRunner};
 pub use egress_process::LoggedDecision;
 pub use egress_proxy::{EgressProxies, no_egress};
 pub use factory::{InstanceFactory, InstanceSettings};
 pub use helper_process::{HelperFailure, HelperProcess};
+pub use writable::{WritablePlan, declared_writable};

@@ -51,8 +51,11 @@ pub async fn start_container(
     };
     blocking(prepare).await?;
     engine.start(spec).await?;
-    let has_overlay = spec.overlay.is_some();
-    let handoff = blocking(move || handoff::receive(&handoff_folder, &workspace, owner, has_overlay)).await?;
+    let overlays = handoff::Overlays {
+        on_modules: spec.overlay.is_some(),
+        on_image_folders: spec.writable.iter().any(|folder| !folder.is_copy),
+    };
+    let handoff = blocking(move || handoff::receive(&handoff_folder, &workspace, owner, overlays)).await?;
     let loopback = Loopback::new(handoff.init).doing("keep the connection to the container")?;
     Ok(Started {
         workspace: handoff.workspace,

@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     error::{ErrorKind, Result},
-    instance::{Instance, InstanceFactory},
+    instance::{Instance, InstanceFactory, WritablePlan},
     node::{Folders, Images, Root},
     persist::{Manifest, Reservations, StoredManifest},
     sandbox::Sandbox,
@@ -58,7 +58,7 @@ impl Adoption<'_> {
         match self.adopt(folders, stored).await {
             Ok(sandbox) => {
                 tracing::info!(container = sandbox.container_name(), "sandbox adopted");
-                self.reservations.mark_live(&save_names);
+                self.reservations.mark_live(&save_names, sandbox.execution_id());
                 self.registry.insert_adopted(sandbox);
             }
             // Nothing is wrong with the run, so start-up fails and leaves it for the next start.
@@ -76,9 +76,13 @@ impl Adoption<'_> {
         } = stored;
         let image = self.images.local(&manifest.image_id.parse()?).await?;
         let limits = self.instances.settings.limits.lowered(manifest.limits);
+        let writable = WritablePlan {
+            folders: manifest.writable.clone(),
+            is_copy: manifest.copies_writable,
+        };
         let instance = self
             .instances
-            .prepare(folders, &image, limits, manifest.overlay)
+            .prepare(folders, &image, limits, manifest.overlay, &writable)
             .await?;
         let resumed = self.resume(&instance, manifest, last_activity).await;
         if resumed.is_err() {

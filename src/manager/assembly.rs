@@ -76,6 +76,7 @@ impl Assembler {
             env.insert("SANDBOX_RUN_TOKEN".into(), add_token(&mut manifest));
         }
 
+        let workdir = manifest.workdir.clone();
         let span = run_span(manifest.execution_id);
         let manifest = LiveManifest::new(manifest, instance.folders.clone(), self.adopt_on_restart);
         let activity = Activity::new(self.tasks.stopping.child_token());
@@ -89,6 +90,7 @@ impl Assembler {
         let executor = Executor::new(ExecutorParts {
             settings: self.exec_settings.clone(),
             env,
+            workdir: workdir.clone(),
             instance: instance.clone(),
             activity: activity.clone(),
             disk: disk.clone(),
@@ -98,6 +100,7 @@ impl Assembler {
         });
         let files = Files {
             settings: self.file_settings,
+            workdir,
             container: ContainerFiles {
                 instance: instance.clone(),
                 disk: disk.clone(),

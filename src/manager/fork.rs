@@ -1,11 +1,15 @@
 //! Fills a new instance with a live sandbox's workspace, as it is at one instant.
 
 use crate::{
+    engine::WritableFolder,
     error::{ErrorKind, Result},
     instance::Instance,
     sandbox::Sandbox,
     task::blocking,
-    workspace::{Usage, Workspace, fork},
+    workspace::{
+        Modules, Owner, Usage, Workspace,
+        fork::{self, Upper},
+    },
 };
 use std::{
     sync::Arc,
@@ -28,12 +32,33 @@ pub async fn copy_workspace(source: &Sandbox, target: &Instance) -> Result<()> {
     };
     let instance = source.instance();
     let copy = |workspace: Arc<Workspace>| {
-        let upper = instance.spec.overlay.as_ref().map(|overlay| overlay.upper.clone());
+        let source_spec = instance.spec.clone();
+        let target_folders = target.spec.writable.clone();
+        let owner = instance.owner;
         let ended = source.activity().ended.clone();
         target.with_workspace(move |target| {
-            fork::copy_workspace(&workspace, target, upper.as_deref(), allowance, &|| {
-                ended.is_cancelled()
-            })
+            let mut allowance = allowance;
+            let must_stop = || ended.is_cancelled();
+            let modules = source_spec.overlay.as_ref();
+            let upper = modules.map_or(Upper::None, |overlay| Upper::OfModules(&overlay.upper));
+            fork::copy_tree(&workspace, target, upper, &mut allowance, &must_stop)?;
+            for (from, to) in source_spec.writable.iter().zip(&target_folders) {
+                let upper = if from.is_copy {
+                    Upper::None
+                } else {
+                    Upper::OfWholeFolder(&from.layers.upper)
+                };
+                let from_folder = open_writable(&workspace, from, owner)?;
+                let copied = fork::copy_tree(
+                    &from_folder,
+                    &open_writable(target, to, owner)?,
+                    upper,
+                    &mut allowance,
+                    &must_stop,
+                );
+                copied.map_err(|error| error.context(&from.path))?;
+            }
+            Ok(())
         })
     };
     let copy_at_one_instant = |workspace: Arc<Workspace>, is_frozen: bool| async move {
@@ -55,9 +80,16 @@ pub async fn copy_workspace(source: &Sandbox, target: &Instance) -> Result<()> {
     instance.while_paused(copy_at_one_instant).await
 }
 
+fn open_writable(workspace: &Workspace, folder: &WritableFolder, owner: Owner) -> Result<Workspace> {
+    if folder.is_copy {
+        Workspace::open(&folder.layers.upper, owner, Modules::Plain)
+    } else {
+        workspace.image_folder(&folder.path)
+    }
+}
+
 async fn has_changed_since(instance: &Instance, time: SystemTime) -> Result<bool> {
-    let mut folders = vec![instance.folders.workspace.clone()];
-    folders.extend(instance.spec.overlay.as_ref().map(|overlay| overlay.upper.clone()));
+    let folders = instance.written_folders();
     blocking(move || {
         for folder in folders {
             if fork::has_changed_since(&folder, time)? {

@@ -11,10 +11,10 @@ use crate::{
     egress::SecretValue,
     engine::Image,
     error::{Error, ErrorCode, ErrorKind, Result},
-    instance::{Instance, InstanceFactory},
-    model::{Command, ExecutionId, RequestedLimits},
+    instance::{Instance, InstanceFactory, declared_writable},
+    model::{Command, ContainerPath, ExecutionId, RequestedLimits, Scope},
     node::{CurrentImage, Images},
-    persist::{Manifest, RestoreRequest, SaveStore},
+    persist::{Manifest, RestoreRequest, Restored, SaveStore, apply_folder_changes},
     sandbox::Sandbox,
     store::{SaveName, Version},
     task::catch_panic,
@@ -37,9 +37,13 @@ pub struct Launcher {
 }
 
 /// Where the files of a new workspace came from, beside the template.
+#[derive(Default)]
 struct WorkspaceOrigin {
     restored: Option<Version>,
     commit: Option<String>,
+    checkout_ref: Option<String>,
+    /// How that differs from what the create has asked for.
+    warnings: Vec<String>,
 }
 
 impl Launcher {
@@ -60,14 +64,19 @@ impl Launcher {
             Some(source) => inherit_from(source, &mut options)?,
             None => self.find_image(&options).await?,
         };
+        if options.writable.is_none() {
+            options.writable = Some(declared_writable(&image.image)?);
+        }
         let instance = self.get_instance(&image.image, &options).await?;
         let prepare = async {
-            let origin = match source {
+            let mut origin = match source {
                 Some(source) => self.fill_from_source(&instance, id, &options, &source).await?,
-                None => self.fill_workspace(&instance, id, &options).await?,
+                None => self.fill_workspace(&instance, id, &image.image, &options).await?,
             };
-            let manifest = self.new_manifest(&instance, id, &image.image, &options, origin);
-            self.prepare_sandbox(&instance, manifest, image.warning, options, cancel)
+            let warnings: Vec<String> = image.warning.into_iter().chain(origin.warnings.drain(..)).collect();
+            let warning = (!warnings.is_empty()).then(|| warnings.join("; "));
+            let manifest = self.new_manifest(&instance, id, &image.image, &options, origin)?;
+            self.prepare_sandbox(&instance, manifest, warning, options, cancel)
                 .await
         };
         let prepared = catch_panic(prepare).await;
@@ -92,7 +101,7 @@ impl Launcher {
         }
     }
 
-    /// The pool has only instances with the default image and limits.
+    /// The pool has only instances with the default image, limits and writable folders.
     async fn get_instance(&self, image: &Image, options: &RunOptions) -> Result<Arc<Instance>> {
         let is_default_image = match (&options.image, options.from) {
             (Some(name), _) => name == self.images.default_name(),
@@ -104,11 +113,13 @@ impl Launcher {
                 .is_ok_and(|default| default.id == image.id),
             (None, None) => true,
         };
-        if is_default_image && options.limits == RequestedLimits::default() {
+        let has_default_folders = options.writable == declared_writable(image).ok();
+        if is_default_image && has_default_folders && options.limits == RequestedLimits::default() {
             self.pool.take_or_create(image).await
         } else {
+            let limits = self.instances.settings.limits.lowered(options.limits);
             self.instances
-                .create(image, self.instances.settings.limits.lowered(options.limits))
+                .create(image, limits, options.writable.clone().unwrap_or_default())
                 .await
         }
     }
@@ -138,6 +149,15 @@ impl Launcher {
         if has_added_files {
             // Otherwise the first command would be blamed for writing all of them.
             sandbox.disk().measure().await;
+        }
+        if options
+            .workdir
+            .is_some_and(|workdir| workdir != ContainerPath::default())
+        {
+            let workdir = sandbox.files().describe(Scope::Container, "").await;
+            if !workdir.is_ok_and(|entry| entry.is_dir) {
+                return Err(ErrorKind::Invalid.error("invalid workdir: the sandbox has no such folder"));
+            }
         }
         if let Some(setup) = options.setup {
             // Dropping the command cancels it. The earlier steps can't be cancelled, and end by themselves.
@@ -178,9 +198,11 @@ impl Launcher {
         }
         let copied = fork::copy_workspace(source, instance).await;
         copied.map_err(|error| error.at_step("fork", ErrorCode::ForkFailed))?;
+        let manifest = source.manifest().lock();
         Ok(WorkspaceOrigin {
-            restored: None,
-            commit: source.manifest().lock().commit.clone(),
+            commit: manifest.commit.clone(),
+            checkout_ref: manifest.checkout_ref.clone(),
+            ..WorkspaceOrigin::default()
         })
     }
 
@@ -188,16 +210,37 @@ impl Launcher {
         &self,
         instance: &Instance,
         id: ExecutionId,
+        image: &Image,
         options: &RunOptions,
     ) -> Result<WorkspaceOrigin> {
+        let restore_failed = |error: Error| error.at_step("restore", ErrorCode::RestoreFailed);
         let restored = self.saves.restore(self.restore_request(id, options), instance).await;
-        let restored = restored.map_err(|error| error.at_step("restore", ErrorCode::RestoreFailed))?;
-        let mut commit = None;
-        if let Some(checkout) = &options.checkout {
-            let checked_out = self.git.check_out(instance, checkout, restored.is_some()).await;
-            commit = checked_out.map_err(|error| error.at_step("checkout", ErrorCode::CheckoutFailed))?;
+        let restored = restored.map_err(restore_failed)?;
+        let mut origin = WorkspaceOrigin::default();
+        if let Some(Restored { version, note }) = &restored {
+            origin.restored = Some(*version);
+            origin.checkout_ref = note.checkout_ref.clone();
+            origin.warnings.extend(note.image_warning(image.digest_or_id()));
         }
-        Ok(WorkspaceOrigin { restored, commit })
+        if let Some(checkout) = &options.checkout {
+            let workspace = instance.workspace_on_host()?;
+            match restored.as_ref().filter(|_| workspace.has(&checkout.dir)) {
+                Some(Restored { note, .. }) => origin.warnings.extend(note.ref_warning(&checkout.reference)),
+                None => origin.checkout_ref = Some(checkout.reference.clone()),
+            }
+            let checked_out = self.git.check_out(instance, checkout, restored.is_some()).await;
+            origin.commit = checked_out.map_err(|error| error.at_step("checkout", ErrorCode::CheckoutFailed))?;
+        }
+        if restored.is_some() {
+            let left = apply_folder_changes(instance).await.map_err(restore_failed)?;
+            if !left.is_empty() {
+                let folders = format!("{:.1000}", left.join(", "));
+                origin.warnings.push(format!(
+                    "the saved changes to {folders} are kept but not applied: name them in writable"
+                ));
+            }
+        }
+        Ok(origin)
     }
 
     fn new_manifest(
@@ -207,7 +250,14 @@ impl Launcher {
         image: &Image,
         options: &RunOptions,
         origin: WorkspaceOrigin,
-    ) -> Manifest {
+    ) -> Result<Manifest> {
+        let writable = options.writable.clone().unwrap_or_default();
+        let has_own_workdir = !writable.paths().is_empty() && image.workdir != "/";
+        let default_workdir = if has_own_workdir {
+            image.workdir.parse()?
+        } else {
+            ContainerPath::default()
+        };
         let now = SystemTime::now();
         let now_in_micros = now
             .duration_since(SystemTime::UNIX_EPOCH)
@@ -215,14 +265,18 @@ impl Launcher {
             .as_micros() as u64;
         // This run's save must count as newer than the one that it began from, even if a clock is wrong.
         let stamp = now_in_micros.max(origin.restored.map_or(0, |version| version.stamp + 1));
-        Manifest {
+        Ok(Manifest {
             execution_id: id,
             created_at: now,
             ends_at: options.time_limit.and_then(|limit| now.checked_add(limit)),
             image: image.name.clone(),
             image_id: image.id.clone(),
-            image_digest: image.digest.clone().unwrap_or_else(|| image.id.clone()),
+            image_digest: image.digest_or_id().into(),
             overlay: instance.spec.overlay.is_some(),
+            writable,
+            copies_writable: instance.spec.writable.iter().any(|folder| folder.is_copy),
+            workdir: options.workdir.clone().unwrap_or(default_workdir),
+            checkout_ref: origin.checkout_ref,
             limits: options.limits,
             egress: options.egress.clone(),
             secrets: options.secrets.iter().map(|secret| secret.rule.clone()).collect(),
@@ -238,7 +292,7 @@ impl Launcher {
             inject_token: options.inject_token,
             token_hashes: Vec::new(),
             ended: false,
-        }
+        })
     }
 
     async fn run_setup(&self, sandbox: &Sandbox, setup: Command, run_time_limit: Option<Duration>) -> Result<()> {
@@ -262,6 +316,8 @@ fn inherit_from(source: &Sandbox, options: &mut RunOptions) -> Result<CurrentIma
         cpus: options.limits.cpus.or(manifest.limits.cpus),
         pids: options.limits.pids.or(manifest.limits.pids),
     };
+    options.writable = Some(manifest.writable.clone());
+    options.workdir.get_or_insert_with(|| manifest.workdir.clone());
     options.egress = options.egress.take().or_else(|| manifest.egress.clone());
     if let Some(rules) = &options.egress {
         check_secret_hosts(&options.secrets, rules)?;

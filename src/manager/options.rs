@@ -6,8 +6,8 @@ use crate::{
     error::{Error, ErrorKind, Result},
     exec::ExecSettings,
     model::{
-        Command, ExecutionId, ImageName, Labels, Limits, Patterns, RequestedLimits, check_environment, check_label,
-        check_labels,
+        Command, ContainerPath, ExecutionId, ImageName, Labels, Limits, Patterns, RequestedLimits, WritableFolders,
+        check_environment, check_label, check_labels,
     },
     persist::KeyClaim,
 };
@@ -24,6 +24,9 @@ pub struct RunOptions {
     /// The run to fork.
     pub from: Option<ExecutionId>,
     pub image: Option<ImageName>,
+    /// With none, the run gets those that its image declares.
+    pub writable: Option<WritableFolders>,
+    pub workdir: Option<ContainerPath>,
     pub limits: RequestedLimits,
     /// With none, the run may reach all that the operator allows.
     pub egress: Option<Vec<Rule>>,
@@ -63,6 +66,9 @@ impl OptionsChecker {
             return Err(
                 ErrorKind::Invalid.error("a fork has its source's image and files: leave out image and checkout")
             );
+        }
+        if options.from.is_some() && options.writable.is_some() {
+            return Err(ErrorKind::Invalid.error("a fork has its source's writable folders: leave out writable"));
         }
         if let Some(image) = &options.image {
             self.check_image(image)?;

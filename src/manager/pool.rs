@@ -4,7 +4,7 @@ use super::pool_target::PoolTarget;
 use crate::{
     engine::Image,
     error::Result,
-    instance::{Instance, InstanceFactory},
+    instance::{Instance, InstanceFactory, declared_writable},
     metrics::Metrics,
     node::Images,
     task::{catch_panic, lock},
@@ -94,7 +94,8 @@ impl Pool {
     }
 
     async fn create(&self, image: &Image) -> Result<Arc<Instance>> {
-        self.instances.create(image, self.instances.settings.limits).await
+        let limits = self.instances.settings.limits;
+        self.instances.create(image, limits, declared_writable(image)?).await
     }
 
     /// Refills the pool until the daemon stops, and then empties it.

@@ -19,6 +19,7 @@ pub struct Settings {
     pub(crate) engine: engine::Settings,
     pub(crate) root: RootSettings,
     pub(crate) images: ImageSettings,
+    pub(crate) image_cache_bytes: crate::workspace::archive::Limit,
     pub(crate) trial: TrialSettings,
     pub(crate) extra_ca_file: Option<PathBuf>,
     pub(crate) instances: InstanceSettings,

@@ -23,9 +23,10 @@ use crate::{
     instance::{EgressProxies, InstanceFactory},
     metrics::Metrics,
     node::{
-        ExtraCa, FolderRemover, HelperContainers, Images, Jobs, ProjectQuotas, Root, Templates, Trial, TrialFindings,
+        ExtraCa, FolderRemover, HelperContainers, Images, Jobs, ProjectQuotas, Root, TemplateSettings, Templates,
+        Trial, TrialFindings,
     },
-    persist::{Reservations, SaveLedger, SaveStore},
+    persist::{FolderChanges, Reservations, SaveLedger, SaveStore},
     sandbox::{ConnectionLimit, HostTransfers},
     task::{Tasks, blocking},
     workspace::{self, Owner},
@@ -136,9 +137,12 @@ impl Startup {
 
     /// Also unpacks the default image's template, so that the first create need not.
     pub async fn open_templates(&self, image: &Image, owner: Owner) -> Result<Arc<Templates>> {
-        let default_name = self.images.default_name().clone();
+        let settings = TemplateSettings {
+            default_image: self.images.default_name().clone(),
+            cache_bytes: self.settings.image_cache_bytes,
+        };
         let engine = self.containers.engine.clone();
-        let templates = Templates::new(self.root.templates(), default_name, engine, self.jobs.clone(), owner);
+        let templates = Templates::new(self.root.templates(), settings, engine, self.jobs.clone(), owner);
         templates.get(image).await?;
         Ok(templates)
     }
@@ -196,6 +200,14 @@ impl Startup {
         let teardown = Arc::new(Teardown {
             saves: saves.clone(),
             reservations: reservations.clone(),
+            folder_changes: FolderChanges {
+                images: self.images.clone(),
+                templates: machine.templates.clone(),
+                jobs: self.jobs.clone(),
+                quotas: machine.quotas.clone().ok(),
+                owner,
+                max_bytes: settings.saves.limits.bytes,
+            },
             folder_remover: self.folder_remover(&machine),
             save_failures: self.metrics.save_failures.clone(),
         });
@@ -209,6 +221,7 @@ impl Startup {
             metrics: self.metrics.clone(),
             tasks: self.tasks.clone(),
             runs: Runs::default(),
+            expired: Default::default(),
         });
         let saved_workspaces = Arc::new(SavedWorkspaces {
             saves: saves.clone(),

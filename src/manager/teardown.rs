@@ -3,7 +3,7 @@
 use crate::{
     error::{ErrorCode, ErrorKind, Result},
     node::{FolderRemover, Folders},
-    persist::{Manifest, Reservations, SaveStore},
+    persist::{FolderChanges, Manifest, Reservations, SaveStore},
     sandbox::Sandbox,
     task::{blocking, catch_panic, run_span},
 };
@@ -14,6 +14,7 @@ use tracing::Instrument;
 pub struct Teardown {
     pub saves: Arc<SaveStore>,
     pub reservations: Arc<Reservations>,
+    pub folder_changes: FolderChanges,
     pub folder_remover: FolderRemover,
     pub save_failures: IntCounter,
 }
@@ -48,11 +49,13 @@ impl Teardown {
     }
 
     async fn save(&self, folders: &Folders, manifest: &Manifest) -> Result<()> {
-        let saved = self
-            .saves
-            .save(folders, manifest)
-            .instrument(run_span(manifest.execution_id))
-            .await;
+        let save = async {
+            if !manifest.save_names().is_empty() {
+                self.folder_changes.keep(folders, manifest).await?;
+            }
+            self.saves.save(folders, manifest).await
+        };
+        let saved = save.instrument(run_span(manifest.execution_id)).await;
         let Err(cause) = saved else { return Ok(()) };
         self.save_failures.inc();
         let path = folders.workspace.display();

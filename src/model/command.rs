@@ -1,4 +1,4 @@
-use super::TerminalSize;
+use super::{Scope, TerminalSize};
 use crate::error::{ErrorKind, Result};
 use std::{collections::BTreeMap, fmt, time::Duration};
 
@@ -15,6 +15,7 @@ pub struct Command {
     pub(crate) timeout: Option<Duration>,
     pub(crate) env: BTreeMap<String, String>,
     pub(crate) cwd: String,
+    pub(crate) cwd_scope: Scope,
     pub(crate) stdin: Vec<u8>,
     /// Whether its output will be passed on as text, so that no chunk may end inside a character.
     pub(crate) as_text: bool,
@@ -57,7 +58,17 @@ impl Command {
     pub fn cwd(self, folder: impl Into<String>) -> Self {
         Self {
             cwd: folder.into(),
+            cwd_scope: Scope::Workspace,
             ..self
+        }
+    }
+
+    /// Runs it in any folder of the container. A relative path starts at the run's `workdir`.
+    #[must_use]
+    pub fn cwd_in_container(self, folder: impl Into<String>) -> Self {
+        Self {
+            cwd_scope: Scope::Container,
+            ..self.cwd(folder)
         }
     }
 

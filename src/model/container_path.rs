@@ -1,16 +1,16 @@
 use super::WorkspacePath;
-use crate::error::Error;
+use crate::error::{Error, ErrorKind};
 use std::{
     path::{Path, PathBuf},
     str::FromStr,
 };
 
 const MAX_PATH: usize = 4095;
-/// A command's folder, at which a relative path starts.
 const WORKSPACE: &str = "/workspace";
+const HOME: &str = "/workspace/.sandbox-home";
 
 /// What the paths of a file operation mean.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Scope {
     /// Every path is below the workspace, even an absolute one.
     #[default]
@@ -20,21 +20,21 @@ pub enum Scope {
 }
 
 /// An absolute path inside a container. It must never be resolved on the host.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct ContainerPath(String);
 
 impl ContainerPath {
     pub fn as_str(&self) -> &str {
         &self.0
     }
-}
 
-impl FromStr for ContainerPath {
-    type Err = Error;
-
-    /// A `..` stays, because what it means depends on the links before it.
-    fn from_str(text: &str) -> Result<Self, Error> {
-        let path: PathBuf = Path::new(WORKSPACE).join(text).components().collect();
+    /// Reads a path as a shell would in this folder. A `..` stays, because what it means depends on the links before it.
+    pub fn join(&self, text: &str) -> Result<Self, Error> {
+        let path = match Path::new(text).strip_prefix("~") {
+            Ok(below_home) => Path::new(HOME).join(below_home),
+            Err(_) => Path::new(&self.0).join(text),
+        };
+        let path: PathBuf = path.components().collect();
         if path.as_os_str().len() > MAX_PATH || text.contains('\0') {
             return Err(Error::invalid_path());
         }
@@ -42,9 +42,35 @@ impl FromStr for ContainerPath {
     }
 }
 
+impl Default for ContainerPath {
+    fn default() -> Self {
+        Self(WORKSPACE.into())
+    }
+}
+
+impl FromStr for ContainerPath {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        Self::default().join(text)
+    }
+}
+
+impl FromStr for Scope {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        match text.trim().to_lowercase().as_str() {
+            "" | "workspace" => Ok(Self::Workspace),
+            "container" => Ok(Self::Container),
+            _ => Err(ErrorKind::Invalid.error("invalid scope: use workspace or container")),
+        }
+    }
+}
+
 impl From<&WorkspacePath> for ContainerPath {
     fn from(path: &WorkspacePath) -> Self {
-        Self(format!("{WORKSPACE}/{path}"))
+        Self(format!("{WORKSPACE}/{path}").trim_end_matches('/').into())
     }
 }
 
@@ -58,6 +84,8 @@ mod tests {
             ("/tmp//a/./b/", "/tmp/a/b"),
             ("", "/workspace"),
             ("src/a", "/workspace/src/a"),
+            ("~/.gitconfig", "/workspace/.sandbox-home/.gitconfig"),
+            ("~a", "/workspace/~a"),
             ("../tmp", "/workspace/../tmp"),
             (r"a\b", r"/workspace/a\b"),
         ] {

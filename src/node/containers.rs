@@ -42,6 +42,7 @@ impl HelperContainers {
             env: Vec::new(),
             mounts: vec![Mount::read_only(&self.helper, HELPER)],
             overlay: None,
+            writable: Vec::new(),
             hosts_file: self.hosts_file.clone(),
         }
     }

@@ -1,6 +1,12 @@
 //! Removes a sandbox's folders, including what an overlay has left in them.
 
-use super::{files::make_folder, images::Images, job::Jobs, quota::ProjectQuotas, root::Folders};
+use super::{
+    files::{make_folder, names_in},
+    images::Images,
+    job::Jobs,
+    quota::ProjectQuotas,
+    root::Folders,
+};
 use crate::{engine::Overlay, error::Result, task::blocking};
 use std::{path::PathBuf, sync::Arc};
 
@@ -24,11 +30,20 @@ impl FolderRemover {
         }
         let try_to_remove = |folders: Folders| blocking(move || folders.remove());
         let first_attempt = try_to_remove(folders.clone()).await;
-        let work = folders.overlay_work_folder();
-        if first_attempt.is_ok() || !work.exists() {
+        if first_attempt.is_ok() {
             return first_attempt;
         }
-        self.clear_overlay_work_folder(work).await?;
+        let writable = folders.writable_layers_folder();
+        let mut work_folders = vec![folders.overlay_work_folder()];
+        work_folders.extend(
+            names_in(&writable)
+                .unwrap_or_default()
+                .iter()
+                .map(|name| writable.join(name).join("work")),
+        );
+        for work in work_folders.into_iter().filter(|work| work.exists()) {
+            self.clear_overlay_work_folder(work).await?;
+        }
         try_to_remove(folders.clone()).await
     }
 

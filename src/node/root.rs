@@ -4,7 +4,7 @@
 //! <id>/                          a workspace
 //! .executor/lock, host-id
 //! .executor/helper, hosts        mounted into containers
-//! .executor/templates/<image>/   an image's template, unpacked
+//! .executor/templates/<image>/   an image's template, unpacked. Its passwd and writable folders are beside it
 //! .executor/cells/<host>/<id>/   a container's private folder, which also records that <id>/ is ours
 //! .executor/mirrors/<hash>/      a bare mirror of a git repository
 //! .executor/store/               saved workspaces, unless SANDBOX_STORE names another place
@@ -223,6 +223,11 @@ impl Folders {
     /// The folder that the kernel needs for that overlay.
     pub fn overlay_work_folder(&self) -> PathBuf {
         self.private.join("work")
+    }
+
+    /// Holds a numbered folder of layers for each of the image's folders that the sandbox may change.
+    pub fn writable_layers_folder(&self) -> PathBuf {
+        self.private.join("writable")
     }
 
     pub fn has_quota(&self) -> bool {

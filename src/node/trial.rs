@@ -158,7 +158,11 @@ impl Trial<'_> {
         let in_force = self.limits_in_force(job, &report).await?;
         let unenforced_limits = self.check_limits(&in_force, job.spec.limits)?;
         if mode == ModulesMode::Overlay {
-            let handoff = blocking(move || handoff::receive(&handoff_folder, &workspace, owner, true)).await?;
+            let overlays = handoff::Overlays {
+                on_modules: true,
+                on_image_folders: false,
+            };
+            let handoff = blocking(move || handoff::receive(&handoff_folder, &workspace, owner, overlays)).await?;
             if !handoff.workspace.has_modules() {
                 return Err(ErrorKind::Failed.error("the container's handle does not show the overlay"));
             }

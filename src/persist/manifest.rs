@@ -6,7 +6,7 @@
 use crate::{
     egress::{Rule, SecretRule},
     error::{Doing, ErrorKind, Result},
-    model::{ExecutionId, Labels, RequestedLimits},
+    model::{ContainerPath, ExecutionId, Labels, RequestedLimits, WritableFolders},
     node::{Folders, sync_parent, write_atomically},
     store::{SaveName, Version},
 };
@@ -27,6 +27,14 @@ pub struct Manifest {
     pub image_digest: String,
     /// Whether `node_modules` is an overlay.
     pub overlay: bool,
+    #[serde(default)]
+    pub writable: WritableFolders,
+    /// Whether those are whole copies, and not overlays.
+    #[serde(default)]
+    pub copies_writable: bool,
+    /// Where commands start.
+    #[serde(default)]
+    pub workdir: ContainerPath,
     pub limits: RequestedLimits,
     pub egress: Option<Vec<Rule>>,
     /// They are without their values.
@@ -34,6 +42,9 @@ pub struct Manifest {
     pub secrets: Vec<SecretRule>,
     /// The commit that the checkout began at.
     pub commit: Option<String>,
+    /// The `ref` that it was made with, in this run or in one whose work this has.
+    #[serde(default)]
+    pub checkout_ref: Option<String>,
     pub key: Option<String>,
     /// Whether the workspace is also saved under the execution id, for `SANDBOX_RETAIN`.
     pub retain: bool,

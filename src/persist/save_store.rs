@@ -3,6 +3,7 @@
 use super::{
     ledger::{KeyClaim, SaveLedger},
     manifest::Manifest,
+    save_note::SaveNote,
 };
 use crate::{
     error::{ErrorCode, ErrorKind, Result},
@@ -51,6 +52,11 @@ pub struct RestoreRequest<'a> {
     pub disk_limit_bytes: u64,
 }
 
+pub struct Restored {
+    pub version: Version,
+    pub note: SaveNote,
+}
+
 impl SaveStore {
     pub fn open(settings: &SaveSettings, owner: Owner, ledger: Option<Arc<dyn SaveLedger>>) -> Result<Self> {
         Ok(Self {
@@ -89,8 +95,8 @@ impl SaveStore {
     }
 
     /// Fills a new workspace with the key's save, or else with the execution id's.
-    /// Returns the version that was restored, or `None` if there is no save.
-    pub async fn restore(&self, request: RestoreRequest<'_>, instance: &Instance) -> Result<Option<Version>> {
+    /// Returns `None` if there is no save.
+    pub async fn restore(&self, request: RestoreRequest<'_>, instance: &Instance) -> Result<Option<Restored>> {
         let Some(stored) = self.find_save_to_restore(&request).await? else {
             return Ok(None);
         };
@@ -105,7 +111,10 @@ impl SaveStore {
             ..Limits::NONE
         };
         match self.unpack(&stored, instance.workspace_on_host()?, limits).await {
-            Ok(()) => Ok(Some(stored.version)),
+            Ok(note) => Ok(Some(Restored {
+                version: stored.version,
+                note,
+            })),
             Err(error) if error.kind() == ErrorKind::TooLarge => {
                 let advice = "raise that, or download the save, which is kept";
                 let message = format!(
@@ -136,16 +145,19 @@ impl SaveStore {
     }
 
     /// Replaces the workspace's files with those of a save.
-    pub async fn unpack(&self, stored: &Stored, workspace: Workspace, limits: Limits) -> Result<()> {
+    pub async fn unpack(&self, stored: &Stored, workspace: Workspace, limits: Limits) -> Result<SaveNote> {
         let permit = self.restore_permits.clone().acquire_owned().await;
         let archive = SyncIoBridge::new(StreamReader::new(self.store.read(stored).await?));
         let unpack = move || {
             let _permit = permit;
-            workspace.prune(Flavor::Save)?;
-            workspace.unpack(archive, Flavor::Save, &limits)
+            workspace.prune(&Flavor::Save.into())?;
+            workspace.unpack_with_note(archive, Flavor::Save.into(), &limits)
         };
         match blocking(unpack).await {
-            Ok(_) => Ok(()),
+            Ok(unpacked) => Ok(unpacked
+                .note
+                .and_then(|note| serde_json::from_str(&note).ok())
+                .unwrap_or_default()),
             // The caller did not send this archive, so a damaged one is not a bad request.
             Err(error) if error.kind() == ErrorKind::Invalid => Err(ErrorKind::Failed.error(error)),
             Err(error) => Err(error),
@@ -157,7 +169,7 @@ impl SaveStore {
         let version = manifest.version;
         let is_of_a_fleet = version.epoch > 0;
         for name in manifest.save_names() {
-            self.pack(folders, &name, version).await?;
+            self.pack(folders, &name, manifest).await?;
             if let SaveName::Key(key) = &name
                 && let Some(ledger) = &self.ledger
                 && is_of_a_fleet
@@ -202,13 +214,15 @@ impl SaveStore {
             .await
     }
 
-    async fn pack(&self, folders: &Folders, name: &SaveName, version: Version) -> Result<()> {
+    async fn pack(&self, folders: &Folders, name: &SaveName, manifest: &Manifest) -> Result<()> {
+        let note = serde_json::json!(SaveNote::of(manifest)).to_string();
         let _permit = self.save_permits.acquire().await;
         let workspace = Workspace::open(&folders.workspace, self.owner, Modules::Plain)?;
         let limits = self.limits;
         let begin = move || {
             workspace.unlock()?;
-            let packer = workspace.pack(Flavor::Save, &limits)?;
+            let mut packer = workspace.pack(Flavor::Save, &limits)?;
+            packer.add_note(&note)?;
             Ok((packer, workspace))
         };
         let pieces = stream::try_unfold(blocking(begin).await?, |(mut packer, workspace)| {
@@ -217,6 +231,6 @@ impl SaveStore {
                 Ok(piece.map(|piece| (piece.into(), (packer, workspace))))
             })
         });
-        self.store.write(name, version, pieces).await
+        self.store.write(name, manifest.version, pieces).await
     }
 }

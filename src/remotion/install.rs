@@ -39,7 +39,7 @@ pub fn install_command(packages: &[String], project: &Project) -> Result<Command
         .iter()
         .find_map(|name| name.strip_prefix("remotion@"))
         .or(project.remotion_version.as_deref());
-    let mut command = Command::new("npm", ["install", "--save", "--"]);
+    let mut command = Command::new("npm", ["install", "--save", "--"]).cwd(".");
     for name in packages {
         let is_bare = name.strip_prefix("@remotion/").is_some_and(|rest| !rest.contains('@'));
         // Given the name alone, npm takes the newest version in the range that package.json has.

@@ -26,17 +26,6 @@ pub const ALLOWED: [&str; 8] = [
     "npx remotion compositions",
 ];
 
-/// Every sandbox's environment.
-pub const ENVIRONMENT: [&str; 6] = [
-    // Chrome overflows the small /tmp on real footage.
-    "TMPDIR=/workspace/.sandbox-tmp",
-    "HOME=/tmp",
-    "npm_config_cache=/workspace/.sandbox-tmp/.npm",
-    "npm_config_update_notifier=false",
-    "npm_config_audit=false",
-    "npm_config_fund=false",
-];
-
 /// Tells a Remotion command where the browser is, and spares it the start-up of `npx`.
 pub fn adapt(request: &mut Request) {
     let words: Vec<&str> = request.argv.iter().map(String::as_str).collect();

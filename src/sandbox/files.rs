@@ -1,10 +1,11 @@
 //! One sandbox's file operations. Each holds a lease, and goes straight to the workspace or through the helper.
 
 use super::{
-    container_files::ContainerFiles,
+    container_files::{ContainerFiles, ListOptions},
     download::{Download, Source},
     export::Export,
     import::Import,
+    misplaced,
     transfers::{Transfer, Transfers},
     upload::Upload,
 };
@@ -30,6 +31,8 @@ pub struct FileSettings {
 
 pub struct Files {
     pub settings: FileSettings,
+    /// Where a relative path with `scope=container` starts.
+    pub workdir: ContainerPath,
     pub instance: Arc<Instance>,
     pub container: ContainerFiles,
     pub activity: Arc<Activity>,
@@ -49,36 +52,24 @@ enum ScopedPath {
     Container(ContainerPath),
 }
 
-impl ScopedPath {
-    fn parse(scope: Scope, text: &str) -> Result<Self> {
-        Ok(match scope {
-            Scope::Workspace => Self::Workspace(text.parse()?),
-            Scope::Container => Self::Container(text.parse()?),
-        })
-    }
-}
-
 impl Files {
-    pub async fn list(&self, scope: Scope, path: &str, recursive: bool, max_entries: usize) -> Result<Vec<Entry>> {
-        let list = if recursive {
+    pub async fn list(&self, scope: Scope, path: &str, options: ListOptions) -> Result<Vec<Entry>> {
+        let list = if options.is_recursive {
             Workspace::list_tree
         } else {
             Workspace::list
         };
-        match ScopedPath::parse(scope, path)? {
+        match self.parse_path(scope, path)? {
             ScopedPath::Workspace(path) => {
-                self.in_workspace(move |workspace| list(workspace, &path, max_entries))
+                self.in_workspace(move |workspace| list(workspace, &path, options.max_entries, &options.exclusions))
                     .await
             }
-            ScopedPath::Container(path) => {
-                self.under_lease(self.container.list(&path, recursive, max_entries))
-                    .await
-            }
+            ScopedPath::Container(path) => self.under_lease(self.container.list(&path, &options)).await,
         }
     }
 
     pub async fn describe(&self, scope: Scope, path: &str) -> Result<Entry> {
-        match ScopedPath::parse(scope, path)? {
+        match self.parse_path(scope, path)? {
             ScopedPath::Workspace(path) => self.in_workspace(move |workspace| workspace.describe(&path)).await,
             ScopedPath::Container(path) => self.under_lease(self.container.describe(&path)).await,
         }
@@ -86,7 +77,7 @@ impl Files {
 
     pub async fn remove(&self, scope: Scope, path: &str) -> Result<()> {
         // Even a removal that failed may have freed some space.
-        match ScopedPath::parse(scope, path)? {
+        match self.parse_path(scope, path)? {
             ScopedPath::Workspace(path) => {
                 let disk = self.disk.clone();
                 let remove = move |workspace: &Arc<Workspace>| {
@@ -105,7 +96,7 @@ impl Files {
     }
 
     pub async fn make_folder(&self, scope: Scope, path: &str) -> Result<()> {
-        let path = ScopedPath::parse(scope, path)?;
+        let path = self.parse_path(scope, path)?;
         let _space = self.check_room().await?;
         match path {
             ScopedPath::Workspace(path) => {
@@ -120,7 +111,10 @@ impl Files {
         let _space = self.check_room().await?;
         if scope == Scope::Container {
             return self
-                .under_lease(self.container.rename(&from.parse()?, &to.parse()?))
+                .under_lease(
+                    self.container
+                        .rename(&self.workdir.join(from)?, &self.workdir.join(to)?),
+                )
                 .await;
         }
         let from: WorkspacePath = from.parse()?;
@@ -139,7 +133,7 @@ impl Files {
     }
 
     pub async fn download_up_to(&self, scope: Scope, path: &str, max_bytes: u64) -> Result<Download> {
-        let path = ScopedPath::parse(scope, path)?;
+        let path = self.parse_path(scope, path)?;
         let transfer = self.begin_transfer()?;
         let source = match path {
             ScopedPath::Workspace(path) => {
@@ -156,7 +150,7 @@ impl Files {
 
     pub async fn upload(&self, scope: Scope, path: &str) -> Result<Upload> {
         let names_a_folder = matches!(path.rsplit(['/', '\\']).next(), Some("" | "." | ".."));
-        let (path, container_path) = match ScopedPath::parse(scope, path)? {
+        let (path, container_path) = match self.parse_path(scope, path)? {
             ScopedPath::Workspace(path) => (path, None),
             // The content waits in the workspace until it is complete, and is never given this name.
             ScopedPath::Container(path) => (Uuid::new_v4().to_string().parse()?, Some(path)),
@@ -188,13 +182,14 @@ impl Files {
     }
 
     /// Begins to pack the workspace's sources as an archive.
-    pub async fn export(&self) -> Result<Export> {
+    pub async fn export(&self, selection: archive::Selection) -> Result<Export> {
         let mut transfer = self.begin_transfer()?;
         transfer.count_as_large().await?;
         let downloaded_bytes = self.metrics.downloaded_bytes.clone();
         Export::of_sandbox(
             transfer,
             self.instance.clone(),
+            selection,
             self.settings.archive_limits,
             downloaded_bytes,
         )
@@ -229,6 +224,19 @@ impl Files {
             })
         };
         self.instance.with_workspace(look).await
+    }
+
+    /// There is one if a write to this path has probably not gone where its caller meant it to.
+    pub fn write_warning(&self, scope: Scope, path: &str) -> Option<String> {
+        let writable = self.instance.spec.writable.iter().map(|folder| folder.path.as_str());
+        misplaced::warning_for(path, writable.chain([self.workdir.as_str()])).filter(|_| scope == Scope::Workspace)
+    }
+
+    fn parse_path(&self, scope: Scope, text: &str) -> Result<ScopedPath> {
+        Ok(match scope {
+            Scope::Workspace => ScopedPath::Workspace(text.parse()?),
+            Scope::Container => ScopedPath::Container(self.workdir.join(text)?),
+        })
     }
 
     fn begin_transfer(&self) -> Result<Transfer> {

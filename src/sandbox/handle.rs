@@ -1,7 +1,8 @@
 //! The handle of one sandbox, which is the front of its parts.
 
 use super::{
-    connections::Connections, download::Download, files::Files, ports::Ports, tokens::RunTokens, upload::Upload,
+    connections::Connections, container_files::ListOptions, download::Download, files::Files, ports::Ports,
+    tokens::RunTokens, upload::Upload,
 };
 use crate::{
     activity::Activity,
@@ -10,7 +11,7 @@ use crate::{
     error::{ErrorCode, ErrorKind, Result},
     exec::{Execution, Executor, Output, TrackedCommands},
     instance::{Instance, no_egress},
-    model::{Command, ExecutionId, Scope},
+    model::{Command, Exclusions, ExecutionId, Scope},
     persist::LiveManifest,
     remotion,
     workspace::{Entry, MAX_LISTED, Workspace},
@@ -112,12 +113,21 @@ impl Sandbox {
 
     /// The entries of a folder, by name.
     pub async fn list(&self, path: &str) -> Result<Vec<Entry>> {
-        self.parts.files.list(Scope::Workspace, path, false, MAX_LISTED).await
+        self.list_all(path, false).await
     }
 
     /// All entries below a folder, by path. It goes into no link and no `node_modules`.
     pub async fn list_tree(&self, path: &str) -> Result<Vec<Entry>> {
-        self.parts.files.list(Scope::Workspace, path, true, MAX_LISTED).await
+        self.list_all(path, true).await
+    }
+
+    async fn list_all(&self, path: &str, is_recursive: bool) -> Result<Vec<Entry>> {
+        let options = ListOptions {
+            is_recursive,
+            exclusions: Exclusions::default(),
+            max_entries: MAX_LISTED,
+        };
+        self.parts.files.list(Scope::Workspace, path, options).await
     }
 
     /// Removes a file, link or tree. It is no error if there is none.
@@ -138,6 +148,10 @@ impl Sandbox {
     /// Writes a whole file, all or nothing.
     pub async fn write(&self, path: &str, content: impl Into<Bytes>) -> Result<()> {
         self.upload(path).await?.write(content.into()).await?.commit().await
+    }
+
+    pub(crate) fn timeout_warning(&self, command: &Command) -> Option<String> {
+        self.parts.executor.timeout_warning(command)
     }
 
     /// Replaces the value of one of the run's secrets.

@@ -34,22 +34,34 @@ struct Copier<'a> {
     target: &'a Workspace,
     modules_upper: Option<&'a OwnedFd>,
     /// What may still be written. Without this, hard links could make a copy many times as large as its source.
-    allowance: Usage,
+    allowance: &'a mut Usage,
     must_stop: &'a dyn Fn() -> bool,
     /// The entry that is being copied, which an error names.
     path: PathBuf,
 }
 
-/// `target` must have been made from the same template as `source`. `modules_upper` is the upper layer of the source's overlay.
-pub fn copy_workspace(
+/// The upper layer that tells what a source has changed, if it has an overlay.
+pub enum Upper<'a> {
+    None,
+    OfModules(&'a Path),
+    OfWholeFolder(&'a Path),
+}
+
+/// `target` must have been made from the same template as `source`. What is copied is taken from the allowance.
+pub fn copy_tree(
     source: &Workspace,
     target: &Workspace,
-    modules_upper: Option<&Path>,
-    allowance: Usage,
+    upper: Upper<'_>,
+    allowance: &mut Usage,
     must_stop: &dyn Fn() -> bool,
 ) -> Result<()> {
     source.reachable(&MODULES)?;
-    let modules_upper = modules_upper.map(open_folder).transpose().doing("open the overlay")?;
+    let open = |folder| open_folder(folder).doing("open the overlay");
+    let (modules_upper, whole_upper) = match upper {
+        Upper::None => (None, None),
+        Upper::OfModules(folder) => (Some(open(folder)?), None),
+        Upper::OfWholeFolder(folder) => (None, Some(open(folder)?)),
+    };
     let mut copier = Copier {
         target,
         modules_upper: modules_upper.as_ref(),
@@ -60,7 +72,7 @@ pub fn copy_workspace(
     let roots = FolderPair {
         source: source.root.as_fd(),
         target: target.root.as_fd(),
-        upper: None,
+        upper: whole_upper.as_ref().map(AsFd::as_fd),
     };
     copier.copy_folder(&roots, 0).map_err(|errno| {
         let error = match errno {
@@ -174,11 +186,8 @@ impl Copier<'_> {
         let source = open_subfolder(parents.source, name)?;
         let target = enter(parents.target, name)?;
         let own_upper = parents.upper.and_then(|upper| open_subfolder(upper, name).ok());
-        let upper = if depth == 0 && name == MODULES {
-            self.modules_upper
-        } else {
-            own_upper.as_ref()
-        };
+        let modules_upper = self.modules_upper.filter(|_| depth == 0 && name == MODULES);
+        let upper = modules_upper.or(own_upper.as_ref());
         let folders = FolderPair {
             source: source.as_fd(),
             target: target.as_fd(),

@@ -232,6 +232,10 @@ impl Engine for Fake {
         false
     }
 
+    fn read_folder(&self, _: &str, _: &str) -> futures::stream::BoxStream<'static, Result<bytes::Bytes>> {
+        Box::pin(futures::stream::empty())
+    }
+
     async fn load(&self, _: &str) -> Result<Load> {
         Ok(Load::default())
     }
