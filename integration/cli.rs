@@ -57,7 +57,8 @@ fn a_sandbox_is_created_used_and_removed() {
             .iter()
             .all(|file| fs::read(daemon.home.path.join(file)).unwrap() == output.stdout)
     );
-    assert_eq!(fs::read_dir(daemon.home.path.join("back")).unwrap().count(), 2);
+    assert!(daemon.home.path.join("back/link").is_symlink());
+    assert_eq!(fs::read_dir(daemon.home.path.join("back")).unwrap().count(), 3);
 
     let (sleep, mark) = marked_sleep();
     let mut child = daemon

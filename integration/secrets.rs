@@ -109,7 +109,7 @@ fn curl_node_and_python_authenticate_and_nothing_holds_the_value() {
     );
 
     let everything = sandbox.sh(
-        "{ env; cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline || true; find /.sandbox /tmp /workspace -type f -size -1000k -exec cat {} +; } \
+        "{ env; cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline || true; find /.sandbox /tmp /workspace -type f ! -name found -size -1000k -exec cat {} +; } \
          2>/dev/null | tr -cd '[:print:]' | tee found",
     );
     assert!(everything.contains("control-52ab") && everything.contains("BEGIN CERTIFICATE"));

@@ -104,6 +104,11 @@ pub fn everything(host_id: &str) -> Vec<String> {
 
 /// Makes an image from the small one by running a script as root.
 pub fn derive_image(tag: &str, script: &str) {
+    derive_image_with(tag, script, &[]);
+}
+
+/// The changes are lines of a Dockerfile, such as `WORKDIR /a`.
+pub fn derive_image_with(tag: &str, script: &str, changes: &[&str]) {
     let container = format!("derive-{}", super::new_id());
     cli(&[
         "run",
@@ -117,6 +122,8 @@ pub fn derive_image(tag: &str, script: &str) {
         "-ec",
         script,
     ]);
-    cli(&["commit", &container, tag]);
+    let mut commit = vec!["commit"];
+    commit.extend(changes.iter().flat_map(|change| ["--change", change]));
+    cli(&[&commit[..], &[&container, tag]].concat());
     cli(&["rm", &container]);
 }

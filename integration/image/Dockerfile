@@ -2,8 +2,8 @@
 # template unpacks in no time. Its `remotion` only prints what it was given.
 ARG BASE_IMAGE
 FROM ${BASE_IMAGE}
-# The tests of terminals and of secrets use these.
-RUN apt-get update -qq && apt-get install -y -qq --no-install-recommends curl git python3 vim-tiny >/dev/null \
+# The tests of terminals, of secrets and of task images use these.
+RUN apt-get update -qq && apt-get install -y -qq --no-install-recommends curl git python3-venv vim-tiny >/dev/null \
  && rm -rf /var/lib/apt/lists
 WORKDIR /opt/remotion-template
 RUN mkdir -p src node_modules/.bin node_modules/.remotion node_modules/.cache node_modules/sample/lib \

@@ -15,15 +15,15 @@ declare -A usual=(
     --skip template::every --skip template::the_browser --skip template::the_root \
     --skip preview::every --skip preview::what --skip preview::the_operator --skip secrets::the_browser"
   [podman]="fonts::generic isolation:: processes:: modules::what pool:: lifecycle::every compose:: images:: egress::each \
-    secrets::curl input:: ports::a_port forks::a_fork_has forks::a_fork_is"
+    writable::a_task secrets::curl input:: ports::a_port forks::a_fork_has forks::a_fork_is"
   [rootless]="files:: isolation::the isolation::by modules::what lifecycle::every saves::every startup::a_refusal \
-    secrets::curl paths:: ports::a_port forks::a_fork_has forks::a_fork_is"
+    writable::a_task exact_copies::an_exact secrets::curl paths:: ports::a_port forks::a_fork_has forks::a_fork_is"
 )
 # It runs by itself. Beside other tests on two cores, its stills can pass Remotion's own limit of 30 s for a frame.
 whole_video=render::a_project_in_the_engines_style
 # The contract through a gateway. A full fleet queues, and a host adopts nothing.
 through_gateway=(api:: archives:: exec:: files:: lifecycle:: live:: modules:: options:: processes:: render:: transfers::
-  background:: forks:: input:: paths:: ports:: rust_client:: secrets:: shell:: studio:: --skip however_a_shell_ends
+  background:: exact_copies:: forks:: input:: paths:: ports:: rust_client:: secrets:: shell:: studio:: --skip however_a_shell_ends
   --skip the_limit_refuses --skip variables_reach --skip missing_after_an_adoption)
 
 meanwhile() {
