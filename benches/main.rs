@@ -18,6 +18,7 @@ mod report;
 mod scale;
 mod secrets;
 mod work;
+mod writable;
 
 const GROUPS: &[(&str, fn())] = &[
     ("create", lifecycle::create),
@@ -35,6 +36,7 @@ const GROUPS: &[(&str, fn())] = &[
     ("secrets", secrets::run),
     ("checkout", work::checkout),
     ("restore", work::restore),
+    ("writable", writable::run),
     ("scale", scale::run),
     ("fleet", fleet::run),
     ("crowd", lifecycle::crowd),
