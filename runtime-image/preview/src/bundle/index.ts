@@ -2,6 +2,7 @@
 import fs from 'node:fs';
 import os from 'node:os';
 import path from 'node:path';
+import {setTimeout as sleep} from 'node:timers/promises';
 import {load, packageFile} from '../remotion';
 import {stepAsideIf} from '../step-aside';
 import {PACKAGES_SCRIPT, bundlePackages} from './packages';
@@ -9,6 +10,10 @@ import {bundleProject} from './project';
 
 const PUBLIC_URL = './public';
 const MAX_LISTED_PUBLIC_FILES = 10_000;
+/** esbuild needs this process's answers to its first questions before it can go on by itself. */
+const FIRST_QUESTIONS_MS = 15;
+
+let earlyBundle: Promise<unknown> | undefined;
 
 interface Progress {
   bundling: {progress: number; doneIn: number};
@@ -94,6 +99,7 @@ export async function bundle(request: BundleRequest): Promise<string> {
   const root = request.remotionRoot;
   checkSettings(request);
   const project = await bundleProject(root, request.fullPath);
+  await earlyBundle;
   const packages = await bundlePackages(root, project.packageImports);
   const publicFolder = path.resolve(root, request.publicDir ?? 'public');
   const page = indexPage(request, publicFolder);
@@ -110,4 +116,12 @@ export async function bundle(request: BundleRequest): Promise<string> {
   }
   request.onProgressCallback({bundling: {progress: 1, doneIn: Date.now() - startedAt}, copying: {bytes: 0, doneIn: 0}});
   return folder;
+}
+
+/** Has esbuild bundle the packages of the usual entry point, in its own process, while this one does other work. */
+export async function startEarlyBundle(root: string): Promise<void> {
+  const ignoreFailure = (): undefined => undefined;
+  const project = await bundleProject(root, path.join(root, 'src/index.ts')).catch(ignoreFailure);
+  earlyBundle = project && bundlePackages(root, project.packageImports).catch(ignoreFailure);
+  await sleep(FIRST_QUESTIONS_MS);
 }

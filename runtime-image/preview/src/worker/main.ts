@@ -1,5 +1,6 @@
 // A worker of the preview server. It runs one command at a time, and the server kills it after any failure.
 import fs from 'node:fs';
+import {startEarlyBundle} from '../bundle';
 import {PackageSnapshot} from '../files';
 import {StepAside, stepAsideIf} from '../step-aside';
 import {Cli} from './cli';
@@ -8,7 +9,7 @@ import type {Ending, WorkerMessage} from './messages';
 const MAX_CLEAN_UP_MS = 10_000;
 
 const startedAt = Date.now();
-const cli = new Cli(process.cwd(), die);
+let cli: Cli;
 let loadedPackages: PackageSnapshot | undefined;
 let loadedFileCount = 0;
 /** The command that is running gets what is printed. Between commands, it is dropped. */
@@ -23,7 +24,9 @@ function die(): void {
   process.kill(process.pid, 'SIGKILL');
 }
 
-async function readConfig(): Promise<void> {
+async function start(): Promise<void> {
+  await startEarlyBundle(process.cwd());
+  cli = new Cli(process.cwd(), die);
   let hasWarned = false;
   onOutput = () => (hasWarned = true);
   await cli.readConfig();
@@ -69,7 +72,7 @@ process.on('uncaughtException', die);
 fs.writeFile('/proc/self/oom_score_adj', '1000', () => undefined);
 
 // A command is answered before it is cleaned up after, and the next one waits for that.
-let ready = readConfig();
+let ready = start();
 process.on('message', (words: string[]) => {
   const answered = ready.then(() => run(words));
   answered.then(send, stepAside);
