@@ -34,13 +34,14 @@ fn create(daemon: &Daemon, preview: &str) -> Sandbox {
     daemon.create_with(json!({"env": {"SANDBOX_PREVIEW": preview}}))
 }
 
-/// Each side's first round is not counted. It fills webpack's cache for the one, and starts the server for the other.
+/// Each side's first two commands are not counted. They fill webpack's cache for the one, and start the server for the other.
 fn compare_loops(daemon: &Daemon, name: &str, prepare: impl Fn(&Sandbox), file: &str, word: &str) {
     let ours = create(daemon, "on");
     let stock = create(daemon, "off");
     for sandbox in [&ours, &stock] {
         prepare(sandbox);
-        edit_and_look(sandbox, file, word);
+        run(sandbox, "npx remotion compositions");
+        still(sandbox, 0);
     }
     settle();
     let (our_times, stock_times) = Samples::in_turn(
