@@ -165,7 +165,7 @@ fn planted_links_reach_nothing_on_the_host() {
 }
 
 #[test]
-fn changes_outlive_a_killed_daemon_and_count_toward_the_disk_limit() {
+fn changes_outlive_a_killed_or_stopped_daemon_and_count_toward_the_disk_limit() {
     let home = Home::new();
     let start = |on_restart| {
         home.start(&[
@@ -187,8 +187,17 @@ fn changes_outlive_a_killed_daemon_and_count_toward_the_disk_limit() {
     );
     daemon.stop(Signal::KILL);
     daemon = start("");
+    daemon
+        .create_with(task(json!({"workspaceKey": "task"})))
+        .sh("touch before-shutdown");
+    daemon.stop(Signal::TERM);
+    assert_eq!(home.leftovers(), [""; 0]);
+    daemon = start("");
     let resumed = daemon.create_with(task(json!({"workspaceKey": "task"})));
-    assert_eq!(resumed.sh("test ! -e stale; cat calc.py"), "first\nsecond");
+    assert_eq!(
+        resumed.sh("test -e before-shutdown; test ! -e stale; cat calc.py"),
+        "first\nsecond"
+    );
 
     let fill = "for name in a b c; do head -c 9M /dev/urandom >$name; done; sleep 100";
     assert_eq!(resumed.try_sh(fill, 0).json(500)["code"], "DISK_LIMIT");

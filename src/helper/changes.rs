@@ -63,6 +63,9 @@ pub fn keep(layers: &Layers<'_>, out: &Path, max_bytes: u64) -> io::Result<()> {
 
 /// Each file is deleted as soon as it is copied, so that the changes never take twice their room.
 pub fn apply(kept: &Path, folder: &Path) -> io::Result<()> {
+    // A run without this writable folder may have removed either part, and the key must still open.
+    fs::create_dir_all(kept.join("files"))?;
+    File::options().append(true).create(true).open(kept.join("removed"))?;
     let removed = fs::read(kept.join("removed"))?;
     for path in removed.split(|&byte| byte == 0).filter(|path| !path.is_empty()) {
         remove(&folder.join(OsStr::from_bytes(path)))?;

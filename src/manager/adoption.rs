@@ -40,6 +40,7 @@ impl Adoption<'_> {
             let cause = ErrorKind::Unavailable.error("an earlier daemon left it");
             self.reservations
                 .mark_unsaved(&stored.manifest.save_names(), &folders, cause);
+            self.keep_image_folders(&stored.manifest).await;
             if self.registry.settings.adopt_on_restart && !stored.manifest.ended {
                 let span = run_span(stored.manifest.execution_id);
                 adoptions.push(self.adopt_or_end(folders, stored).instrument(span));
@@ -51,6 +52,13 @@ impl Adoption<'_> {
             .collect()
             .await;
         results.into_iter().collect()
+    }
+
+    /// Keeps the cache from dropping what the run's save will need. If this fails, the save does too, and says why.
+    async fn keep_image_folders(&self, manifest: &Manifest) {
+        for path in manifest.writable.paths() {
+            let _ = self.instances.templates.get_folder(&manifest.image_by_id(), path).await;
+        }
     }
 
     async fn adopt_or_end(&self, folders: Folders, stored: StoredManifest) -> Result<()> {

@@ -63,6 +63,11 @@ impl Jobs {
 }
 
 impl Job {
+    /// For work that a shutdown must wait for.
+    pub fn ignore_shutdown(&mut self) {
+        self.stopping = CancellationToken::new();
+    }
+
     pub async fn start(&self) -> Result<()> {
         self.containers.engine.start(&self.spec).await
     }

@@ -5,7 +5,7 @@
 
 use super::manifest::Manifest;
 use crate::{
-    engine::{Image, Mount},
+    engine::Mount,
     error::{Doing, ErrorCode, ErrorKind, Result},
     instance::{Instance, WritablePlan},
     node::{Folders, Images, Job, Jobs, ProjectQuotas, Templates, sync_parent},
@@ -46,6 +46,7 @@ impl FolderChanges {
         }
         Workspace::open(&folders.workspace, self.owner, Modules::Plain)?.unlock()?;
         let mut job = self.jobs.create(&self.images.local_default().await?)?;
+        job.ignore_shutdown();
         let kept = self.keep_in(&mut job, folders, manifest).await;
         let removed = job.remove_container().await;
         job.finish().await;
@@ -62,17 +63,11 @@ impl FolderChanges {
     }
 
     async fn keep_in(&self, job: &mut Job, folders: &Folders, manifest: &Manifest) -> Result<()> {
-        // The image itself is needed only if the cache has lost its folders.
-        let image = Image {
-            id: manifest.image_id.clone(),
-            name: manifest.image.clone(),
-            ..Image::default()
-        };
         let plan = WritablePlan {
             folders: manifest.writable.clone(),
             is_copy: manifest.copies_writable,
         };
-        let layers = plan.layers(&self.templates, &image, folders).await?;
+        let layers = plan.layers(&self.templates, &manifest.image_by_id(), folders).await?;
         job.spec.mounts.push(Mount::writable(&folders.workspace, WORKSPACE));
         let mut commands = Vec::new();
         for (index, mut folder) in layers.folders.into_iter().enumerate() {
@@ -113,8 +108,10 @@ impl FolderChanges {
 /// Returns the folders whose changes stay in the workspace, because they are not writable in this run.
 pub async fn apply_folder_changes(instance: &Instance) -> Result<Vec<String>> {
     let list = |workspace: &Arc<Workspace>| workspace.list(&CHANGES.parse()?, MAX_LISTED, &Default::default());
-    let Ok(entries) = instance.with_workspace(list).await else {
-        return Ok(Vec::new());
+    let entries = match instance.with_workspace(list).await {
+        // There is no such folder. After any other error, this run's save would replace changes that it never had.
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Invalid) => return Ok(Vec::new()),
+        entries => entries?,
     };
     let mut left = Vec::new();
     for name in entries.into_iter().filter(|entry| entry.is_dir).map(|entry| entry.name) {

@@ -5,6 +5,7 @@
 
 use crate::{
     egress::{Rule, SecretRule},
+    engine::Image,
     error::{Doing, ErrorKind, Result},
     model::{ContainerPath, ExecutionId, Labels, RequestedLimits, WritableFolders},
     node::{Folders, sync_parent, write_atomically},
@@ -79,6 +80,15 @@ impl Manifest {
     /// The names that the workspace is saved under.
     pub fn save_names(&self) -> Vec<SaveName> {
         SaveName::all_of(self.key.as_deref(), self.retain.then_some(self.execution_id))
+    }
+
+    /// Enough of the run's image to find its folders in the cache, even if the engine no longer has it.
+    pub fn image_by_id(&self) -> Image {
+        Image {
+            id: self.image_id.clone(),
+            name: self.image.clone(),
+            ..Image::default()
+        }
     }
 
     pub fn read(folders: &Folders) -> Result<Option<StoredManifest>> {

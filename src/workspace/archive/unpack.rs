@@ -8,7 +8,7 @@ use super::{
 use crate::{
     error::{Doing, Error, ErrorCode, ErrorKind, Result},
     workspace::{
-        Workspace,
+        HOME, Workspace,
         beneath::open_beneath,
         refusal, split,
         walk::MAX_DEPTH,
@@ -148,9 +148,9 @@ impl Unpacker<'_> {
         }
         let path = relative(name, kind.is_dir()).map_err(refuse)?;
         let flavor = self.selection.flavor;
-        // An exact import takes all that a save holds.
-        let rule = if flavor == Flavor::Exact { Flavor::Save } else { flavor };
-        if rule.leaves_out(&path) || self.selection.exclusions.covers(&path, kind.is_dir()) {
+        // An exact import takes the home that a save holds.
+        let is_left_out = flavor.leaves_out(&path) && !(flavor == Flavor::Exact && path.starts_with(HOME));
+        if is_left_out || self.selection.exclusions.covers(&path, kind.is_dir()) {
             return Ok(());
         }
         let mode = entry.header().mode().map_err(|_| refuse("has no valid mode"))?;
