@@ -202,7 +202,9 @@ fn changes_outlive_a_killed_or_stopped_daemon_and_count_toward_the_disk_limit() 
     let fill = "for name in a b c; do head -c 9M /dev/urandom >$name; done; sleep 100";
     assert_eq!(resumed.try_sh(fill, 0).json(500)["code"], "DISK_LIMIT");
     resumed.send("DELETE", "/files?path=a&scope=container", ()).json(200);
-    resumed.sh("true");
+    resumed.sh("rm b c");
+    let hide = "exec 3>a 4>b 5>c; rm a b c; for file in 3 4 5; do head -c 15M /dev/urandom >&$file; done; sleep 100";
+    assert_eq!(resumed.try_sh(hide, 0).json(500)["code"], "DISK_LIMIT");
 }
 
 #[test]
@@ -211,10 +213,10 @@ fn an_image_declares_its_folders_and_a_wrong_one_is_refused_by_name() {
     let label = r#"LABEL sandbox-executor.writable="/srv,/mnt""#;
     engine::derive_image_with(
         &labelled,
-        "head -c 3M /dev/urandom | tee /srv/a >/mnt/a",
+        "head -c 3M /dev/urandom | tee /srv/a /media/a >/mnt/a",
         &[label, "WORKDIR /srv"],
     );
-    let daemon = Daemon::start(&[ALLOW_IMAGES, ("SANDBOX_IMAGE_CACHE_BYTES", "4m")]);
+    let daemon = Daemon::start(&[ALLOW_IMAGES, ("SANDBOX_IMAGE_CACHE_BYTES", "7m")]);
     assert_eq!(
         daemon.create_with(json!({"image": labelled})).sh("touch /mnt/b b; pwd"),
         "/srv"
@@ -228,8 +230,8 @@ fn an_image_declares_its_folders_and_a_wrong_one_is_refused_by_name() {
         )
     };
     let other = daemon.create_with(json!({"image": labelled, "writable": ["/media"], "workdir": "src"}));
-    assert_eq!(other.sh("touch /media/a; test ! -w /srv; pwd"), "/workspace/src");
-    assert_eq!(cached().lines().count(), 1);
+    assert_eq!(other.sh("touch /media/b; test ! -w /srv; pwd"), "/workspace/src");
+    assert_eq!(cached().lines().count(), 2);
 
     let in_folder = |cwd: &str, scope: &str| other.post("/exec", json!({"command": "pwd", "cwd": cwd, "scope": scope}));
     assert_eq!(in_folder("/usr/lib", "container").output(200), "/usr/lib\n");
@@ -253,6 +255,11 @@ fn an_image_declares_its_folders_and_a_wrong_one_is_refused_by_name() {
         (json!({"writable": ["/alias/docs"]}), 400, "name /testbed/docs instead"),
         (json!({"writable": ["/private/inner"]}), 400, "only root may enter"),
         (json!({"writable": ["/opt/venv"]}), 413, "SANDBOX_IMAGE_CACHE_BYTES"),
+        (
+            json!({"image": labelled, "writable": ["/media", "/mnt", "/srv"]}),
+            413,
+            "together",
+        ),
         (json!({"writable": [], "workdir": "/absent"}), 400, "invalid workdir"),
     ] {
         let error = daemon.try_create(&new_id(), task(fields)).error(status);

@@ -194,8 +194,10 @@ impl DiskAccount {
             Some(idle) => idle,
             None => self.instance.start_runner().await.ok()?,
         };
+        let mut argv = vec![HELPER.into(), "writes".into()];
+        argv.extend(self.instance.spec.writable.iter().map(|folder| folder.path.clone()));
         let request = Request {
-            argv: vec![HELPER.into(), "writes".into()],
+            argv,
             cwd: "/".into(),
             timeout_ms: REPORT_COMMAND_TIMEOUT.as_millis() as u64,
             ..Request::default()

@@ -10,7 +10,7 @@ use bollard::models::{
     ContainerCreateBody, HealthConfig, HostConfig, HostConfigCgroupnsModeEnum, HostConfigLogConfig, Mount, MountType,
     MountVolumeOptions, MountVolumeOptionsDriverConfig,
 };
-use std::{collections::HashMap, path::Path};
+use std::collections::HashMap;
 
 /// `node` in the runtime image. By number, so that an image can't make the name mean root.
 pub const USER: &str = "1000:1000";
@@ -39,12 +39,7 @@ pub fn lockdown(container: &ContainerSpec, around: Surroundings<'_>) -> Containe
         .iter()
         .map(|folder| folder.trim_end_matches('/'));
     let volumes = volumes.filter(|folder| ![WORKSPACE, &format!("{WORKSPACE}/{MODULES}"), "/tmp"].contains(folder));
-    let is_writable = |volume: &&str| {
-        container
-            .writable
-            .iter()
-            .any(|folder| Path::new(volume).starts_with(&folder.path))
-    };
+    let is_writable = |volume: &&str| container.writable.iter().any(|folder| *volume == folder.path);
     let volumes = volumes.filter(|volume| !is_writable(volume));
     tmpfs.extend(volumes.map(|folder| (folder, "rw,exec,nosuid,nodev,size=64m,mode=1777")));
     let is_outside = container.network == NetworkAccess::Outside;

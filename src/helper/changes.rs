@@ -32,16 +32,18 @@ struct Changes {
     removed: Vec<u8>,
 }
 
-/// Prints [`CHANGES_TOO_LARGE`] and copies nothing if the changed files have more than `max_bytes`.
+/// Prints how many bytes it has copied. It prints [`CHANGES_TOO_LARGE`] and copies nothing if they are over `max_bytes`.
 pub fn keep(layers: &Layers<'_>, out: &Path, max_bytes: u64) -> io::Result<()> {
     let mut changes = Changes::default();
     unlock(layers.current)?;
     changes.find(layers, Path::new(""), true)?;
     let files = changes.entries.iter().filter(|(_, metadata)| metadata.is_file());
-    if files.fold(0, |sum: u64, (_, metadata)| sum.saturating_add(metadata.len())) > max_bytes {
+    let bytes = files.fold(0, |sum: u64, (_, metadata)| sum.saturating_add(metadata.len()));
+    if bytes > max_bytes {
         println!("{CHANGES_TOO_LARGE}");
         return Ok(());
     }
+    println!("{bytes}");
     if let Some(parent) = out.parent() {
         if parent.symlink_metadata().is_ok_and(|metadata| !metadata.is_dir()) {
             fs::remove_file(parent)?;

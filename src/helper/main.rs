@@ -41,8 +41,8 @@ fn main() -> ExitCode {
         ["init"] => init::run(),
         ["runner"] => runner::run(),
         ["probe", file] => jobs::probe(file),
-        ["writes"] => {
-            writes::report();
+        ["writes", ..] => {
+            writes::report(&arguments[1..]);
             Ok(())
         }
         ["connect", port] => connect::run(port),

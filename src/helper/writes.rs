@@ -1,10 +1,23 @@
 //! Tells the daemon what the kernel knows of this container's writes, and no walk of its folders shows.
 
 use crate::{cgroup, protocol::WORKSPACE};
-use std::{collections::HashMap, fs, os::unix::fs::MetadataExt, path::Path};
+use std::{
+    collections::HashMap,
+    fs,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+};
 
 /// Prints the bytes of deleted files that are still open, and a count that grows with each byte written.
-pub fn report() {
+///
+/// Only files in the workspace and in these writable folders count, since all others are in memory.
+pub fn report(writable: &[&str]) {
+    let is_on_disk = |file: PathBuf| {
+        writable
+            .iter()
+            .chain([&WORKSPACE])
+            .any(|folder| file.starts_with(folder))
+    };
     let mut deleted_files = HashMap::new();
     let mut written = written_by_cgroup();
     for process in entries(Path::new("/proc")).filter(is_number) {
@@ -14,7 +27,7 @@ pub fn report() {
             &["write_bytes:"],
         );
         for descriptor in entries(&process.path().join("fd")).map(|entry| entry.path()) {
-            if fs::read_link(&descriptor).is_ok_and(|file| file.starts_with(WORKSPACE))
+            if fs::read_link(&descriptor).is_ok_and(is_on_disk)
                 && let Ok(file) = fs::metadata(&descriptor)
                 && file.nlink() == 0
             {

@@ -46,6 +46,10 @@ impl WritablePlan {
                 is_copy: self.is_copy,
             });
             layers.originals.push(original);
+            // A run that exists already must be adopted and saved, whatever the limit is by now.
+            if !own.exists() {
+                templates.check_room_for(&layers.originals)?;
+            }
         }
         Ok(layers)
     }

@@ -206,7 +206,7 @@ impl Startup {
                 jobs: self.jobs.clone(),
                 quotas: machine.quotas.clone().ok(),
                 owner,
-                max_bytes: settings.saves.limits.bytes,
+                max_bytes: settings.disk.bytes.saturating_add(settings.disk.bytes / 4),
             },
             folder_remover: self.folder_remover(&machine),
             save_failures: self.metrics.save_failures.clone(),

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     engine::{Engine, Image, Mount},
-    error::{Doing, Result},
+    error::{Doing, ErrorKind, Result},
     model::{ImageName, sha256},
     protocol::HELPER,
     remotion::TEMPLATE,
@@ -50,7 +50,7 @@ impl Template {
 #[derive(Clone, Debug)]
 pub struct TemplateSettings {
     pub default_image: ImageName,
-    /// For the copies of writable folders that no run is using, and for any one such folder.
+    /// For the copies of writable folders that no run is using, and for those of any one run.
     pub cache_bytes: Limit,
 }
 
@@ -134,6 +134,16 @@ impl Templates {
             tracing::warn!(%error, "can't remove an image's folder from the full cache");
         }
         Ok(template)
+    }
+
+    /// Fails if one run's folders are together larger than the whole cache.
+    pub fn check_room_for(&self, folders: &[Arc<Template>]) -> Result<()> {
+        let bytes: u64 = folders.iter().filter_map(|folder| folder.unpacked_bytes.get()).sum();
+        let Limit { max, setting } = self.settings.cache_bytes;
+        if bytes > max {
+            return Err(ErrorKind::TooLarge.error(format!("the writable folders are together larger than {setting}")));
+        }
+        Ok(())
     }
 
     fn name_for(&self, image: &Image) -> String {

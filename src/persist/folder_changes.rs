@@ -11,7 +11,7 @@ use crate::{
     node::{Folders, Images, Job, Jobs, ProjectQuotas, Templates, sync_parent},
     protocol::{CHANGES_TOO_LARGE, HELPER, Request, WORKSPACE},
     task::blocking,
-    workspace::{CHANGES, MAX_LISTED, Modules, Owner, Workspace, archive::Limit},
+    workspace::{CHANGES, MAX_LISTED, Modules, Owner, Workspace},
 };
 use std::{fs::File, sync::Arc};
 use tokio_util::sync::CancellationToken;
@@ -25,7 +25,8 @@ pub struct FolderChanges {
     pub jobs: Jobs,
     pub quotas: Option<Arc<ProjectQuotas>>,
     pub owner: Owner,
-    pub max_bytes: Limit,
+    /// Holes and hard links are copied in full, so the changes could otherwise be far larger than the disk limit.
+    pub max_bytes: u64,
 }
 
 /// The name of a writable folder's changes, in the workspace's folder for them.
@@ -82,22 +83,26 @@ impl FolderChanges {
             let out = format!("{WORKSPACE}/{CHANGES}/{}", name_of(&folder.path));
             folder.path = current.clone();
             job.spec.writable.push(folder);
-            commands.push([current, original, upper, out, self.max_bytes.max.to_string()]);
+            commands.push([current, original, upper, out]);
         }
         job.start().await?;
-        for arguments in commands {
+        let mut bytes_left = self.max_bytes;
+        for [current, original, upper, out] in &commands {
             let argv = [
-                [HELPER, "keep-changes"].as_slice(),
-                &arguments.each_ref().map(String::as_str),
-            ]
-            .concat();
-            if job.run(&argv).await?.trim() == CHANGES_TOO_LARGE {
-                let message = format!(
-                    "the changes to its writable folders are over {}",
-                    self.max_bytes.setting
-                );
+                HELPER,
+                "keep-changes",
+                current,
+                original,
+                upper,
+                out,
+                &bytes_left.to_string(),
+            ];
+            let copied = job.run(&argv).await?;
+            if copied.trim() == CHANGES_TOO_LARGE {
+                let message = "the changes to its writable folders are a quarter past SANDBOX_DISK_LIMIT";
                 return Err(ErrorKind::TooLarge.error(message).with_code(ErrorCode::ArchiveTooLarge));
             }
+            bytes_left = bytes_left.saturating_sub(copied.trim().parse().unwrap_or(bytes_left));
         }
         Ok(())
     }
