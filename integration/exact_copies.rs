@@ -108,6 +108,10 @@ fn cp_keeps_links_and_modes_both_ways() {
     );
     cp("single", &format!("{}:single", target.execution_id));
     assert_eq!(target.sh("./single"), "ran");
+
+    target.sh("mkdir assets; ln -s assets public");
+    cp("local/dist", &format!("{}:public", target.execution_id));
+    target.sh("test -L public; test -f assets/a.pyc");
 }
 
 #[test]
@@ -125,6 +129,16 @@ fn cp_of_more_than_an_archive_may_hold_goes_file_by_file_and_says_so() {
         );
     }
     assert_eq!(sandbox.sh("test -x again/c; ls again | xargs"), "a b c");
+
+    // A link from an earlier copy leads neither a folder nor a single file elsewhere.
+    let elsewhere = daemon.home.path.join("elsewhere");
+    fs::create_dir(&elsewhere).unwrap();
+    std::os::unix::fs::symlink(&elsewhere, daemon.home.path.join("local/inner")).unwrap();
+    std::os::unix::fs::symlink(elsewhere.join("d"), daemon.home.path.join("local/d")).unwrap();
+    sandbox.sh("mkdir many/inner; touch many/inner/file d");
+    output_of(&mut daemon.client(&["cp", &remote("many"), "local"]));
+    output_of(&mut daemon.client(&["cp", &remote("d"), "local/"]));
+    assert_eq!(fs::read_dir(&elsewhere).unwrap().count(), 0);
 }
 
 #[test]

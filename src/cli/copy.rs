@@ -5,7 +5,7 @@ use crate::{
     Client, ErrorKind, ExecutionId, FileInfo, Result,
     error::{Doing, ErrorCode},
     model::{Exclusions, WorkspacePath},
-    workspace::{MODULES, Modules, Workspace},
+    workspace::{CHANGES, MODULES, Modules, TEMPORARY, Workspace},
 };
 use futures::TryStreamExt;
 use indicatif::{ProgressBar, ProgressStyle};
@@ -56,9 +56,9 @@ async fn copy_in(client: &Client, from: &Path, id: ExecutionId, to: &str, bar: &
     let metadata = from.metadata().doing(format_args!("read {}", from.display()))?;
     let files: Vec<(PathBuf, String, u64)> = if metadata.is_dir() {
         let folder: WorkspacePath = to.parse()?;
-        // No archive reaches the workspace's own node_modules.
-        let is_in_modules = folder.as_ref().starts_with(MODULES);
-        if !is_in_modules && fits_an_archive(copy_folder::send(client, from, id, &folder, bar).await, bar)? {
+        if is_reached_by_archives(client, id, &folder).await
+            && fits_an_archive(copy_folder::send(client, from, id, &folder, bar).await, bar)?
+        {
             return Ok(());
         }
         let local = Workspace::open(from, (0, 0), Modules::Plain)?;
@@ -101,6 +101,20 @@ async fn copy_in(client: &Client, from: &Path, id: ExecutionId, to: &str, bar: &
         uploaded.map_err(|error| error.context(local.display()))?;
     }
     Ok(())
+}
+
+/// An import leaves some folders out, and replaces a link instead of following it.
+async fn is_reached_by_archives(client: &Client, id: ExecutionId, folder: &WorkspacePath) -> bool {
+    let folder: &Path = folder.as_ref();
+    for part in folder.ancestors().filter(|part| !part.as_os_str().is_empty()) {
+        let entry = client.stat(id, &format!("./{}", part.display())).await;
+        if entry.is_ok_and(|entry| entry.link_target.is_some()) {
+            return false;
+        }
+    }
+    ![MODULES, TEMPORARY, CHANGES]
+        .iter()
+        .any(|name| folder.starts_with(name))
 }
 
 /// Returns false, with a warning, if the folder must be copied file by file instead.
@@ -155,7 +169,9 @@ async fn copy_out(client: &Client, id: ExecutionId, from: &str, to: &Path, bar: 
             .ok()
             .filter(|path| path.as_str() == entry.path);
         let local = path.and_then(|path| Some(to.join(Path::new(path.as_str()).strip_prefix(top.as_str()).ok()?)));
-        let copied = match local {
+        // An earlier copy may have brought a link of the sandbox's, which can lead anywhere.
+        let passes_no_link = |local: &PathBuf| !local.ancestors().take_while(|part| *part != to).any(Path::is_symlink);
+        let copied = match local.filter(passes_no_link) {
             Some(local) if entry.is_dir => fs::create_dir_all(&local).doing(format_args!("make {}", local.display())),
             Some(local) => fetch_with_mode(client, id, &entry, &local, bar).await,
             None => Err(ErrorKind::Invalid.error("invalid path")),
@@ -176,8 +192,8 @@ pub async fn fetch(client: &Client, id: ExecutionId, from: &str, to: &Path, bar:
     bar.inc_length(size);
     let about = format!("write {}", to.display());
     // A device such as /dev/stdout is written to, and not replaced.
-    let is_special =
-        to.symlink_metadata().is_ok_and(|metadata| !metadata.is_file()) && !to.is_file() || to.starts_with("/dev");
+    let is_device = |metadata: fs::Metadata| !metadata.is_file() && !metadata.is_symlink();
+    let is_special = to.symlink_metadata().is_ok_and(is_device) || to.starts_with("/dev") || to.starts_with("/proc");
     let part = (!is_special).then(|| Part(to.with_file_name(format!(".part-{}", ExecutionId::random()))));
     let folder = to.parent().map_or(Ok(()), fs::create_dir_all);
     let mut file = folder
