@@ -13,7 +13,7 @@ fn made_by(sandbox: &Sandbox, script: &str) -> Vec<u8> {
 
 fn tree(sandbox: &Sandbox) -> String {
     sandbox
-        .sh("find . -mindepth 1 \\( -path ./node_modules -o -path ./tmp -o -path ./.sandbox-tmp \\) -prune -o -printf '%P\\n' | sort | xargs")
+        .sh("find . -mindepth 1 \\( -path ./node_modules -o -path ./tmp -o -path './.sandbox-*' \\) -prune -o -printf '%P\\n' | sort | xargs")
 }
 
 #[test]

@@ -113,6 +113,13 @@ fn slow_a_folder_of_a_million_entries_is_refused_and_removed_in_bounded_memory()
     assert!(peak_mib < 100.0, "{peak_mib}");
     assert_eq!(
         sandbox.names(""),
-        [".sandbox-tmp", "node_modules", "package.json", "src", "tmp"]
+        [
+            ".sandbox-home",
+            ".sandbox-tmp",
+            "node_modules",
+            "package.json",
+            "src",
+            "tmp"
+        ]
     );
 }

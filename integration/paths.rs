@@ -221,7 +221,7 @@ fn the_containers_scope_has_the_rights_of_the_sandboxs_user_and_never_reaches_th
     }
     assert_eq!(std::fs::read_to_string(&on_the_host).unwrap(), "of the host");
 
-    assert!(sandbox.get(&url("/etc/passwd")).bytes.starts_with(b"root:"));
+    assert!(String::from_utf8_lossy(&sandbox.get(&url("/etc/passwd")).bytes).contains("root:x:0:"));
     for path in ["/etc/shadow", "/proc/1/environ", "/.sandbox/helper", "/proc/self/exe"] {
         assert!(
             sandbox.get(&url(path)).error(403).contains("permission denied"),

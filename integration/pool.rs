@@ -102,18 +102,19 @@ fn a_rebuilt_image_takes_effect_at_once_and_its_old_template_goes_when_unused() 
     let new = daemon.create();
     assert_eq!(new.sh("cat node_modules/version"), "two");
 
-    let templates = || {
+    // Each image has a folder there, and a passwd file.
+    let entries = || {
         fs::read_dir(daemon.home.root().join(".executor/templates"))
             .unwrap()
             .count()
     };
     std::thread::sleep(Duration::from_secs(3));
-    assert_eq!((templates(), old.sh("cat node_modules/version")), (2, "one".into()));
+    assert_eq!((entries(), old.sh("cat node_modules/version")), (4, "one".into()));
     // A restart needs the old image, which has lost its name.
     engine::cli(&["rm", "--force", old.field("containerName")]);
     assert_eq!(old.sh("cat /opt/remotion-template/node_modules/version"), "one");
     old.complete();
-    eventually("the old template to go", || templates() == 1);
+    eventually("the old template to go", || entries() == 2);
     assert_eq!(new.sh("cat node_modules/version"), "two");
     assert!(
         !daemon.log().contains("pull"),

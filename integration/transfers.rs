@@ -143,7 +143,9 @@ fn a_tree_is_listed_in_one_request() {
     let below_src = "src/a src/a/f src/a/node_modules src/index.ts src/up";
     assert_eq!(
         paths(""),
-        format!(".sandbox-tmp .sandbox-tmp/.gitignore node_modules package.json src {below_src} tmp")
+        format!(
+            ".sandbox-home .sandbox-home/.gitignore .sandbox-tmp .sandbox-tmp/.gitignore node_modules package.json src {below_src} tmp"
+        )
     );
     assert_eq!(paths("&path=src"), below_src);
     assert!(paths("&path=node_modules/sample").contains("node_modules/sample/lib/part.js"));
