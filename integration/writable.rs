@@ -285,23 +285,12 @@ fn the_user_has_a_name_and_a_roomy_home_and_pythons_output_is_not_held_back() {
 #[ignore = "slow: `make test-all` runs it"]
 fn slow_the_general_image_installs_with_pip_and_npm() {
     let outside = Home::new();
-    let build = [
-        "image",
-        "build",
-        "--kind",
-        "general",
-        "--network",
-        "host",
-        "--base-image",
-        SMALL_IMAGE,
-    ];
-    output_of(outside.command(&[]).args(build));
     let (_wheels, wheel_port) = serve_wheel(&outside);
     let (_registry, npm_port) = npm_registry();
     let daemon = Daemon::start(&[
         NAMES[0],
         NAMES[1],
-        ("SANDBOX_IMAGE", "sandbox-executor-general:local"),
+        ("SANDBOX_IMAGE", GENERAL_IMAGE),
         ("SANDBOX_EGRESS_ALLOW", &format!("a.test:{wheel_port}")),
         ("SANDBOX_NPM_REGISTRY", &format!("http://a.test:{npm_port}")),
     ]);

@@ -29,6 +29,7 @@ use std::{fs, process::Command, thread::sleep, time::Instant};
 pub const TOKEN: &str = "token-of-the-test-suite";
 pub const SMALL_IMAGE: &str = "sandbox-executor-small:local";
 
+pub const GENERAL_IMAGE: &str = "sandbox-executor-general:local";
 pub const GIT_IMAGE: &str = "reelbolt-sandbox-git:local";
 
 pub fn new_id() -> String {

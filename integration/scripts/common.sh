@@ -11,6 +11,7 @@ NETNS=$(basename "$STATE")
 ROOTLESS_USER=sandbox-executor-dev
 RUNTIME_IMAGE=reelbolt-sandbox-runtime:local
 SMALL_IMAGE=sandbox-executor-small:local
+GENERAL_IMAGE=sandbox-executor-general:local
 GIT_IMAGE=reelbolt-sandbox-git:local
 DAEMON_IMAGE=reelbolt-sandbox-executor:local
 

@@ -92,6 +92,11 @@ build_small_image() {
   build_image "$SMALL_IMAGE" "$(context_of integration/image)" integration/image/Dockerfile --build-arg "BASE_IMAGE=$BASE_IMAGE"
 }
 
+build_general_image() {
+  choose_base
+  build_image "$GENERAL_IMAGE" "$(context_of deploy/general.Dockerfile)" deploy/general.Dockerfile --build-arg "BASE_IMAGE=$BASE_IMAGE"
+}
+
 build_git_image() {
   choose_base
   build_image "$GIT_IMAGE" "$(context_of deploy/git.Dockerfile)" deploy/git.Dockerfile --build-arg "BASE_IMAGE=$BASE_IMAGE"

@@ -48,6 +48,11 @@ need_tools
 # None of the rootless engine's usual tests renders, and it takes minutes to load that image.
 [ "$extent" != usual ] || WITHOUT_RUNTIME_IMAGE=rootless
 prepare dev "${engines[@]}"
+# Only slow tests use this image.
+if [[ $extent = all || $* = *ignored* ]]; then
+  build_general_image
+  share_images "${engines[*]}" "$GENERAL_IMAGE"
+fi
 
 if [ "$extent" = only ]; then
   for engine in "${engines[@]}"; do run "tests" "$engine" "${@:2}"; done
