@@ -16,8 +16,8 @@ const FIRST_QUESTIONS_MS = 15;
 let earlyBundle: Promise<unknown> | undefined;
 
 interface Progress {
-  bundling: {progress: number; doneIn: number};
-  copying: {bytes: number; doneIn: number};
+  bundling: {progress: number; doneIn: number | null};
+  copying: {bytes: number; doneIn: number | null};
 }
 
 /** The arguments of the CLI's `bundleOnCli`. */
@@ -114,6 +114,8 @@ export async function bundle(request: BundleRequest): Promise<string> {
   if (fs.existsSync(publicFolder)) {
     fs.symlinkSync(publicFolder, path.join(folder, 'public'));
   }
+  // For this one the CLI prints "Bundling 100%", which the daemon turns into a progress event.
+  request.onProgressCallback({bundling: {progress: 1, doneIn: null}, copying: {bytes: 0, doneIn: null}});
   request.onProgressCallback({bundling: {progress: 1, doneIn: Date.now() - startedAt}, copying: {bytes: 0, doneIn: 0}});
   return folder;
 }
