@@ -113,7 +113,9 @@ fn curl_node_and_python_authenticate_and_nothing_holds_the_value() {
          2>/dev/null | tr -cd '[:print:]' | tee found",
     );
     assert!(everything.contains("control-52ab") && everything.contains("BEGIN CERTIFICATE"));
-    assert!(!everything.contains(VALUE) && !everything.contains("PRIVATE KEY"));
+    assert!(!everything.contains(VALUE));
+    // The base64 of every key begins with M. npm's compile cache holds a sample from its help, which does not.
+    assert!(!everything.contains("PRIVATE KEY-----M"));
     let egress_container = format!("rf-exit-{}", sandbox.field("id"));
     let configuration = engine::cli(&["inspect", sandbox.field("containerName"), &egress_container]);
     let replies = [sandbox.get("").bytes, sandbox.get("/egress").bytes].concat();
