@@ -84,7 +84,16 @@ fn a_task_is_solved_and_resumed(settings: &[(&str, &str)]) {
     assert!(changed.contains("alias.st") && changed.contains("./moved/one") && !changed.contains("./docs/old"));
     assert!(first.try_sh("touch /opt/other", 0).output(500).contains("Read-only"));
 
+    // A daemon that is not root can't read that file in a live run.
+    first.sh(if engine::is_rootless() {
+        "chmod 400 locked/file"
+    } else {
+        "true"
+    });
     let fork = daemon.create_with(json!({"from": first.execution_id}));
+    for sandbox in [&first, &fork].into_iter().filter(|_| engine::is_rootless()) {
+        sandbox.sh("chmod 0 locked/file");
+    }
     assert_eq!(fork.sh(DESCRIBE), changed);
     fork.sh("python test_calc.py; echo fork >>calc.py");
     first.complete();
