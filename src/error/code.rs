@@ -38,6 +38,8 @@ pub enum ErrorCode {
     HostLost,
     /// The container was restarted while a command ran.
     Interrupted,
+    /// A read or write inside the container names a folder.
+    IsFolder,
     /// The sandbox has no way to reach a package registry.
     NoEgress,
     /// No host of the pool had room in time.

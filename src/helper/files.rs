@@ -18,6 +18,7 @@ use std::{
 const EISDIR: i32 = 21;
 const EINVAL: i32 = 22;
 const ELOOP: i32 = 40;
+const O_NONBLOCK_AND_O_NOCTTY: i32 = 0o4400;
 /// As many links in a row as the kernel follows.
 const MAX_LINKS: usize = 40;
 /// The files of `/proc` and `/sys` claim a size of at most this, whatever they hold.
@@ -93,12 +94,14 @@ fn list(top: PathBuf, is_recursive: bool, out: &mut impl Write) -> io::Result<()
 
 /// Prints a field with the file's size and version. It then reads a line with a start and a length, and prints those bytes.
 fn read(path: &Path, out: &mut BufWriter<File>) -> io::Result<()> {
-    const O_NONBLOCK_AND_O_NOCTTY: i32 = 0o4400;
     let mut file = File::options()
         .read(true)
         .custom_flags(O_NONBLOCK_AND_O_NOCTTY)
         .open(path)?;
     let metadata = file.metadata()?;
+    if metadata.is_dir() {
+        return Err(io::Error::from_raw_os_error(EISDIR));
+    }
     if !metadata.is_file() {
         return Err(invalid());
     }
@@ -147,6 +150,12 @@ fn write(mut path: PathBuf, size: u64, mode: Option<u32>) -> io::Result<()> {
         Ok(_) => return Err(invalid()),
         Err(_) => 0o644,
     };
+    // A rename would replace a read-only file, which a command's own write could not.
+    if let Err(error) = File::options().write(true).custom_flags(O_NONBLOCK_AND_O_NOCTTY).open(&path)
+        && error.kind() == ErrorKind::PermissionDenied
+    {
+        return Err(error);
+    }
     make_parent(&path)?;
     replace(&path, |staged| {
         let mut file = File::options().write(true).create_new(true).mode(0o600).open(staged)?;

@@ -112,7 +112,7 @@ impl ContainerFiles {
     }
 
     pub async fn open(&self, path: &ContainerPath) -> Result<ContainerFile> {
-        let mut operation = self.start(&["read", path.as_str()], refusal)?;
+        let mut operation = self.start(&["read", path.as_str()], read_error)?;
         let [size, inode, seconds, nanoseconds] = numbers(&operation.next_field().await?.ok_or_else(garbled)?)?;
         Ok(ContainerFile {
             size: size.try_into().map_err(|_| garbled())?,
@@ -251,8 +251,18 @@ fn numbers(field: &str) -> Result<[i128; 4]> {
         .ok_or_else(garbled)
 }
 
+fn read_error(errno: Errno) -> Error {
+    match errno {
+        Errno::ISDIR => refusal(errno)
+            .with_hint("it is a folder".into())
+            .with_code(ErrorCode::IsFolder),
+        errno => refusal(errno),
+    }
+}
+
 fn create_error(errno: Errno) -> Error {
     match errno {
+        Errno::ISDIR => write_refusal(errno).with_code(ErrorCode::IsFolder),
         Errno::EXIST => Error::invalid_path(),
         Errno::NOSPC | Errno::FBIG => {
             let message = "there is no room at this path: /tmp has 256 MiB, and /workspace and writable folders have the sandbox's share of the disk";
