@@ -38,6 +38,7 @@ mod instance;
 #[cfg(test)]
 mod layers;
 mod manager;
+mod mcp;
 mod metrics;
 mod model;
 mod node;

@@ -6,6 +6,7 @@ mod doctor;
 mod exec;
 mod forward;
 mod image;
+mod mcp;
 mod output;
 mod process;
 mod project;
@@ -43,6 +44,8 @@ enum Action {
     Render(render::Arguments),
     /// Open a local project in Remotion Studio inside a fresh sandbox, and keep sending its edits
     Studio(studio::Arguments),
+    /// Give an MCP client a sandbox, on stdin and stdout. Without SANDBOX_URL it needs no daemon
+    Mcp(mcp::Arguments),
     /// Create a sandbox, and print its id
     Create(Box<sandboxes::Create>),
     /// Run a command in a sandbox, and exit with its code
@@ -109,7 +112,11 @@ pub fn main() -> ExitCode {
 }
 
 fn start(action: Option<Action>) -> Result<ExitCode> {
-    let runs_sandboxes = matches!(action, None | Some(Action::Host | Action::Doctor(_)));
+    let runs_sandboxes = match action {
+        None | Some(Action::Host | Action::Doctor(_)) => true,
+        Some(Action::Mcp(_)) => mcp::starts_own_daemon(),
+        _ => false,
+    };
     if runs_sandboxes && process::has_one_thread() {
         // SAFETY: there is only this thread.
         unsafe { rootless_docker::join_its_namespace()? };
@@ -131,6 +138,7 @@ async fn run(action: Option<Action>) -> Result<ExitCode> {
         Some(Action::Gateway) => crate::daemon::serve_gateway(process::become_service()?).await?,
         Some(Action::Render(arguments)) => return render::run(&client()?, arguments).await,
         Some(Action::Studio(arguments)) => return studio::run(&client()?, arguments).await,
+        Some(Action::Mcp(arguments)) => mcp::run(arguments).await?,
         Some(Action::Create(arguments)) => sandboxes::create(&client()?, *arguments).await?,
         Some(Action::Exec(arguments)) => return exec::run(&client()?, arguments).await,
         Some(Action::Shell(arguments)) => return session::shell(&client()?, arguments).await,

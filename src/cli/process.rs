@@ -10,7 +10,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::{EnvFilter, filter::LevelFilter};
 
 /// Libraries whose finer log lines may hold secrets, whatever `RUST_LOG` says.
-const QUIET: [&str; 4] = ["async_nats", "object_store", "reqwest", "hyper_util"];
+const QUIET: [&str; 5] = ["async_nats", "object_store", "reqwest", "hyper_util", "rmcp"];
 
 pub fn start_logging() -> Result<()> {
     // The library below would read quotes as part of a module's name, and log nothing.
@@ -37,6 +37,11 @@ pub fn start_logging() -> Result<()> {
 
 /// Sets a long-running process up, and gives the signal to stop.
 pub fn become_service() -> Result<impl Future<Output = ()>> {
+    prepare_service()?;
+    interruption()
+}
+
+pub fn prepare_service() -> Result<()> {
     start_logging()?;
     // The daemon's image sets it from its VERSION build argument.
     let version = std::env::var("SANDBOX_VERSION")
@@ -56,7 +61,7 @@ pub fn become_service() -> Result<impl Future<Output = ()>> {
             maximum: most,
         },
     );
-    interruption()
+    Ok(())
 }
 
 pub fn has_one_thread() -> bool {

@@ -230,10 +230,23 @@ impl Client {
 
     /// All entries below a folder, by path. It goes into no link and no `node_modules`.
     pub async fn list_tree(&self, id: ExecutionId, path: &str) -> Result<Vec<FileInfo>> {
+        self.list_entries(id, path, true, "").await
+    }
+
+    pub(crate) async fn list_entries(
+        &self,
+        id: ExecutionId,
+        path: &str,
+        is_recursive: bool,
+        exclude: &str,
+    ) -> Result<Vec<FileInfo>> {
         let request = self.request_for_files(Method::GET, paths::FILES, id);
-        let entries: Vec<FileEntry> = self
-            .json(request.query(&[("path", path), ("recursive", "true")]))
-            .await?;
+        let query = [
+            ("path", path),
+            ("recursive", &is_recursive.to_string()),
+            ("exclude", exclude),
+        ];
+        let entries: Vec<FileEntry> = self.json(request.query(&query)).await?;
         Ok(entries.into_iter().map(FileEntry::into_info).collect())
     }
 

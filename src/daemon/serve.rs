@@ -1,4 +1,4 @@
-//! Wires the parts together, and orders start-up and shutdown.
+//! The single daemon, the gateway and the host, as the environment describes them.
 
 use crate::{
     Client, ErrorKind, Result, Sandboxes, config,
@@ -58,7 +58,7 @@ pub async fn serve_host(stop: impl Future<Output = ()>) -> Result<()> {
     host.serve(stop).await
 }
 
-async fn listen(address: SocketAddr) -> Result<TcpListener> {
+pub(super) async fn listen(address: SocketAddr) -> Result<TcpListener> {
     let refused = |error| ErrorKind::Setup.error(format!("can't listen on {address} (SANDBOX_BIND, PORT): {error}"));
     let listener = TcpListener::bind(address).await.map_err(refused)?;
     tracing::info!(address = %listener.local_addr().unwrap_or(address), "listening");
@@ -66,7 +66,7 @@ async fn listen(address: SocketAddr) -> Result<TcpListener> {
     Ok(listener)
 }
 
-async fn serve_until(
+pub(super) async fn serve_until(
     listener: TcpListener,
     router: http::Router,
     stop: impl Future<Output = ()>,

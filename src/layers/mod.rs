@@ -8,7 +8,7 @@ use std::{collections::BTreeSet, path::Path};
 /// From the top down. A module may import only from the rows below its own.
 const LAYERS: [&[&str]; 16] = [
     &["cli"],
-    &["daemon"],
+    &["daemon", "mcp"],
     &["config"],
     &["http", "client"],
     &["fleet"],

@@ -1,0 +1,104 @@
+//! The one sandbox of an MCP client, from its first use until the client leaves.
+
+use crate::{
+    client::{Client, CreateOptions},
+    error::{Doing, ErrorKind, Result},
+    model::ExecutionId,
+};
+use futures::future::{BoxFuture, Shared};
+use std::{sync::Arc, time::Duration};
+use tokio::sync::Mutex;
+
+const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(20);
+
+pub struct Run {
+    /// A daemon in this process may still be starting when the first call comes.
+    client: Shared<BoxFuture<'static, Result<Client>>>,
+    options: CreateOptions,
+    sandbox: Arc<Mutex<Option<RunSandbox>>>,
+}
+
+/// Its client takes paths as a command does.
+#[derive(Clone)]
+pub struct RunSandbox {
+    pub client: Client,
+    pub id: ExecutionId,
+}
+
+impl Run {
+    pub fn new(client: Shared<BoxFuture<'static, Result<Client>>>, options: CreateOptions) -> Self {
+        Self {
+            client,
+            options,
+            sandbox: Arc::default(),
+        }
+    }
+
+    /// Creates the sandbox if there is none. If it has ended, one call says so, and the next gets a new one.
+    pub async fn sandbox(&self) -> Result<RunSandbox> {
+        let client = self.client.clone().await?.with_container_paths();
+        let mut slot = self.sandbox.clone().lock_owned().await;
+        if let Some(sandbox) = slot.clone() {
+            if sandbox.is_alive().await? {
+                return Ok(sandbox);
+            }
+            *slot = None;
+            let consequence = match self.options.workspace_key {
+                Some(_) => "the next call gets a new one, with the files that were last saved",
+                None => "its files are gone, and the next call gets a new one",
+            };
+            return Err(ErrorKind::NotFound.error(format!("the sandbox has ended: {consequence}")));
+        }
+
+        // A call that is cancelled meanwhile must not leave a sandbox that nobody knows of.
+        let options = self.options.clone();
+        let create = async move {
+            let id = ExecutionId::random();
+            if let Err(error) = client.create(id, &options).await {
+                // Perhaps only the reply was lost, and that sandbox would keep the key in use.
+                if error.kind() == ErrorKind::Unavailable {
+                    let _ = client.destroy(id).await;
+                }
+                return Err(error);
+            }
+            Ok(slot.insert(RunSandbox { client, id }).clone())
+        };
+        tokio::spawn(create).await.doing("create the sandbox")?
+    }
+
+    /// A person may leave their agent for longer than `SANDBOX_TTL`, and expects the work to be there.
+    pub async fn keep_alive(&self) {
+        loop {
+            tokio::time::sleep(KEEP_ALIVE_INTERVAL).await;
+            let sandbox = self.sandbox.lock().await.clone();
+            if let Some(sandbox) = sandbox {
+                // The next call of a tool reports any failure.
+                let _ = sandbox.is_alive().await;
+            }
+        }
+    }
+
+    /// Ends the sandbox, which saves its work if it has a key.
+    pub async fn end(&self) -> Result<()> {
+        let Some(sandbox) = self.sandbox.lock().await.take() else {
+            return Ok(());
+        };
+        match sandbox.client.destroy(sandbox.id).await {
+            Ok(Some(warning)) => Err(ErrorKind::Failed.error(warning)),
+            Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl RunSandbox {
+    /// The question counts as activity.
+    async fn is_alive(&self) -> Result<bool> {
+        match self.client.stat(self.id, "/").await {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
+            Err(error) if error.kind() == ErrorKind::Unavailable => Err(error),
+            // A sandbox that is at one of its limits is alive, and a command may be about to free it.
+            _ => Ok(true),
+        }
+    }
+}
