@@ -1,0 +1,1 @@
+"""The asynchronous client. `generate.py` makes the blocking one from it."""

@@ -1,0 +1,1 @@
+# Generated from ../_async by make_sync.py. Do not edit.

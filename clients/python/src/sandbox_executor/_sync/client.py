@@ -1,0 +1,52 @@
+# Generated from ../_async by make_sync.py. Do not edit.
+"""A daemon or a gateway, and what belongs to no one sandbox."""
+
+from collections.abc import Sequence
+from typing import Self, cast
+
+from .. import wire
+from .._options import list_of
+from .transfers import LocalPath, download
+from .transport import SANDBOXES, Transport, segment
+
+WORKSPACES = "/api/v1/workspaces"
+
+
+class Client:
+    """By default it reads `SANDBOX_URL`, and `SANDBOX_API_TOKEN`, `SANDBOX_API_TOKEN_FILE` or `SANDBOX_RUN_TOKEN`."""
+
+    def __init__(self, url: str | None = None, token: str | None = None, *, retries: int = 6) -> None:
+        self._transport = Transport(url, token, retries)
+
+    def sandboxes(self, *, labels: Sequence[str] = ()) -> list[wire.Sandbox]:
+        """Lists those that match all `labels`, each of which is `key=value` or `key`."""
+        return cast(list[wire.Sandbox], self._transport.call("GET", SANDBOXES, query={"label": list_of(labels)}))
+
+    def workspaces(self) -> list[wire.StoredWorkspace]:
+        return cast(list[wire.StoredWorkspace], self._transport.call("GET", WORKSPACES))
+
+    def download_workspace(self, key: str, target: LocalPath) -> None:
+        download(self._transport, f"{WORKSPACES}/{segment(key)}", {}, target)
+
+    def delete_workspace(self, key: str) -> None:
+        self._transport.send("DELETE", f"{WORKSPACES}/{segment(key)}")
+
+    def hosts(self) -> list[wire.HostInfo]:
+        return cast(list[wire.HostInfo], self._transport.call("GET", "/api/v1/hosts"))
+
+    def metrics(self) -> str:
+        return (self._transport.send("GET", "/metrics")).text
+
+    def wait_until_ready(self) -> None:
+        """Fails if the daemon can't run sandboxes after the usual retries."""
+        self._transport.send("GET", "/ready")
+
+    def close(self) -> None:
+        """Closes the connections, and leaves the sandboxes running."""
+        self._transport.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,115 @@
+# Generated from ../_async by make_sync.py. Do not edit.
+"""A command in a sandbox. It outlives any one connection."""
+
+from collections.abc import Callable, Generator
+from contextlib import closing
+from typing import cast
+
+import httpx
+
+from .. import wire
+from .._errors import SandboxError
+from .._events import Event, EventParser, Exit, Gap, Output, Progress
+from .._options import bytes_of
+from .._results import Result, Transcript
+from .._waiting import sleep
+from .transport import Transport, backoff, segment
+
+# The daemon sends a comment after 10 quiet seconds, so a longer silence is a dead connection.
+MAX_SILENCE_SECONDS = 45
+
+
+class Command:
+    def __init__(self, transport: Transport, sandbox_path: str, command_id: str) -> None:
+        self.id = command_id
+        self._transport = transport
+        self._path = f"{sandbox_path}/execs/{segment(command_id)}"
+
+    def events(self) -> Generator[Event, None]:
+        """Gives all events from the start, and ends with the `Exit`. A broken connection repeats and skips none."""
+        last_id: str | None = None
+        failures = 0
+        while True:
+            parser = EventParser(last_id)
+            headers = {"Last-Event-ID": last_id} if last_id else None
+            response = self._transport.send(
+                "GET", f"{self._path}/events", headers=headers, stream=True, read_timeout=MAX_SILENCE_SECONDS
+            )
+            has_exited = False
+            cause: Exception = EOFError("the connection closed before the command had ended")
+            try:
+                # Reading on after the exit lets the connection be used again.
+                for piece in response.iter_raw():
+                    failures = 0
+                    for event in parser.feed(piece):
+                        has_exited = isinstance(event, Exit)
+                        yield event
+            except httpx.TransportError as error:
+                cause = error
+            finally:
+                response.close()
+            if has_exited:
+                return
+            if failures >= self._transport.retries:
+                raise self._transport.no_answer(cause)
+            sleep(backoff(failures))
+            failures += 1
+            last_id = parser.last_id
+
+    def wait(
+        self,
+        *,
+        on_output: Callable[[str], object] | None = None,
+        on_progress: Callable[[Progress], object] | None = None,
+    ) -> Result:
+        """Follows the command to its end."""
+        transcript = Transcript()
+        with closing(self.events()) as events:
+            for event in events:
+                match event:
+                    case Output():
+                        transcript.add(event)
+                        if on_output:
+                            on_output(event.text)
+                    case Progress() if on_progress:
+                        on_progress(event)
+                    case Gap():
+                        transcript.truncated = True
+                    case Exit():
+                        ending = event
+        return transcript.finish(ending)
+
+    def state(self) -> wire.ExecState:
+        return cast(wire.ExecState, self._transport.call("GET", self._path))
+
+    def write(self, content: str | bytes = b"", *, close: bool = False) -> None:
+        """Writes to an input that is open, and waits while the command does not read. `close` then ends the input."""
+        self._transport.send(
+            "POST", f"{self._path}/stdin", query={"close": close}, content=lambda: bytes_of(content), repeatable=False
+        )
+
+    def signal(self, name: str) -> None:
+        """Sends a signal such as `SIGINT` to the command's process group."""
+        body: wire.SignalRequest = {"signal": name}
+        self._transport.send("POST", f"{self._path}/signal", json=body, repeatable=False)
+
+    def resize(self, cols: int, rows: int) -> None:
+        body: wire.SizeRequest = {"cols": cols, "rows": rows}
+        self._transport.send("POST", f"{self._path}/resize", json=body)
+
+    def cancel(self) -> None:
+        """Returns once none of the command's processes is left."""
+        self._transport.send("DELETE", self._path)
+
+
+def start(transport: Transport, sandbox_path: str, request: wire.ExecRequest) -> None:
+    """Starts the command at most once."""
+    path = f"{sandbox_path}/execs"
+    try:
+        transport.send("POST", path, json=request, repeatable=False, repeatable_after_503=True)
+    except SandboxError as error:
+        if error.status is not None:
+            raise
+        # The daemon knows a repeat by its id, unless it has restarted. That takes longer than this
+        # one try at once, so there must be no later one.
+        transport.send("POST", path, json=request, retries=0)

@@ -1,0 +1,55 @@
+"""A Deep Agents backend. It needs the `deepagents` extra."""
+
+from deepagents.backends.protocol import ExecuteResponse, FileDownloadResponse, FileUploadResponse
+from deepagents.backends.sandbox import BaseSandbox
+
+from ._errors import SandboxError
+from ._sync.sandbox import Sandbox
+
+
+class SandboxBackend(BaseSandbox):
+    """Runs an agent's tools in a sandbox, whose image must have bash and `python3`. The caller ends the sandbox."""
+
+    def __init__(self, sandbox: Sandbox) -> None:
+        self._sandbox = sandbox
+
+    @property
+    def id(self) -> str:
+        return self._sandbox.id
+
+    def execute(self, command: str, *, timeout: int | None = None) -> ExecuteResponse:
+        result = self._sandbox.exec(["bash", "-c", command], timeout=timeout or None, keep_children=True)
+        # A model can't tell a timeout from a lack of memory by the exit code.
+        reason = "" if result.code in (None, "EXIT_STATUS") else f"\n{result.error}"
+        return ExecuteResponse(output=result.output + reason, exit_code=result.exit_code, truncated=result.truncated)
+
+    def upload_files(self, files: list[tuple[str, bytes]]) -> list[FileUploadResponse]:
+        return [self._upload(path, content) for path, content in files]
+
+    def download_files(self, paths: list[str]) -> list[FileDownloadResponse]:
+        return [self._download(path) for path in paths]
+
+    def _upload(self, path: str, content: bytes) -> FileUploadResponse:
+        if not path.startswith("/"):
+            return FileUploadResponse(path, error="invalid_path")
+        try:
+            self._sandbox.files.write(path, content)
+        except SandboxError as error:
+            return FileUploadResponse(path, error=_name_of(error))
+        return FileUploadResponse(path)
+
+    def _download(self, path: str) -> FileDownloadResponse:
+        if not path.startswith("/"):
+            return FileDownloadResponse(path, error="invalid_path")
+        try:
+            return FileDownloadResponse(path, content=self._sandbox.files.read_bytes(path))
+        except SandboxError as error:
+            return FileDownloadResponse(path, error=_name_of(error))
+
+
+def _name_of(error: SandboxError) -> str:
+    if error.code == "IS_FOLDER":
+        return "is_directory"
+    if error.status == 403:
+        return "permission_denied"
+    return {"path not found": "file_not_found", "invalid path": "invalid_path"}.get(error.message, str(error))

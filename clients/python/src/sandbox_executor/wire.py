@@ -1,0 +1,496 @@
+# Generated from the OpenAPI document by generate.sh. Do not edit.
+
+from __future__ import annotations
+
+from typing import Literal, NotRequired, TypeAlias, TypedDict
+
+Binary: TypeAlias = bytes
+
+
+class Credential1(TypedDict):
+    password: str
+    username: str
+
+
+Credential: TypeAlias = str | Credential1
+
+
+class Done(TypedDict):
+    ok: bool
+    warning: NotRequired[str | None]
+    """
+    Says that a file has probably not gone where it was meant to.
+    """
+
+
+class Egress(TypedDict):
+    allow: NotRequired[list[str] | None]
+    """
+    Hosts that `SANDBOX_EGRESS_ALLOW` allows. An empty list means no egress.
+    """
+
+
+class EgressDecision(TypedDict):
+    allowed: bool
+    host: str
+    method: NotRequired[str | None]
+    """
+    This and the following are there for a request, and not for a tunnel that the proxy does not look into.
+    """
+    path: NotRequired[str | None]
+    """
+    Without its query.
+    """
+    port: int
+    reason: str
+    secret: NotRequired[str | None]
+    """
+    The name of the secret that was put into it. Several have commas between them.
+    """
+    status: NotRequired[int | None]
+    time: str
+
+
+class Ended(TypedDict):
+    ok: bool
+    saved: NotRequired[bool | None]
+    """
+    False if the workspace was to be saved and is still waiting for that.
+    """
+    warning: NotRequired[str | None]
+
+
+class Error(TypedDict):
+    code: NotRequired[str | None]
+    error: str
+    hint: NotRequired[str | None]
+    """
+    What to do about it.
+    """
+    output: NotRequired[str | None]
+
+
+class FileContent(TypedDict):
+    contentBase64: str
+    path: str
+
+
+class Health(TypedDict):
+    status: str
+
+
+class HostInfo(TypedDict):
+    capacity: int
+    """
+    Its `MAX_SANDBOXES`.
+    """
+    engine: str
+    """
+    `docker` or `podman`.
+    """
+    id: str
+    """
+    Its `SANDBOX_HOST_ID`.
+    """
+    lastSeen: str
+    """
+    When it last reported in, in RFC 3339.
+    """
+    pool: str
+    """
+    The pool whose runs it takes.
+    """
+    running: int
+    """
+    How many sandboxes it has.
+    """
+
+
+class Listed(TypedDict):
+    isDir: bool
+    linkTarget: NotRequired[str | None]
+    """
+    What it holds, if it is a link.
+    """
+    modTime: str
+    mode: NotRequired[str]
+    """
+    Its permission bits in octal, such as `0644`.
+    """
+    name: str
+    path: NotRequired[str | None]
+    """
+    The path from the root of its scope. A listing that is not recursive leaves it out.
+    """
+    size: int
+
+
+Memory: TypeAlias = int | str
+
+
+class MkdirRequest(TypedDict):
+    path: str
+    scope: NotRequired[str]
+    """
+    The same as in the query.
+    """
+
+
+MoveRequest = TypedDict(
+    "MoveRequest",
+    {
+        "from": str,
+        "scope": NotRequired[str],
+        "to": str,
+    },
+)
+
+
+class PackagesRequest(TypedDict):
+    packages: NotRequired[list[str]]
+
+
+class Ran(TypedDict):
+    childrenRunning: NotRequired[bool]
+    code: NotRequired[str | None]
+    durationMs: int
+    error: NotRequired[str | None]
+    exitCode: int
+    id: NotRequired[str | None]
+    """
+    Only a command with `keepChildren` has one.
+    """
+    output: str
+    truncated: bool
+    warning: NotRequired[str | None]
+    """
+    Says that it has less time than it asked for.
+    """
+
+
+class Restored(TypedDict):
+    bytes: int
+    dependenciesMatchTemplate: bool
+    directories: int
+    extraDependencies: list[str]
+    files: int
+    templateCompared: bool
+
+
+class SandboxInfo(TypedDict):
+    commit: NotRequired[str | None]
+    """
+    The commit that its checkout began at.
+    """
+    containerName: str
+    """
+    Its container's name on the engine.
+    """
+    createdAt: str
+    """
+    When it was created, in RFC 3339.
+    """
+    id: str
+    """
+    Its own id, which no other sandbox ever has.
+    """
+    image: str
+    """
+    The name of its image.
+    """
+    imageDigest: str
+    """
+    The image's digest in its registry, or its id if it was built here.
+    """
+    labels: NotRequired[dict[str, str]]
+    """
+    The labels that it was created with.
+    """
+    lastActivity: str
+    """
+    When it was last used, in RFC 3339.
+    """
+    warning: NotRequired[str | None]
+    """
+    Says that the image could not be pulled and the local copy is used, or names a create's unknown fields.
+    """
+    workflowExecutionId: str
+    """
+    The id that requests name it by.
+    """
+    workspaceKey: NotRequired[str | None]
+    """
+    The key that its work is saved under.
+    """
+
+
+class Secret(TypedDict):
+    allow: NotRequired[list[str] | None]
+    """
+    The only requests that these hosts may be sent, such as `GET /v1/models/*`.
+    """
+    env: str
+    """
+    The variable in which commands find a placeholder.
+    """
+    hosts: list[str]
+    """
+    The hosts for which the placeholder is replaced. They must lie within the run's egress list.
+    """
+    value: str
+
+
+class SecretValueRequest(TypedDict):
+    value: str
+
+
+class ServerEvent(TypedDict):
+    data: str
+    event: str
+    """
+    `start`, `stdout`, `stderr`, `progress`, `gap` or `exit`.
+    """
+    id: NotRequired[str | None]
+    """
+    Its number, in a replay.
+    """
+
+
+class Setup(TypedDict):
+    args: NotRequired[list[str]]
+    command: NotRequired[str]
+    cwd: NotRequired[str]
+    timeoutSeconds: NotRequired[int]
+
+
+class SignalRequest(TypedDict):
+    signal: str
+
+
+class SizeRequest(TypedDict):
+    cols: int
+    rows: int
+
+
+Stage: TypeAlias = Literal["bundling", "rendering", "encoding"]
+"""
+A step of a render.
+"""
+
+
+class Started(TypedDict):
+    id: str
+    warning: NotRequired[str | None]
+    """
+    Says that it has less time than it asked for.
+    """
+
+
+class Stats(TypedDict):
+    cpuLimit: float
+    cpuSeconds: NotRequired[float | None]
+    """
+    Since its container started.
+    """
+    diskBytes: int
+    diskFiles: int
+    memoryBytes: NotRequired[int | None]
+    """
+    With the page cache, as the limit counts it.
+    """
+    memoryLimitBytes: int
+    pids: NotRequired[int | None]
+    pidsLimit: int
+
+
+class Status(TypedDict):
+    containerName: NotRequired[str]
+    createdAt: NotRequired[str]
+    lastActivity: NotRequired[str]
+    workspacePath: NotRequired[str]
+    exists: bool
+    hasNodeModules: NotRequired[bool | None]
+    hasPackageJson: NotRequired[bool | None]
+    ready: NotRequired[bool | None]
+
+
+class StoredWorkspace(TypedDict):
+    error: NotRequired[str | None]
+    """
+    Why the latest work is not saved.
+    """
+    key: str
+    path: NotRequired[str | None]
+    """
+    Where that work is on the host.
+    """
+    savedAt: NotRequired[str | None]
+    size: NotRequired[int | None]
+    """
+    The compressed size of the last save.
+    """
+    state: str
+    """
+    `saved`, `live`, `pending` or `setAside`.
+    """
+
+
+class Token(TypedDict):
+    token: str
+
+
+TtyRequest: TypeAlias = bool | SizeRequest
+"""
+Runs the command on a terminal. `true` means 80 by 24.
+"""
+
+
+class WriteRequest(TypedDict):
+    contentBase64: NotRequired[str | None]
+    mode: NotRequired[str | None]
+    """
+    The same as in the query. It is a text, because a number could be meant as octal or as decimal.
+    """
+
+
+class CheckoutRequest(TypedDict):
+    credential: NotRequired[Credential | None]
+    dir: NotRequired[str]
+    push: NotRequired[bool]
+    """
+    Lets the run fetch from the repository and push to it, without holding the credential.
+    """
+    ref: NotRequired[str]
+    """
+    A branch, tag, full ref or commit. By default, the default branch.
+    """
+    url: NotRequired[str]
+
+
+class ExecRequest(TypedDict):
+    args: NotRequired[list[str]]
+    command: str
+    cwd: NotRequired[str]
+    encoding: NotRequired[str]
+    """
+    How events carry the output: `text` or `base64`.
+    """
+    env: NotRequired[dict[str, str]]
+    id: NotRequired[str]
+    """
+    The id of a detached command. It makes a retry safe.
+    """
+    keepChildren: NotRequired[bool]
+    """
+    Lets the processes that it has started live on after it has exited.
+    """
+    scope: NotRequired[str]
+    """
+    With `container`, `cwd` is a path as a command sees it.
+    """
+    service: NotRequired[bool]
+    """
+    Gives a detached command no deadline.
+    """
+    stdin: NotRequired[bool]
+    """
+    Leaves stdin open, for the command's `stdin` and `attach` routes.
+    """
+    stdinBase64: NotRequired[str | None]
+    timeoutSeconds: NotRequired[int]
+    tty: NotRequired[TtyRequest | None]
+
+
+class LimitsRequest(TypedDict):
+    cpus: NotRequired[float | None]
+    memory: NotRequired[Memory | None]
+    pids: NotRequired[int | None]
+
+
+class Progress(TypedDict):
+    done: int
+    """
+    Frames, or per cent while bundling.
+    """
+    stage: Stage
+    """
+    What it is doing.
+    """
+    total: int
+    """
+    What `done` is at the end of the stage.
+    """
+
+
+class Sandbox(SandboxInfo):
+    workspacePath: str
+    """
+    Where the workspace is on the host.
+    """
+
+
+CreateRequest = TypedDict(
+    "CreateRequest",
+    {
+        "checkout": NotRequired[CheckoutRequest | None],
+        "egress": NotRequired[Egress],
+        "env": NotRequired[dict[str, str]],
+        "from": NotRequired[str],
+        "image": NotRequired[str],
+        "injectToken": NotRequired[bool],
+        "labels": NotRequired[dict[str, str]],
+        "limits": NotRequired[LimitsRequest],
+        "pool": NotRequired[str],
+        "secrets": NotRequired[list[Secret]],
+        "setup": NotRequired[Setup | None],
+        "timeLimitSeconds": NotRequired[int],
+        "workdir": NotRequired[str],
+        "workflowExecutionId": str,
+        "workspaceKey": NotRequired[str],
+        "writable": NotRequired[list[str] | None],
+    },
+)
+
+
+class ExecState(TypedDict):
+    childrenRunning: NotRequired[bool]
+    """
+    Whether processes that it has started are still running, which takes `keepChildren`.
+    """
+    code: NotRequired[str | None]
+    """
+    A stable name for that, such as `TIMEOUT`.
+    """
+    durationMs: NotRequired[int]
+    """
+    How long it ran.
+    """
+    error: NotRequired[str | None]
+    """
+    Why it failed, if it did.
+    """
+    exitCode: NotRequired[int]
+    """
+    The exit status, 128 plus a signal, or -1 if it has none.
+    """
+    id: str
+    """
+    Its id in its sandbox.
+    """
+    progress: NotRequired[Progress | None]
+    service: NotRequired[bool]
+    """
+    Whether it has no deadline.
+    """
+    startedAt: str
+    """
+    When it was started, in RFC 3339.
+    """
+    state: str
+    """
+    `running` or `exited`.
+    """
+    tty: NotRequired[bool]
+    """
+    Whether it has a terminal.
+    """
