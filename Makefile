@@ -1,4 +1,4 @@
-.PHONY: demo test test-remotion test-all test-guest lint integration soak fuzz bench image
+.PHONY: demo test test-remotion test-clients test-arm64 test-all test-guest lint integration soak fuzz bench image clients
 
 demo: ## Render video.mp4 through a daemon that is started for it
 	@integration/scripts/demo.sh
@@ -7,7 +7,13 @@ test: ## What CI runs
 	@integration/scripts/test.sh usual
 
 test-remotion: ## Every test of the runtime image. Run it after a change to template/ or runtime-image/
-	@ENGINES="$${ENGINES:-docker podman}" integration/scripts/test.sh only fonts:: preview:: remote_media:: render:: render_cli:: secrets::the_browser template::
+	@ENGINES="$${ENGINES:-docker podman}" integration/scripts/test.sh only fonts:: mcp::a_model preview:: remote_media:: render:: render_cli:: secrets::the_browser template::
+
+test-clients: ## The Python and TypeScript clients and MCP, with the conformance suites of LangChain and Inspect
+	@ENGINES="$${ENGINES:-docker}" integration/scripts/test.sh only --include-ignored clients:: mcp::
+
+test-arm64: ## Cross-compile for arm64, and run the helper's tests under emulation
+	@integration/arm64/test.sh
 
 test-all: ## Every test on every engine, and the contract through a gateway
 	@integration/scripts/test.sh all
@@ -32,3 +38,6 @@ bench: ## ENGINES and ONLY="groups" narrow it
 
 image: ## Build the images, and save them in target/images/
 	@integration/scripts/image.sh
+
+clients: ## Write the clients' generated files. Run it after a change to the API's types or to the asynchronous Python client
+	@bash -ec 'for part in common clients; do . integration/scripts/$$part.sh; done; need_client_tools; generate_clients'

@@ -1,4 +1,5 @@
 mod client;
+pub mod clients;
 mod daemon;
 pub mod engine;
 mod events;

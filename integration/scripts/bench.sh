@@ -3,11 +3,14 @@
 set -euo pipefail
 # shellcheck source=integration/scripts/prepare.sh
 . "$(dirname "$0")/prepare.sh"
+# shellcheck source=integration/scripts/clients.sh
+. "$SCRIPTS/clients.sh"
 cd "$REPO"
 read -ra engines <<<"${ENGINES:-docker podman}"
 
 need_packages jq docker.io nginx-light wrk python3-venv squid git nats-server
 prepare release "${engines[@]}"
+install_clients
 need_python_tool swerex-remote swe-rex aiohttp || say "SWE-ReX could not be installed, and is left out"
 
 benchmarks=$(built_by bench --bench benchmarks)

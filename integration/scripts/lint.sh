@@ -10,7 +10,7 @@ need_tools
 cargo fmt --check
 rustfmt --check --edition 2024 src/helper/main.rs
 cargo clippy --locked --all-targets -- -D warnings
-shellcheck --external-sources .ci/run integration/{arm64,guest,scripts}/*.sh .fuzz/run.sh runtime-image/*.sh src/checkout/*.sh
+shellcheck --external-sources .ci/run clients/*.sh integration/{arm64,guest,scripts}/*.sh .fuzz/run.sh runtime-image/*.sh src/checkout/*.sh
 need_python_tool mypy ruff mypy
 "$STATE/ruff/bin/ruff" check --no-cache .
 "$STATE/ruff/bin/mypy" --strict --ignore-missing-imports --cache-dir=/dev/null runtime-image/fonts/install.py

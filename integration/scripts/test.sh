@@ -4,6 +4,8 @@
 set -euo pipefail
 # shellcheck source=integration/scripts/prepare.sh
 . "$(dirname "$0")/prepare.sh"
+# shellcheck source=integration/scripts/clients.sh
+. "$SCRIPTS/clients.sh"
 cd "$REPO"
 extent=$1
 read -ra engines <<<"${ENGINES:-docker podman rootless}"
@@ -13,7 +15,8 @@ read -ra engines <<<"${ENGINES:-docker podman rootless}"
 declare -A usual=(
   [docker]="--skip fonts::every --skip remote_media:: --skip render::four --skip render_cli::a_tailwind \
     --skip template::every --skip template::the_browser --skip template::the_root \
-    --skip preview::every --skip preview::what --skip preview::the_operator --skip secrets::the_browser"
+    --skip preview::every --skip preview::what --skip preview::the_operator --skip secrets::the_browser \
+    --skip preview::a_scene_that_hangs --skip mcp::a_model"
   [podman]="fonts::generic isolation:: processes:: modules::what pool:: lifecycle::every compose:: images:: egress::each \
     writable::a_task secrets::curl input:: ports::a_port forks::a_fork_has forks::a_fork_is"
   [rootless]="files:: isolation::the isolation::by modules::what lifecycle::every saves::every startup::a_refusal \
@@ -27,11 +30,13 @@ through_gateway=(api:: archives:: exec:: files:: lifecycle:: live:: modules:: op
   --skip the_limit_refuses --skip variables_reach --skip missing_after_an_adoption)
 
 meanwhile() {
+  install_clients
   if [ "$extent" != only ]; then
     "$SCRIPTS/lint.sh"
+    check_clients
     cargo test --locked --lib
-    "$REPO/integration/arm64/test.sh"
   fi
+  [ "$extent" != all ] || "$REPO/integration/arm64/test.sh"
   suite=$(built_by test --test integration)
   need_python_tool schemathesis schemathesis
 }
@@ -48,10 +53,11 @@ need_tools
 # None of the rootless engine's usual tests renders, and it takes minutes to load that image.
 [ "$extent" != usual ] || WITHOUT_RUNTIME_IMAGE=rootless
 prepare dev "${engines[@]}"
-# Only slow tests use this image.
+# Only slow tests use these.
 if [[ $extent = all || $* = *ignored* ]]; then
   build_general_image
   share_images "${engines[*]}" "$GENERAL_IMAGE"
+  install_python_client_from_git
 fi
 
 if [ "$extent" = only ]; then

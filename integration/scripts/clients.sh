@@ -1,0 +1,55 @@
+# shellcheck shell=bash
+# Functions that check the Python and TypeScript clients, and install them outside the checkout for the tests.
+
+CLIENTS=$STATE/clients
+
+with_client_tools() { as_root env "PATH=$CLIENTS/python/bin:$CLIENTS/node/bin:$PATH" "$@"; }
+
+need_client_tools() {
+  local wanted=$REPO/clients/python/requirements-dev.txt
+  need_packages python3-venv jq
+  [ -x "$CLIENTS/node/bin/node" ] || conda_create "$CLIENTS/node" nodejs=24
+  if ! cmp -s "$wanted" "$CLIENTS/requirements-dev.txt"; then
+    as_root python3 -m venv "$CLIENTS/python"
+    with_client_tools pip install --quiet --no-compile --disable-pip-version-check --requirement "$wanted"
+    as_root cp "$wanted" "$CLIENTS/"
+  fi
+  PATH=$CLIENTS/node/bin:$PATH npm --prefix "$REPO/clients/typescript" ci --silent --ignore-scripts
+}
+
+# Installs each package from the archive that a user would get.
+install_clients() {
+  need_client_tools
+  as_root rm -rf "$CLIENTS"/{archives,project}
+  as_root mkdir -p "$CLIENTS"/{archives,project}
+  with_client_tools python -m build --quiet --outdir "$CLIENTS/archives" "$REPO/clients/python" >/dev/null
+  with_client_tools pip install --quiet --disable-pip-version-check --force-reinstall --no-deps "$CLIENTS"/archives/*.whl
+  (cd "$REPO/clients/typescript" && with_client_tools npm pack --silent --pack-destination "$CLIENTS/archives" >/dev/null)
+  echo '{"type": "module"}' | as_root tee "$CLIENTS/project/package.json" >/dev/null
+  with_client_tools npm --prefix "$CLIENTS/project" install --silent "$CLIENTS"/archives/*.tgz
+}
+
+# As a user would install the last commit. npm can't install a folder of a repository.
+install_python_client_from_git() {
+  as_root python3 -m venv --clear "$CLIENTS/from-git"
+  as_root "$CLIENTS/from-git/bin/pip" install --quiet --disable-pip-version-check "git+file://$REPO#subdirectory=clients/python"
+}
+
+# generate_clients [FOLDER]
+generate_clients() {
+  cargo build --locked --quiet
+  PATH=$CLIENTS/python/bin:$CLIENTS/node/bin:$PATH "$REPO/clients/generate.sh" \
+    "${CARGO_TARGET_DIR:-$REPO/target}/debug/sandbox-executor" "$@"
+}
+
+# Building the TypeScript package has checked its types.
+check_clients() {
+  local copy
+  "$CLIENTS/python/bin/mypy" --strict --cache-dir=/dev/null "$REPO"/clients/python/{src,make_sync.py}
+  PATH=$CLIENTS/node/bin:$PATH npm --prefix "$REPO/clients/typescript" run --silent lint
+  copy=$(context_of clients)
+  generate_clients "$copy/clients"
+  diff -ru --exclude node_modules --exclude dist "$REPO/clients" "$copy/clients" ||
+    die "the clients' generated files are out of date: run 'make clients'"
+  rm -rf "$copy"
+}
