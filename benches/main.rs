@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, clippy::disallowed_types, clippy::disallowed_methods)]
 
 mod cli_design;
+mod clients;
 mod commands;
 mod egress;
 mod files;
@@ -27,6 +28,7 @@ const GROUPS: &[(&str, fn())] = &[
     ("loop", preview::edit_loop),
     ("first-use", preview::first_use),
     ("exec", commands::run),
+    ("clients", clients::run),
     ("keystroke", interactive::keystroke),
     ("port", interactive::port),
     ("fork", interactive::fork),

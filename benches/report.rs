@@ -24,6 +24,12 @@ impl Samples {
         samples
     }
 
+    /// From a program that took turns itself, and printed a line of seconds each time.
+    pub fn from_alternating_lines(output: &str) -> [Self; 2] {
+        let seconds: Vec<f64> = output.lines().map(|line| line.parse().unwrap()).collect();
+        [0, 1].map(|side| Self(seconds.iter().copied().skip(side).step_by(2).collect()))
+    }
+
     pub fn time<T>(&mut self, work: impl FnOnce() -> T) -> T {
         let started = Instant::now();
         let value = work();

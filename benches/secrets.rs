@@ -48,8 +48,7 @@ pub fn run() {
         ("the first part of a streamed reply", "/stream", "500"),
     ] {
         let output = sandbox.exec(&["python3", "-c", CLIENT, &port, path, count]).output(200);
-        let seconds: Vec<f64> = output.lines().map(|line| line.parse().unwrap()).collect();
-        let [ours, tunnel] = [0, 1].map(|side| Samples(seconds.iter().copied().skip(side).step_by(2).collect()));
+        let [ours, tunnel] = Samples::from_alternating_lines(&output);
         latency(measure, &ours, ("a tunnel", &tunnel), Target::None);
         ceiling(
             "the time that this adds",
