@@ -84,7 +84,9 @@ fn last_decision(sandbox: &Sandbox, path: &str) -> Value {
 #[test]
 fn curl_node_and_python_authenticate_and_nothing_holds_the_value() {
     let setting = Setting::new();
-    let daemon = setting.start(&[("SANDBOX_ON_RESTART", "adopt")]);
+    // A daemon that adopts writes the most about a run to disk. A fleet's host never adopts.
+    let is_host = std::env::var_os("TEST_THROUGH_GATEWAY").is_some();
+    let daemon = setting.start(&[("SANDBOX_ON_RESTART", if is_host { "purge" } else { "adopt" })]);
     let mut request = with(setting.create(json!({})), json!({"workspaceKey": "work"}));
     request["env"]["PLAIN"] = "control-52ab".into();
     let sandbox = daemon.create_with(request);

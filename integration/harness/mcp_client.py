@@ -89,7 +89,7 @@ async def video():
         is_rendering.clear()
         long = asyncio.create_task(client.call_tool("render", {"composition": "Long"}, progress_callback=on_progress))
         await asyncio.wait_for(is_rendering.wait(), 120)
-        is_running = "grep -qsa 'render.[L]ong' /proc/[0-9]*/cmdline"
+        is_running = "grep -qsa 'render.*[L]ong' /proc/[0-9]*/cmdline"
         await text(client, "run_command", command=is_running)
         long.cancel()
         await text(client, "run_command", command=f"while {is_running}; do sleep 0.1; done", timeout_seconds=30)
