@@ -151,7 +151,10 @@ fn write(mut path: PathBuf, size: u64, mode: Option<u32>) -> io::Result<()> {
         Err(_) => 0o644,
     };
     // A rename would replace a read-only file, which a command's own write could not.
-    if let Err(error) = File::options().write(true).custom_flags(O_NONBLOCK_AND_O_NOCTTY).open(&path)
+    if let Err(error) = File::options()
+        .write(true)
+        .custom_flags(O_NONBLOCK_AND_O_NOCTTY)
+        .open(&path)
         && error.kind() == ErrorKind::PermissionDenied
     {
         return Err(error);
