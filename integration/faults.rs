@@ -16,7 +16,8 @@ fn an_engine_that_is_down_or_hangs_gives_503_and_all_recovers() {
     let sandbox = daemon.create();
     for fault in [Link::Down, Link::Frozen] {
         let doomed = daemon.create();
-        sandbox.sh("echo >> runs");
+        // This takes the sandbox's one runner, so the next command needs the engine to start another.
+        let reader = sandbox.detach(json!({"command": "sh", "args": ["-c", "cat >> runs"], "stdin": true}));
         wire.set(fault);
         std::thread::scope(|scope| {
             scope.spawn(|| sandbox.exec(&["sh", "-c", "echo >> runs"]).error(503));
@@ -27,6 +28,10 @@ fn an_engine_that_is_down_or_hangs_gives_503_and_all_recovers() {
             );
         });
         becomes_ready(&daemon, 503);
+        // A runner that was started needs the engine no more.
+        sandbox.send("POST", &format!("/execs/{reader}/stdin?close=true"), "line\n");
+        assert_eq!(sandbox.result(&reader)["exitCode"], 0);
+        sandbox.sh("echo next >> runs");
         assert!(sandbox.has("runs") && daemon.send("GET", "/health", ()).status == 200);
         wire.set(Link::Up);
         becomes_ready(&daemon, 200);
@@ -34,16 +39,7 @@ fn an_engine_that_is_down_or_hangs_gives_503_and_all_recovers() {
             home.traces_of(doomed.field("id")).is_empty()
         });
     }
-
-    let cut = sandbox.detach(script("echo >> runs; touch started; sleep 600"));
-    eventually("the command", || sandbox.has("started"));
-    wire.set(Link::Down);
-    assert_ne!(sandbox.result(&cut)["exitCode"], 0);
-    wire.set(Link::Up);
-    assert_eq!(
-        sandbox.sh("wc -l < runs; cat node_modules/.cache/entry /proc/[0-9]*/comm | grep -e baked -e sleep"),
-        "3\nbaked"
-    );
+    assert_eq!(sandbox.text("runs"), "line\nnext\nline\nnext");
 }
 
 #[test]

@@ -4,6 +4,9 @@
 //! A frame is one byte for its kind, the payload's length as a big-endian `u32`, and the payload.
 //! The daemon sends `Ping` and waits for `Pong` before each `Run`. A runner that fails that is
 //! known not to have started the command, and nothing is retried after it, so none runs twice.
+//!
+//! Frames first travel through the engine, as the runner's stdin and stdout. With `Listen` and `Accept`, the daemon
+//! moves them to a Unix socket. The runner answers both with `Pong` on its stdout, which no command can write to.
 
 use std::time::Duration;
 
@@ -59,9 +62,13 @@ pub enum Kind {
     InputTaken,
     /// Like `Exit`, for a command whose children live on. An `Exit` follows when they have ended.
     FirstExit,
+    /// Its payload is an abstract socket name, on which the runner listens until the next frame.
+    Listen,
+    /// Its payload is the password that the daemon has sent on its connection to that socket.
+    Accept,
 }
 
-const KINDS: [Kind; 13] = [
+const KINDS: [Kind; 15] = [
     Kind::Ping,
     Kind::Run,
     Kind::Cancel,
@@ -75,7 +82,13 @@ const KINDS: [Kind; 13] = [
     Kind::Resize,
     Kind::InputTaken,
     Kind::FirstExit,
+    Kind::Listen,
+    Kind::Accept,
 ];
+
+/// The daemon sends one of these bytes to PID 1, which answers with new sockets of the container's network.
+pub const WANTS_TCP_SOCKETS: u8 = 0;
+pub const WANTS_UNIX_SOCKET: u8 = 1;
 
 pub fn header(kind: Kind, length: usize) -> [u8; HEADER_LEN] {
     let [a, b, c, d] = (length as u32).to_be_bytes();

@@ -1,4 +1,4 @@
-//! Tests of the helper by itself, with no container. `test.sh` beside this file runs them on arm64, where the
+//! Tests of the helper by itself, with no container. `test.sh` beside this file also runs them on arm64, where the
 //! black-box suite has no engine. They use only the standard library, so that no other crate is built for them.
 #![allow(clippy::unwrap_used, clippy::disallowed_types, clippy::disallowed_methods)]
 
@@ -10,8 +10,12 @@ use protocol::{Cause, HEADER_LEN, Kind, Request, Status, WindowSize};
 use std::{
     fs,
     io::{Read, Write},
+    os::{
+        linux::net::SocketAddrExt,
+        unix::net::{SocketAddr, UnixStream},
+    },
     path::Path,
-    process::{Command, Stdio},
+    process::{Child, Command, Stdio},
 };
 
 const HELPER: &str = concat!(env!("OUT_DIR"), "/helper");
@@ -26,27 +30,56 @@ fn shell(script: &str) -> Request {
     }
 }
 
-/// Gives the request to a new runner, and returns the command's output and how it ended.
-fn run(request: &Request) -> (String, Status) {
+fn start_runner() -> Child {
     let mut command = Command::new(HELPER);
     command.arg("runner").stdin(Stdio::piped()).stdout(Stdio::piped());
-    let mut runner = command.spawn().unwrap();
-    runner.stdin.as_mut().unwrap().write_all(&request.encode()).unwrap();
-    let mut replies = runner.stdout.take().unwrap();
+    command.spawn().unwrap()
+}
+
+fn next_frame(replies: &mut impl Read) -> (Kind, Vec<u8>) {
+    let mut header = [0; HEADER_LEN];
+    replies.read_exact(&mut header).unwrap();
+    let (kind, length) = protocol::parse_header(header).unwrap();
+    let mut payload = vec![0; length];
+    replies.read_exact(&mut payload).unwrap();
+    (kind, payload)
+}
+
+/// Returns the command's output and how it ended.
+fn read_result(replies: &mut impl Read) -> (String, Status) {
     let mut output = Vec::new();
     let status = loop {
-        let mut header = [0; HEADER_LEN];
-        replies.read_exact(&mut header).unwrap();
-        let (kind, length) = protocol::parse_header(header).unwrap();
-        let mut payload = vec![0; length];
-        replies.read_exact(&mut payload).unwrap();
-        match kind {
-            Kind::Exit => break Status::decode(&payload).unwrap(),
-            _ => output.extend(payload),
+        match next_frame(replies) {
+            (Kind::Exit, payload) => break Status::decode(&payload).unwrap(),
+            (_, payload) => output.extend(payload),
         }
     };
-    assert!(runner.wait().unwrap().success());
     (String::from_utf8(output).unwrap().trim().to_owned(), status)
+}
+
+fn run_on(mut runner: Child, request: &Request) -> (String, Status) {
+    runner.stdin.as_mut().unwrap().write_all(&request.encode()).unwrap();
+    let result = read_result(runner.stdout.as_mut().unwrap());
+    assert!(runner.wait().unwrap().success());
+    result
+}
+
+fn run(request: &Request) -> (String, Status) {
+    run_on(start_runner(), request)
+}
+
+fn send_and_await_pong(runner: &mut Child, kind: Kind, payload: &str) {
+    let frame = protocol::frame(kind, payload.as_bytes());
+    runner.stdin.as_mut().unwrap().write_all(&frame).unwrap();
+    assert_eq!(next_frame(runner.stdout.as_mut().unwrap()).0, Kind::Pong);
+}
+
+/// Returns the runner, and the address on which it listens.
+fn start_listening_runner() -> (Child, SocketAddr) {
+    let mut runner = start_runner();
+    let name = format!("sandbox-executor-test-{}", runner.id());
+    send_and_await_pong(&mut runner, Kind::Listen, &name);
+    (runner, SocketAddr::from_abstract_name(name).unwrap())
 }
 
 /// Runs the script with no runner, as a control.
@@ -115,4 +148,40 @@ fn a_template_is_unpacked_with_its_modes_and_links() {
     let seen = run_directly(&format!("cd {folder}/to; stat -c %a tool; readlink link; cat link"));
     assert_eq!(seen, "755\ntool\ntext");
     fs::remove_dir_all(folder).unwrap();
+}
+
+#[test]
+fn a_runner_moves_only_to_the_connection_that_has_sent_the_password() {
+    let (mut runner, address) = start_listening_runner();
+    let connect_and_send = |text: &str| {
+        let mut connection = UnixStream::connect_addr(&address).unwrap();
+        connection.write_all(text.as_bytes()).unwrap();
+        connection
+    };
+    let intruders = ["", "ses", "sesami"].map(connect_and_send);
+    let mut daemon = connect_and_send("sesame");
+    send_and_await_pong(&mut runner, Kind::Accept, "sesame");
+
+    // The input is more than the socket holds, so the runner has to wait for the rest.
+    let request = Request {
+        stdin: vec![b'a'; 3_000_000],
+        ..shell("wc -c; ls -l /proc/self/fd/ | grep -c socket:")
+    };
+    daemon.write_all(&request.encode()).unwrap();
+    assert_eq!(read_result(&mut daemon).0, "3000000\n0");
+    for mut intruder in intruders {
+        assert_eq!(intruder.read(&mut [0]).unwrap(), 0);
+    }
+    assert!(UnixStream::connect_addr(&address).is_err());
+    drop(daemon);
+    assert!(runner.wait().unwrap().success());
+}
+
+#[test]
+fn a_runner_that_the_daemon_can_not_connect_to_stays_on_its_stdin() {
+    let (mut runner, address) = start_listening_runner();
+    assert!(UnixStream::connect_addr(&address).is_ok(), "the control");
+    send_and_await_pong(&mut runner, Kind::Ping, "");
+    assert_eq!(run_on(runner, &shell("echo ran")).0, "ran");
+    assert!(UnixStream::connect_addr(&address).is_err());
 }

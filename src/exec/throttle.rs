@@ -1,6 +1,6 @@
 //! Slows down a service that floods its output.
 //!
-//! Carrying output takes the engine's and the daemon's processor time, which no sandbox's limit covers. Any
+//! Carrying output takes the daemon's processor time, which no sandbox's limit covers. Any
 //! other command has a deadline, but a service could go on for days.
 
 use std::time::Duration;

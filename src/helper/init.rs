@@ -49,12 +49,20 @@ pub fn run() -> io::Result<()> {
     Ok(())
 }
 
-/// Answers one byte with new TCP sockets. They belong to this container's network, so the daemon can connect them to
-/// its loopback and then use them with no process in between.
+/// Answers one byte with new sockets. They belong to this container's network, so the daemon can connect them to
+/// its loopback or to a runner, and then use them with no process in between.
 fn hand_over_sockets(daemon: &mut UnixStream) -> io::Result<()> {
-    daemon.read_exact(&mut [0])?;
-    match (sys::tcp_socket(Family::Ipv4), sys::tcp_socket(Family::Ipv6)) {
-        (Ok(ipv4), ipv6) => sys::send_descriptors(daemon, ipv4.as_raw_fd(), ipv6.as_ref().ok().map(AsRawFd::as_raw_fd)),
+    let mut wanted = [0];
+    daemon.read_exact(&mut wanted)?;
+    let sockets = if wanted == [protocol::WANTS_UNIX_SOCKET] {
+        (sys::stream_socket(Family::Unix), None)
+    } else {
+        (sys::stream_socket(Family::Ipv4), sys::stream_socket(Family::Ipv6).ok())
+    };
+    match sockets {
+        (Ok(first), second) => {
+            sys::send_descriptors(daemon, first.as_raw_fd(), second.as_ref().map(AsRawFd::as_raw_fd))
+        }
         // The container may be short of memory for a moment. An answer with no socket says so.
         (Err(_), _) => daemon.write_all(&[0]),
     }

@@ -1,9 +1,9 @@
-//! Runs one command at a time for the daemon: requests on stdin, frames on stdout.
+//! Runs one command at a time for the daemon.
 
 use crate::{
     cgroup::LimitCounters,
     child::Child,
-    filter,
+    direct, filter,
     protocol::{self, Cause, Control, HEADER_LEN, Kind, Request, Status},
     replies::Replies,
     sys::{self, Reaped, Resource, Watch},
@@ -12,7 +12,7 @@ use crate::{
 use std::{
     fs::File,
     io::{self, ErrorKind, PipeReader, Read},
-    os::fd::AsFd,
+    os::fd::{AsFd, OwnedFd},
     time::{Duration, Instant},
 };
 
@@ -49,6 +49,7 @@ impl Runner {
                     let status = self.execute(request)?;
                     self.replies.send(&status.encode())?;
                 }
+                Ok((Kind::Listen, name)) => self.move_to_socket(&name)?,
                 // A cancellation, a signal or input that crossed with the command's end.
                 Ok(_) => {}
                 Err(error) if error.kind() == ErrorKind::UnexpectedEof => return Ok(()),
@@ -57,12 +58,42 @@ impl Runner {
         }
     }
 
+    /// If the daemon can't connect, it sends a `Ping` in the place of `Accept`, and stdin and stdout stay in use.
+    fn move_to_socket(&mut self, name: &[u8]) -> io::Result<()> {
+        let pong = protocol::frame(Kind::Pong, &[]);
+        let listener = direct::listen(name);
+        self.replies.send(&pong)?;
+        let (Kind::Accept, password) = self.next_request()? else {
+            return self.replies.send(&pong);
+        };
+        let socket = direct::accept(&listener?, &password).ok_or(ErrorKind::NotConnected)?;
+        self.replies.send(&pong)?;
+        self.requests = OwnedFd::from(socket).into();
+        self.replies.out = self.requests.try_clone()?;
+        Ok(())
+    }
+
+    /// A socket is non-blocking in both directions, so this does the waiting itself.
+    fn read_requests_into(&mut self, mut unfilled: &mut [u8]) -> io::Result<()> {
+        while !unfilled.is_empty() {
+            match self.requests.read(unfilled) {
+                Ok(0) => return Err(ErrorKind::UnexpectedEof.into()),
+                Ok(count) => unfilled = &mut unfilled[count..],
+                Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {
+                    sys::wait(&mut [Watch::read(Some(&self.requests))], Duration::MAX);
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+
     fn next_request(&mut self) -> io::Result<(Kind, Vec<u8>)> {
         let mut header = [0; HEADER_LEN];
-        self.requests.read_exact(&mut header)?;
+        self.read_requests_into(&mut header)?;
         let (kind, length) = protocol::parse_header(header).ok_or(ErrorKind::InvalidData)?;
         let mut payload = vec![0; length];
-        self.requests.read_exact(&mut payload)?;
+        self.read_requests_into(&mut payload)?;
         Ok((kind, payload))
     }
 
@@ -147,7 +178,8 @@ impl Runner {
                 }
                 child.apply(Control::decode(kind, payload).ok_or(ErrorKind::InvalidData)?);
             }
-            if wants_input {
+            // A keystroke that has just come is written at once, without another wait.
+            if wants_input || (requested && child.input.waiting_stdin().is_some()) {
                 child.input.write_some();
             }
             if let Some(index) = has_output.iter().position(|&ready| ready) {

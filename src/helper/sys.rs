@@ -209,12 +209,13 @@ pub fn wait(watches: &mut [Watch], limit: Duration) {
 }
 
 pub enum Family {
+    Unix = 1,
     Ipv4 = 2,
     Ipv6 = 10,
 }
 
-/// A TCP socket that is not connected yet.
-pub fn tcp_socket(family: Family) -> io::Result<OwnedFd> {
+/// The socket is not connected yet.
+pub fn stream_socket(family: Family) -> io::Result<OwnedFd> {
     const SOCK_STREAM: c_int = 1;
     let fd = checked(socket(family as c_int, SOCK_STREAM, 0))?;
     // SAFETY: the call has just made this descriptor, and nothing else owns it.

@@ -1,6 +1,10 @@
-//! Connects to a port on a container's loopback, with sockets that its PID 1 hands over.
+//! Connects to a port on a container's loopback, or to one of its runners, with sockets that its PID 1 hands over.
 
-use crate::{protocol::CONNECT_TIMEOUT, workspace::handoff::receive_descriptors};
+use crate::{
+    protocol::{CONNECT_TIMEOUT, WANTS_TCP_SOCKETS, WANTS_UNIX_SOCKET},
+    workspace::handoff::receive_descriptors,
+};
+use rustix::net::SocketAddrUnix;
 use std::{
     io,
     net::{Ipv4Addr, Ipv6Addr, SocketAddr},
@@ -19,7 +23,7 @@ pub struct Loopback {
 
 struct InitConnection {
     stream: UnixStream,
-    /// A caller who gave up waiting has left its answer to the next one.
+    /// Set if a caller gave up waiting. The next one drops that answer, which may be of another kind than it wants.
     is_answer_due: bool,
 }
 
@@ -37,10 +41,8 @@ impl Loopback {
     /// Tries IPv4, and then IPv6. A server that listens on `localhost` may have either.
     pub async fn connect(&self, port: u16) -> io::Result<TcpStream> {
         let connect = async {
-            let mut sockets = self.new_sockets().await?.into_iter();
-            let ipv4 = sockets
-                .next()
-                .ok_or_else(|| io::Error::other("the container gave no socket"))?;
+            let mut sockets = self.new_sockets(WANTS_TCP_SOCKETS).await?.into_iter();
+            let ipv4 = sockets.next().ok_or_else(no_socket)?;
             match (connect(ipv4, (Ipv4Addr::LOCALHOST, port).into()).await, sockets.next()) {
                 (Err(error), Some(ipv6)) => connect(ipv6, (Ipv6Addr::LOCALHOST, port).into())
                     .await
@@ -51,18 +53,37 @@ impl Loopback {
         timeout(CONNECT_TIMEOUT, connect).await?
     }
 
-    async fn new_sockets(&self) -> io::Result<Vec<OwnedFd>> {
-        let InitConnection { stream, is_answer_due } = &mut *self.init.lock().await;
-        if !*is_answer_due {
-            stream.write_all(&[0]).await?;
-            *is_answer_due = true;
+    /// Connects to an abstract Unix socket. It fails at once if the listener's queue is full.
+    pub async fn connect_to_name(&self, name: &str) -> io::Result<UnixStream> {
+        let mut sockets = timeout(CONNECT_TIMEOUT, self.new_sockets(WANTS_UNIX_SOCKET)).await??;
+        let socket = std::os::unix::net::UnixStream::from(sockets.pop().ok_or_else(no_socket)?);
+        socket.set_nonblocking(true)?;
+        rustix::net::connect(&socket, &SocketAddrUnix::new_abstract_name(name.as_bytes())?)?;
+        UnixStream::from_std(socket)
+    }
+
+    async fn new_sockets(&self, wanted: u8) -> io::Result<Vec<OwnedFd>> {
+        let mut init = self.init.lock().await;
+        if init.is_answer_due {
+            init.receive_answer().await?;
         }
-        let sockets = stream
-            .async_io(Interest::READABLE, || receive_descriptors(&*stream))
-            .await;
-        *is_answer_due = false;
+        init.stream.write_all(&[wanted]).await?;
+        init.is_answer_due = true;
+        init.receive_answer().await
+    }
+}
+
+impl InitConnection {
+    async fn receive_answer(&mut self) -> io::Result<Vec<OwnedFd>> {
+        let receive = || receive_descriptors(&self.stream);
+        let sockets = self.stream.async_io(Interest::READABLE, receive).await;
+        self.is_answer_due = false;
         sockets
     }
+}
+
+fn no_socket() -> io::Error {
+    io::Error::other("the container gave no socket")
 }
 
 async fn connect(socket: OwnedFd, address: SocketAddr) -> io::Result<TcpStream> {

@@ -14,7 +14,7 @@ mod root;
 mod templates;
 mod trial;
 
-pub use containers::HelperContainers;
+pub use containers::{HelperContainers, RUNNER_START_TIMEOUT, no_runner};
 pub use extra_ca::{ExtraCa, ca_variables, public_cas};
 pub use files::{make_folder, names_in, rename_for_removal, sync_parent, write_atomically};
 pub use folder_remover::FolderRemover;

@@ -4,9 +4,15 @@ use super::decoder::{Decoder, Reply};
 use bytes::Bytes;
 use futures::{StreamExt, stream::BoxStream};
 use std::{collections::VecDeque, io, pin::Pin};
-use tokio::io::{AsyncWrite, AsyncWriteExt};
+use tokio::{
+    io::{AsyncWrite, AsyncWriteExt},
+    net::UnixStream,
+};
+use tokio_util::io::ReaderStream;
 
-/// A runner's stdin and stdout.
+const READ_BUFFER_BYTES: usize = 128 << 10;
+
+/// A runner's stdin and stdout, or the socket that has taken their place.
 pub struct Pipe {
     pub input: Pin<Box<dyn AsyncWrite + Send>>,
     pub output: BoxStream<'static, io::Result<Bytes>>,
@@ -34,6 +40,16 @@ pub struct FrameReceiver {
     output: BoxStream<'static, io::Result<Bytes>>,
     unread: Bytes,
     decoder: Decoder,
+}
+
+impl From<UnixStream> for Pipe {
+    fn from(socket: UnixStream) -> Self {
+        let (reader, writer) = socket.into_split();
+        Self {
+            input: Box::pin(writer),
+            output: ReaderStream::with_capacity(reader, READ_BUFFER_BYTES).boxed(),
+        }
+    }
 }
 
 impl Pipe {
