@@ -25,6 +25,7 @@ use crate::{
 use clap::{CommandFactory, Parser, Subcommand};
 use std::process::ExitCode;
 use text::{Format, print, printable};
+use tokio::runtime::Builder;
 
 /// A fresh, locked-down container and a workspace for every AI-agent run.
 ///
@@ -123,7 +124,12 @@ fn start(action: Option<Action>) -> Result<ExitCode> {
     }
     #[cfg(target_env = "gnu")]
     process::return_free_memory();
-    let runtime = tokio::runtime::Runtime::new().doing("start")?;
+    // These pass keys and output along. With more threads, each piece would also wait for one thread to wake another.
+    let mut runtime = match action {
+        Some(Action::Exec(_) | Action::Shell(_) | Action::Attach(_)) => Builder::new_current_thread(),
+        _ => Builder::new_multi_thread(),
+    };
+    let runtime = runtime.enable_all().build().doing("start")?;
     let result = runtime.block_on(run(action));
     // A thread may still be reading stdin.
     runtime.shutdown_background();

@@ -8,7 +8,6 @@ use super::{
 use crate::{AttachedInput, Client, Command, ErrorKind, ExecutionId, Result, error::Doing, model::TerminalSize};
 use std::{process::ExitCode, time::Duration};
 use tokio::{
-    io::AsyncReadExt,
     signal::unix::{SignalKind, signal},
     time::timeout,
 };
@@ -122,7 +121,7 @@ impl Session<'_> {
         if !self.sends_input {
             return Ok(());
         }
-        let mut stdin = tokio::io::stdin();
+        let mut stdin = terminal::Input::open();
         let mut buffer = vec![0; 64 << 10];
         while let count @ 1.. = stdin.read(&mut buffer).await.doing("read stdin")?
             && input.write(&buffer[..count]).await.is_ok()

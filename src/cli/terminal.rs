@@ -5,7 +5,12 @@ use crate::{
     model::TerminalSize,
 };
 use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetattr};
-use std::io::{self, IsTerminal, Write};
+use std::{
+    fs::File,
+    io::{self, IsTerminal, Read, Write},
+    os::unix::fs::OpenOptionsExt,
+};
+use tokio::io::{AsyncReadExt, Interest, Stdin, unix::AsyncFd};
 
 /// Leaves the alternate screen, shows the cursor, and turns off mouse reports, bracketed paste, the application
 /// keys and colours. A program that is killed leaves these as it had set them.
@@ -40,6 +45,39 @@ impl Drop for RawMode {
         }
         let _ = tcsetattr(io::stdin(), OptionalActions::Now, &self.earlier);
     }
+}
+
+/// This process's stdin.
+pub enum Input {
+    /// A terminal is read by the thread that sends its keys, which spares each key a switch between threads.
+    Terminal(AsyncFd<File>),
+    Other(Stdin),
+}
+
+impl Input {
+    pub fn open() -> Self {
+        reopen_terminal().map_or_else(|| Self::Other(tokio::io::stdin()), Self::Terminal)
+    }
+
+    pub async fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        match self {
+            Self::Terminal(file) => file.async_io(Interest::READABLE, |mut file| file.read(buffer)).await,
+            Self::Other(stdin) => stdin.read(buffer).await,
+        }
+    }
+}
+
+/// Making stdin itself non-blocking would change it for the user's shell too. After `su`, the terminal may not be
+/// this user's to open.
+fn reopen_terminal() -> Option<AsyncFd<File>> {
+    if !io::stdin().is_terminal() {
+        return None;
+    }
+    let mut options = File::options();
+    options.read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY);
+    let terminal = options.open("/dev/stdin").ok()?;
+    // SAFETY: the file owns its descriptor, and nothing replaces it.
+    unsafe { AsyncFd::register_with_interest(terminal, Interest::READABLE) }.ok()
 }
 
 /// There is none without a terminal, or if the terminal does not know it.
