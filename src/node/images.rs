@@ -1,5 +1,6 @@
 //! Finds images, and pulls them when the operator's policy says so.
 
+use super::shared_lookup::SharedLookup;
 use crate::{
     engine::{Engine, Image},
     error::{Error, ErrorCode, ErrorKind, Result},
@@ -46,6 +47,8 @@ pub struct Images {
     tasks: Tasks,
     /// Callers that need the same image share one pull.
     pulls: Mutex<HashMap<ImageName, SharedTask<()>>>,
+    /// Each create looks its image up. Podman takes about 10 ms for that, which would be most of a burst from the pool.
+    default_lookup: SharedLookup<Option<Image>>,
 }
 
 impl Images {
@@ -55,6 +58,7 @@ impl Images {
             engine,
             tasks,
             pulls: Mutex::default(),
+            default_lookup: SharedLookup::new(),
         })
     }
 
@@ -69,13 +73,21 @@ impl Images {
 
     /// Returns the local copy of an image, and never pulls.
     pub async fn local(&self, name: &ImageName) -> Result<Image> {
-        self.engine.image(name).await?.ok_or_else(|| missing(name, "pull it"))
+        self.look_up(name).await?.ok_or_else(|| missing(name, "pull it"))
+    }
+
+    async fn look_up(&self, name: &ImageName) -> Result<Option<Image>> {
+        if name == self.default_name() {
+            self.default_lookup.run(self.engine.image(name)).await
+        } else {
+            self.engine.image(name).await
+        }
     }
 
     /// Returns an image, after pulling it if the policy says so.
     pub async fn current(self: &Arc<Self>, name: &ImageName) -> Result<CurrentImage> {
         let without_warning = |image| CurrentImage { image, warning: None };
-        let local = match (self.settings.pull, self.engine.image(name).await?) {
+        let local = match (self.settings.pull, self.look_up(name).await?) {
             (PullPolicy::Missing | PullPolicy::Never, Some(local)) => return Ok(without_warning(local)),
             (PullPolicy::Auto, Some(local)) if name.digest().is_some() || local.digest.is_none() => {
                 return Ok(without_warning(local));

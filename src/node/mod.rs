@@ -11,6 +11,7 @@ mod images;
 mod job;
 mod quota;
 mod root;
+mod shared_lookup;
 mod templates;
 mod trial;
 
