@@ -264,7 +264,7 @@ impl Executor {
         cwd: Option<WorkspacePath>,
         started_tx: oneshot::Sender<Result<()>>,
     ) -> Result<Exit> {
-        let result = match self.find_runner(cwd).await {
+        let result = match self.find_runner(&command.request, cwd).await {
             Ok(runner) => {
                 let _ = started_tx.send(Ok(()));
                 if let Some(lease) = &mut command.lease {
@@ -289,11 +289,14 @@ impl Executor {
         result
     }
 
-    async fn find_runner(&self, cwd: Option<WorkspacePath>) -> Result<ReadyRunner> {
+    async fn find_runner(&self, request: &Request, cwd: Option<WorkspacePath>) -> Result<ReadyRunner> {
         if let Some(cwd) = cwd {
             self.instance
                 .with_workspace(move |workspace| workspace.check_cwd(&cwd))
                 .await?;
+        }
+        if let Some(server) = &self.preview_server {
+            server.start_ahead_of(request).await;
         }
         self.instance.runner_for_command().await
     }

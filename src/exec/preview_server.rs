@@ -13,7 +13,7 @@ use crate::{
     task::Tasks,
 };
 use std::{pin::pin, sync::Arc, time::Duration};
-use tokio::sync::{Mutex, mpsc};
+use tokio::sync::{Mutex, MutexGuard, mpsc};
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
@@ -80,17 +80,34 @@ impl PreviewServer {
         })
     }
 
+    /// Gives an idle runner to a server that must be started, before the command takes it. The engine then makes
+    /// the command's runner while the server loads.
+    pub async fn start_ahead_of(&self, request: &Request) {
+        let Some(offer) = self.offer_of(request) else { return };
+        let mut running = self.running_process().await;
+        if running.is_none()
+            && let Some(idle) = self.instance.take_idle_runner().await
+        {
+            *running = Some(self.spawn(&offer, Some(idle)));
+        }
+    }
+
     /// Starts the server unless it is running, and waits until it listens. If it fails, the command runs as usual.
     pub async fn start_for(&self, offer: &Request) {
-        let mut latest = self.process.lock().await;
-        latest.take_if(|process| process.has_ended.is_cancelled());
-        let process = latest.get_or_insert_with(|| self.spawn(offer)).clone();
-        drop(latest);
+        let mut running = self.running_process().await;
+        let process = running.get_or_insert_with(|| self.spawn(offer, None)).clone();
+        drop(running);
         let time_limit = MAX_START_TIME.min(Duration::from_millis(offer.timeout_ms));
         let _ = tokio::time::timeout(time_limit, process.is_listening.cancelled()).await;
     }
 
-    fn spawn(&self, offer: &Request) -> ServerProcess {
+    async fn running_process(&self) -> MutexGuard<'_, Option<ServerProcess>> {
+        let mut latest = self.process.lock().await;
+        latest.take_if(|process| process.has_ended.is_cancelled());
+        latest
+    }
+
+    fn spawn(&self, offer: &Request, idle_runner: Option<ReadyRunner>) -> ServerProcess {
         let request = Request {
             argv: self.declaration.argv.clone(),
             env: [&offer.env[..], &[format!("SANDBOX_PREVIEW_SOCKET={PREVIEW_SOCKET}")]].concat(),
@@ -110,7 +127,7 @@ impl PreviewServer {
             disk: self.disk.clone(),
             sandbox_ended: self.sandbox_ended.clone(),
         };
-        self.tasks.spawn(supervisor.run(request).in_current_span());
+        self.tasks.spawn(supervisor.run(request, idle_runner).in_current_span());
         process
     }
 }
@@ -123,14 +140,14 @@ struct Supervisor {
 }
 
 impl Supervisor {
-    async fn run(self, request: Request) {
+    async fn run(self, request: Request, idle_runner: Option<ReadyRunner>) {
         let _reports_the_end = self.process.has_ended.clone().drop_guard();
         // The server could write to the workspace at any time, so the disk limit treats it as a command.
         let _slot = self.instance.take_preview_server_slot().await;
         let Some(disk_full) = self.disk.admit_command().await else {
             return;
         };
-        let ready = match self.instance.take_idle_runner().await {
+        let ready = match idle_runner {
             Some(idle) => Ok(idle),
             None => self.instance.start_runner().await,
         };
