@@ -22,6 +22,7 @@ use crate::{
 use profile::Profile;
 use secrecy::ExposeSecret;
 use std::{ffi::OsString, net::IpAddr, path::PathBuf};
+pub use storage::root_path;
 
 impl Settings {
     /// Reads the `SANDBOX_*` variables of this process.

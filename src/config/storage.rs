@@ -19,7 +19,7 @@ pub fn root(vars: &Vars) -> Result<RootSettings> {
     })
 }
 
-fn root_path(vars: &Vars) -> Result<PathBuf> {
+pub fn root_path(vars: &Vars) -> Result<PathBuf> {
     // Engines separate the parts of a mount with colons.
     let usable = |value: &str| std::path::absolute(value).ok().filter(|_| !value.contains(':'));
     if let Some(root) = vars.get("SANDBOX_ROOT", "a path with no colon in it", usable)? {

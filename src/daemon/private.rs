@@ -33,14 +33,14 @@ pub struct PrivateDaemon {
 impl PrivateDaemon {
     /// Returns at once, because a first start with a large image takes longer than a caller's own client may wait.
     pub fn start(workspace_key: Option<&str>) -> Result<Self> {
-        let vars = Vars::from_env().with_defaults(&DEFAULTS);
-        let mut settings = config::sandboxes(&vars)?;
+        let mut vars = Vars::from_env().with_defaults(&DEFAULTS);
         let mut root_lock = None;
         if vars.text("SANDBOX_ROOT")?.is_none() {
-            let (root, lock) = choose_root(&settings.root.path.with_file_name("mcp"), workspace_key)?;
+            let (root, lock) = choose_root(&config::root_path(&vars)?.with_file_name("mcp"), workspace_key)?;
             root_lock = Some(lock);
-            settings = config::sandboxes(&vars.with_defaults(&[("SANDBOX_ROOT", &root.to_string_lossy())]))?;
+            vars = vars.with_defaults(&[("SANDBOX_ROOT", &root.to_string_lossy())]);
         }
+        let settings = config::sandboxes(&vars)?;
 
         let stop = CancellationToken::new();
         let (client_tx, client_rx) = oneshot::channel();
@@ -103,4 +103,27 @@ fn choose_root(parent: &Path, workspace_key: Option<&str>) -> Result<(PathBuf, F
         Some(key) => format!("another MCP server is using the workspace key {key:?}"),
         None => format!("{MAX_AT_ONCE} MCP servers are running already: start one daemon, and set SANDBOX_URL"),
     }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn servers_that_run_at_once_get_different_roots_and_a_key_always_gets_the_same() {
+        let parent = tempfile::tempdir().unwrap();
+        let choose = |key| choose_root(parent.path(), key);
+        let (first, first_lock) = choose(None).unwrap();
+        assert_ne!(choose(None).unwrap().0, first);
+        drop(first_lock);
+        assert_eq!(choose(None).unwrap().0, first);
+
+        let (keyed, keyed_lock) = choose(Some("../work")).unwrap();
+        assert_eq!(keyed.parent(), Some(parent.path()));
+        assert_ne!(choose(Some("other")).unwrap().0, keyed);
+        let refusal = choose(Some("../work")).unwrap_err().to_string();
+        assert!(refusal.contains("another MCP server"), "{refusal}");
+        drop(keyed_lock);
+        assert_eq!(choose(Some(" ../work ")).unwrap().0, keyed);
+    }
 }
