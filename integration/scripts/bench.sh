@@ -10,7 +10,7 @@ read -ra engines <<<"${ENGINES:-docker podman}"
 
 need_packages jq docker.io nginx-light wrk python3-venv squid git nats-server
 prepare release "${engines[@]}"
-install_clients
+if [[ $# = 0 || " $* " = *" clients "* ]]; then install_clients; fi
 need_python_tool swerex-remote swe-rex aiohttp || say "SWE-ReX could not be installed, and is left out"
 
 benchmarks=$(built_by bench --bench benchmarks)

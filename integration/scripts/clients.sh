@@ -42,11 +42,15 @@ generate_clients() {
     "${CARGO_TARGET_DIR:-$REPO/target}/debug/sandbox-executor" "$@"
 }
 
-# Building the TypeScript package has checked its types.
-check_clients() {
-  local copy
+lint_clients() {
+  need_client_tools
   "$CLIENTS/python/bin/mypy" --strict --cache-dir=/dev/null "$REPO"/clients/python/{src,make_sync.py}
   PATH=$CLIENTS/node/bin:$PATH npm --prefix "$REPO/clients/typescript" run --silent lint
+  PATH=$CLIENTS/node/bin:$PATH npm --prefix "$REPO/clients/typescript" run --silent prepare -- --noEmit
+}
+
+check_generated_clients() {
+  local copy
   copy=$(context_of clients)
   generate_clients "$copy/clients"
   diff -ru --exclude node_modules --exclude dist "$REPO/clients" "$copy/clients" ||

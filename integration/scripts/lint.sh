@@ -3,6 +3,8 @@
 set -euo pipefail
 # shellcheck source=integration/scripts/common.sh
 . "$(dirname "$0")/common.sh"
+# shellcheck source=integration/scripts/clients.sh
+. "$SCRIPTS/clients.sh"
 cd "$REPO"
 
 need_packages shellcheck python3-venv
@@ -15,3 +17,4 @@ need_python_tool mypy ruff mypy
 "$STATE/ruff/bin/ruff" check --no-cache .
 "$STATE/ruff/bin/mypy" --strict --ignore-missing-imports --cache-dir=/dev/null runtime-image/fonts/install.py
 "$STATE/tools/bin/actionlint" .github/workflows/*.yml
+lint_clients

@@ -30,11 +30,11 @@ through_gateway=(api:: archives:: exec:: files:: lifecycle:: live:: modules:: op
   --skip the_limit_refuses --skip variables_reach --skip missing_after_an_adoption)
 
 meanwhile() {
-  install_clients
   if [ "$extent" != only ]; then
+    install_clients
     "$SCRIPTS/lint.sh"
-    check_clients
-    cargo test --locked --lib
+    check_generated_clients
+    cargo test --locked --lib --test helper
   fi
   [ "$extent" != all ] || "$REPO/integration/arm64/test.sh"
   suite=$(built_by test --test integration)
@@ -61,6 +61,8 @@ if [[ $extent = all || $* = *ignored* ]]; then
 fi
 
 if [ "$extent" = only ]; then
+  chosen_tests=$("$suite" --list "${@:2}")
+  if grep -qE '^(clients|mcp)::' <<<"$chosen_tests"; then install_clients; fi
   for engine in "${engines[@]}"; do run "tests" "$engine" "${@:2}"; done
 else
   say "tsc and eslint on the template and the scripts, and the preview server's own tests"
