@@ -64,7 +64,7 @@ pub enum Kind {
     FirstExit,
     /// Its payload is an abstract socket name, on which the runner listens until the next frame.
     Listen,
-    /// Its payload is the password that the daemon has sent on its connection to that socket.
+    /// Its payload is the password that PID 1 has sent on the daemon's connection to that socket.
     Accept,
 }
 
@@ -86,9 +86,12 @@ const KINDS: [Kind; 15] = [
     Kind::Accept,
 ];
 
-/// The daemon sends one of these bytes to PID 1, which answers with new sockets of the container's network.
+/// The daemon sends this byte to PID 1, which answers with new sockets of the container's network.
 pub const WANTS_TCP_SOCKETS: u8 = 0;
-pub const WANTS_UNIX_SOCKET: u8 = 1;
+/// A runner's socket name and password follow this byte. PID 1 connects, sends the password, and answers with the socket.
+pub const WANTS_RUNNER_SOCKET: u8 = 1;
+/// That name and that password are each a UUID as text.
+pub const UUID_LEN: usize = 36;
 
 pub fn header(kind: Kind, length: usize) -> [u8; HEADER_LEN] {
     let [a, b, c, d] = (length as u32).to_be_bytes();

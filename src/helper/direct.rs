@@ -1,7 +1,8 @@
-//! Accepts the daemon's direct connection to a runner.
+//! Makes the daemon's direct connection to a runner. The runner listens, and PID 1 connects.
 
+use crate::sys::{self, Family};
 use std::{
-    io::{self, Read},
+    io::{self, Read, Write},
     os::{
         linux::net::SocketAddrExt,
         unix::net::{SocketAddr, UnixListener, UnixStream},
@@ -13,6 +14,17 @@ pub fn listen(name: &[u8]) -> io::Result<UnixListener> {
     let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(name)?)?;
     listener.set_nonblocking(true)?;
     Ok(listener)
+}
+
+/// A command could have killed the runner and taken its name. A Unix socket's peer can get a pidfd of whoever connects
+/// or writes, so the daemon does neither itself before the runner has confirmed the connection.
+pub fn connect(name: &[u8], password: &[u8]) -> io::Result<UnixStream> {
+    let mut socket = UnixStream::from(sys::stream_socket(Family::Unix)?);
+    // A listener whose queue is full would otherwise hold PID 1 up.
+    socket.set_nonblocking(true)?;
+    sys::connect_to_abstract_name(&socket, name)?;
+    socket.write_all(password)?;
+    Ok(socket)
 }
 
 /// Any command could have connected too. The daemon's connection is the one that has sent the password already.

@@ -1,7 +1,7 @@
 //! PID 1. It installs no signal handler, so nothing inside the container can signal it.
 
 use crate::{
-    protocol,
+    direct, protocol,
     relay::Relay,
     sys::{self, Family, Watch},
     tree,
@@ -10,7 +10,7 @@ use std::{
     fs::File,
     io::{self, Read, Write},
     os::{
-        fd::AsRawFd,
+        fd::{AsRawFd, OwnedFd},
         unix::{
             fs::MetadataExt,
             net::{UnixListener, UnixStream},
@@ -49,13 +49,16 @@ pub fn run() -> io::Result<()> {
     Ok(())
 }
 
-/// Answers one byte with new sockets. They belong to this container's network, so the daemon can connect them to
-/// its loopback or to a runner, and then use them with no process in between.
+/// Answers one request with new sockets. They belong to this container's network, so the daemon reaches its
+/// loopback or a runner through them, with no process in between.
 fn hand_over_sockets(daemon: &mut UnixStream) -> io::Result<()> {
     let mut wanted = [0];
     daemon.read_exact(&mut wanted)?;
-    let sockets = if wanted == [protocol::WANTS_UNIX_SOCKET] {
-        (sys::stream_socket(Family::Unix), None)
+    let sockets = if wanted == [protocol::WANTS_RUNNER_SOCKET] {
+        let mut request = [0; 2 * protocol::UUID_LEN];
+        daemon.read_exact(&mut request)?;
+        let (name, password) = request.split_at(protocol::UUID_LEN);
+        (direct::connect(name, password).map(OwnedFd::from), None)
     } else {
         (sys::stream_socket(Family::Ipv4), sys::stream_socket(Family::Ipv6).ok())
     };
@@ -63,7 +66,7 @@ fn hand_over_sockets(daemon: &mut UnixStream) -> io::Result<()> {
         (Ok(first), second) => {
             sys::send_descriptors(daemon, first.as_raw_fd(), second.as_ref().map(AsRawFd::as_raw_fd))
         }
-        // The container may be short of memory for a moment. An answer with no socket says so.
+        // The container may be short of memory for a moment, or the runner's queue full. An answer with no socket says so.
         (Err(_), _) => daemon.write_all(&[0]),
     }
 }

@@ -16,6 +16,7 @@ unsafe extern "C" {
     fn signal(signal: c_int, handler: extern "C" fn(c_int)) -> usize;
     fn write(fd: c_int, bytes: *const c_void, count: usize) -> isize;
     fn sendmsg(fd: c_int, message: *const Message, flags: c_int) -> isize;
+    fn connect(fd: c_int, address: *const u8, length: u32) -> c_int;
     fn setrlimit(resource: c_int, limits: *const [u64; 2]) -> c_int;
     fn __errno_location() -> *mut c_int;
     safe fn socket(family: c_int, kind: c_int, protocol: c_int) -> c_int;
@@ -220,6 +221,14 @@ pub fn stream_socket(family: Family) -> io::Result<OwnedFd> {
     let fd = checked(socket(family as c_int, SOCK_STREAM, 0))?;
     // SAFETY: the call has just made this descriptor, and nothing else owns it.
     Ok(unsafe { OwnedFd::from_raw_fd(fd) })
+}
+
+/// The standard library can't connect a socket that is non-blocking already.
+pub fn connect_to_abstract_name(socket: &impl AsRawFd, name: &[u8]) -> io::Result<()> {
+    let family = (Family::Unix as u16).to_ne_bytes();
+    let address = [&family[..], &[0], name].concat();
+    // SAFETY: the bytes are a `struct sockaddr_un` of that length, and outlive the call.
+    checked(unsafe { connect(socket.as_raw_fd(), address.as_ptr(), address.len() as u32) }).map(drop)
 }
 
 /// `struct msghdr`.

@@ -190,7 +190,7 @@ impl Instance {
         let mut runner = self.containers.start_runner(&self.spec.name).await?;
         runner.follow_pauses(self.is_paused.subscribe());
         if let Some(loopback) = self.loopback() {
-            let connect = async |name: &str| loopback.connect_to_name(name).await;
+            let connect = async |name: &str, password: &str| loopback.connect_to_runner(name, password).await;
             runner
                 .move_to_socket(connect, RUNNER_START_TIMEOUT)
                 .await

@@ -1,10 +1,9 @@
 //! Connects to a port on a container's loopback, or to one of its runners, with sockets that its PID 1 hands over.
 
 use crate::{
-    protocol::{CONNECT_TIMEOUT, WANTS_TCP_SOCKETS, WANTS_UNIX_SOCKET},
+    protocol::{CONNECT_TIMEOUT, WANTS_RUNNER_SOCKET, WANTS_TCP_SOCKETS},
     workspace::handoff::receive_descriptors,
 };
-use rustix::net::SocketAddrUnix;
 use std::{
     io,
     net::{Ipv4Addr, Ipv6Addr, SocketAddr},
@@ -41,7 +40,7 @@ impl Loopback {
     /// Tries IPv4, and then IPv6. A server that listens on `localhost` may have either.
     pub async fn connect(&self, port: u16) -> io::Result<TcpStream> {
         let connect = async {
-            let mut sockets = self.new_sockets(WANTS_TCP_SOCKETS).await?.into_iter();
+            let mut sockets = self.new_sockets(&[WANTS_TCP_SOCKETS]).await?.into_iter();
             let ipv4 = sockets.next().ok_or_else(no_socket)?;
             match (connect(ipv4, (Ipv4Addr::LOCALHOST, port).into()).await, sockets.next()) {
                 (Err(error), Some(ipv6)) => connect(ipv6, (Ipv6Addr::LOCALHOST, port).into())
@@ -53,21 +52,21 @@ impl Loopback {
         timeout(CONNECT_TIMEOUT, connect).await?
     }
 
-    /// Connects to an abstract Unix socket. It fails at once if the listener's queue is full.
-    pub async fn connect_to_name(&self, name: &str) -> io::Result<UnixStream> {
-        let mut sockets = timeout(CONNECT_TIMEOUT, self.new_sockets(WANTS_UNIX_SOCKET)).await??;
+    /// Has PID 1 connect to a runner's abstract Unix socket, and send the password on it.
+    pub async fn connect_to_runner(&self, name: &str, password: &str) -> io::Result<UnixStream> {
+        let request = [&[WANTS_RUNNER_SOCKET], name.as_bytes(), password.as_bytes()].concat();
+        let mut sockets = timeout(CONNECT_TIMEOUT, self.new_sockets(&request)).await??;
         let socket = std::os::unix::net::UnixStream::from(sockets.pop().ok_or_else(no_socket)?);
         socket.set_nonblocking(true)?;
-        rustix::net::connect(&socket, &SocketAddrUnix::new_abstract_name(name.as_bytes())?)?;
         UnixStream::from_std(socket)
     }
 
-    async fn new_sockets(&self, wanted: u8) -> io::Result<Vec<OwnedFd>> {
+    async fn new_sockets(&self, request: &[u8]) -> io::Result<Vec<OwnedFd>> {
         let mut init = self.init.lock().await;
         if init.is_answer_due {
             init.receive_answer().await?;
         }
-        init.stream.write_all(&[wanted]).await?;
+        init.stream.write_all(request).await?;
         init.is_answer_due = true;
         init.receive_answer().await
     }

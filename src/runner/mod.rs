@@ -18,7 +18,6 @@ use frames::{FrameReceiver, FrameSender};
 use futures::future::OptionFuture;
 use std::{collections::VecDeque, io, mem, time::Duration};
 use tokio::{
-    io::AsyncWriteExt,
     net::UnixStream,
     sync::{mpsc, watch},
     time::{sleep, timeout},
@@ -91,20 +90,16 @@ impl Runner {
 
     /// Moves its frames to a Unix socket, so that they no longer pass through the engine's processes.
     ///
-    /// `connect` is given an abstract name in the container's network. If it fails, the engine's stream stays in use.
+    /// `connect` is given an abstract name in the container's network, and the password to send there. If it fails, the engine's stream stays in use.
     pub async fn move_to_socket(
         &mut self,
-        connect: impl AsyncFnOnce(&str) -> io::Result<UnixStream>,
+        connect: impl AsyncFnOnce(&str, &str) -> io::Result<UnixStream>,
         time_limit: Duration,
     ) -> Result<(), RunnerError> {
         let name = Uuid::new_v4().to_string();
         let password = Uuid::new_v4().to_string();
         self.send_and_await_pong(Kind::Listen, &name, time_limit).await?;
-        let connected = match connect(&name).await {
-            Ok(mut socket) => socket.write_all(password.as_bytes()).await.map(|()| socket),
-            Err(error) => Err(error),
-        };
-        let socket = match connected {
+        let socket = match connect(&name, &password).await {
             Ok(socket) => socket,
             Err(error) => {
                 tracing::debug!(%error, "a runner stays on the engine's stream");
@@ -112,6 +107,7 @@ impl Runner {
             }
         };
         // The answer comes through the engine, which shows that the socket's other end is this runner.
+        // Nothing may be written to the socket before that.
         self.send_and_await_pong(Kind::Accept, &password, time_limit).await?;
         let (requests, replies) = Pipe::from(socket).split();
         let engine_requests = mem::replace(&mut self.requests, requests);
