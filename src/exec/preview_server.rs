@@ -85,7 +85,9 @@ impl PreviewServer {
     pub async fn start_ahead_of(&self, request: &Request) {
         let Some(offer) = self.offer_of(request) else { return };
         let mut running = self.running_process().await;
+        // A sandbox that was idle when a fork began is not really frozen, and nothing may start in it.
         if running.is_none()
+            && !self.instance.is_paused()
             && let Some(idle) = self.instance.take_idle_runner().await
         {
             *running = Some(self.spawn(&offer, Some(idle)));

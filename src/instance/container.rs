@@ -153,6 +153,10 @@ impl Instance {
         self.tasks.spawn(start.in_current_span());
     }
 
+    pub fn is_paused(&self) -> bool {
+        *self.is_paused.borrow()
+    }
+
     pub fn generation(&self) -> Generation {
         self.generation.load(Ordering::Acquire)
     }
