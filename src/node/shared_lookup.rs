@@ -18,7 +18,8 @@ impl<T: Clone> SharedLookup<T> {
         Self { last: Mutex::new(None) }
     }
 
-    /// Returns the result of a lookup that began after this call, which may be another caller's.
+    /// Returns the result of a lookup that began after this call, which may be another caller's. A failure may
+    /// also be that of the lookup that was under way.
     pub async fn run(&self, look_up: impl Future<Output = Result<T>>) -> Result<T> {
         let asked_at = Instant::now();
         let mut last = self.last.lock().await;
