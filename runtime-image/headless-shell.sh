@@ -39,6 +39,18 @@ if [ -n "${HTTPS_PROXY:-}" ]; then
   set -- "--proxy-server=$HTTPS_PROXY" "$@"
 fi
 
+if [ "${SANDBOX_PREVIEW:-}" = on ]; then
+  # Each further process loads the whole browser again. Remotion asks for this feature too, under its former name.
+  for argument; do
+    shift
+    case $argument in
+    --enable-features=*) set -- "$@" "$argument,NetworkServiceInProcess2" ;;
+    *) set -- "$@" "$argument" ;;
+    esac
+  done
+  set -- --in-process-gpu "$@"
+fi
+
 if [ -n "${SANDBOX_PREVIEW_WORKER:-}" ]; then
   # All pages run in one process, which keeps the code that it has compiled unless scripts are streamed.
   for argument; do
