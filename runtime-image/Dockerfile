@@ -61,9 +61,15 @@ RUN npm run build \
  && cp /build/lib/* node_modules/@typescript/typescript-linux-*/lib/ \
  && chmod -R a+rX .
 
+# A render loads all of Remotion that the preview server does, and Node saves the bytecode when it ends.
+FROM template AS bytecode
+COPY --from=preview --chown=node:node /opt/preview /opt/preview
+RUN SANDBOX_PREVIEW=on node_modules/.bin/remotion render Main /tmp/video.mp4 --frames=0-1 --scale=0.25
+
 FROM system
 COPY --from=template --chown=node:node /workspace /opt/remotion-template
 COPY --from=preview /opt/preview /opt/preview
+COPY --from=bytecode --chown=node:node /opt/preview/compile-cache /opt/preview/compile-cache
 LABEL sandbox-executor.preview.server="node /opt/preview/dist/src/server/main.js" \
       sandbox-executor.preview.commands="npm run typecheck,npx remotion compositions,npx remotion still"
 USER node

@@ -1,5 +1,6 @@
 // Gives Remotion's own CLI the preview server's bundler, so that a project's video and its stills come from the
 // same one. `link-browser.cjs` calls it before the CLI starts.
+import './compile-cache';
 import {bundle, type BundleRequest} from './bundle';
 import {deferUnusedPackages, hasKnownRemotion, load, reportErrorsByLine} from './remotion';
 

@@ -1,4 +1,5 @@
 // A worker of the preview server. It runs one command at a time, and the server kills it after any failure.
+import '../compile-cache';
 import fs from 'node:fs';
 import {startEarlyBundle} from '../bundle';
 import {PackageSnapshot} from '../files';
