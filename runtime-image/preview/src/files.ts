@@ -24,28 +24,30 @@ export function changeTimesBelow(folder: string): (number | undefined)[] {
   return names.map((name) => changeTimeOf(path.join(folder, name)));
 }
 
-/** The state of some files in node_modules, and of all that decides which files an import finds. */
-export class PackageSnapshot {
-  private readonly changeTimes = new Map<string, number | undefined>();
-  private readonly changedWhileRead: boolean;
+/** The state of some files of packages, and of all that decides which files an import finds. */
+export interface PackageSnapshot {
+  changeTimes: Map<string, number | undefined>;
+  changedWhileRead: boolean;
+}
 
-  /** `readSince` is when the reading of the files began. */
-  constructor(files: Iterable<string>, readSince: number) {
-    for (const file of files) {
-      this.changeTimes.set(file, changeTimeOf(file));
-      let folder = path.dirname(file);
-      while (folder.includes('/node_modules') && !this.changeTimes.has(folder)) {
-        const manifest = path.join(folder, 'package.json');
-        this.changeTimes.set(folder, changeTimeOf(folder));
-        this.changeTimes.set(manifest, changeTimeOf(manifest));
-        folder = path.dirname(folder);
-      }
+/** `readSince` is when the reading of the files began. A linked package's files are outside `root`'s node_modules. */
+export function snapshotOf(root: string, files: Iterable<string>, readSince: number): PackageSnapshot {
+  const changeTimes = new Map<string, number | undefined>();
+  const holdsProject = (folder: string): boolean => `${root}/`.startsWith(path.join(folder, '/'));
+  for (const file of files) {
+    changeTimes.set(file, changeTimeOf(file));
+    let folder = path.dirname(file);
+    while (!holdsProject(folder) && !changeTimes.has(folder)) {
+      const manifest = path.join(folder, 'package.json');
+      changeTimes.set(folder, changeTimeOf(folder));
+      changeTimes.set(manifest, changeTimeOf(manifest));
+      folder = path.dirname(folder);
     }
-    const times = [...this.changeTimes.values()];
-    this.changedWhileRead = times.some((time) => time !== undefined && time > readSince - CLOCK_STEP_MS);
   }
+  const times = [...changeTimes.values()];
+  return {changeTimes, changedWhileRead: times.some((time) => time !== undefined && time > readSince - CLOCK_STEP_MS)};
+}
 
-  isCurrent(): boolean {
-    return !this.changedWhileRead && [...this.changeTimes].every(([file, time]) => changeTimeOf(file) === time);
-  }
+export function isCurrent({changeTimes, changedWhileRead}: PackageSnapshot): boolean {
+  return !changedWhileRead && [...changeTimes].every(([file, time]) => changeTimeOf(file) === time);
 }

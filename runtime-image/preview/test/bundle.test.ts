@@ -6,8 +6,9 @@ import path from 'node:path';
 import {test} from 'node:test';
 import {setTimeout as sleep} from 'node:timers/promises';
 import vm from 'node:vm';
+import {KeptPackages} from '../src/bundle/kept-packages';
 import {bundleProject} from '../src/bundle/project';
-import {PackageSnapshot} from '../src/files';
+import {isCurrent, snapshotOf} from '../src/files';
 import {hasKnownRemotion} from '../src/remotion';
 import {StepAside} from '../src/step-aside';
 
@@ -95,22 +96,46 @@ for (const [name, files] of Object.entries(FOR_WEBPACK)) {
   test(`${name} is left to webpack`, () => assert.rejects(bundle(files), StepAside));
 }
 
-test('a snapshot notices an edit that keeps size and time, and a file that would be found first', async () => {
-  const changes = [
-    (file: string) => fs.writeFileSync(file, '2'),
-    (file: string) => fs.writeFileSync(file.replace('.js', '.ts'), ''),
-    (file: string) => fs.writeFileSync(path.join(file, '../../package.json'), '[]'),
-  ];
-  for (const change of changes) {
-    const root = folderWith({'node_modules/a/dist/index.js': '1', 'node_modules/a/package.json': '{}'});
-    const file = path.join(root, 'node_modules/a/dist/index.js');
-    const {mtime} = fs.statSync(file);
-    assert.ok(!new PackageSnapshot([file], mtime.getTime()).isCurrent());
-    await sleep(50);
-    const snapshot = new PackageSnapshot([file], Date.now());
-    assert.ok(snapshot.isCurrent());
-    change(file);
-    fs.utimesSync(file, mtime, mtime);
-    assert.ok(!snapshot.isCurrent());
-  }
+for (const folder of ['node_modules/a', 'linked/a']) {
+  test(`a snapshot of ${folder} notices an edit that keeps size and time, and a file that would be found first`, async () => {
+    const changes = [
+      (file: string) => fs.writeFileSync(file, '2'),
+      (file: string) => fs.writeFileSync(file.replace('.js', '.ts'), ''),
+      (file: string) => fs.writeFileSync(path.join(file, '../../package.json'), '[]'),
+    ];
+    for (const change of changes) {
+      const root = folderWith({[`${folder}/dist/index.js`]: '1', [`${folder}/package.json`]: '{}'});
+      const file = path.join(root, folder, 'dist/index.js');
+      const {mtime} = fs.statSync(file);
+      assert.ok(!isCurrent(snapshotOf(root, [file], mtime.getTime())));
+      await sleep(50);
+      const snapshot = snapshotOf(root, [file], Date.now());
+      fs.writeFileSync(path.join(root, 'still.png'), '');
+      assert.ok(isCurrent(snapshot));
+      change(file);
+      fs.utimesSync(file, mtime, mtime);
+      assert.ok(!isCurrent(snapshot));
+    }
+  });
+}
+
+test('another process gets a kept bundle only for the same, unchanged packages', async () => {
+  const root = folderWith({'node_modules/a/index.js': '1'});
+  const source = path.join(root, 'node_modules/a/index.js');
+  const folder = path.join(root, 'kept');
+  const findInNewProcess = (key: string) => new KeptPackages(folder).find(key)?.files;
+  assert.equal(findInNewProcess('a'), undefined);
+
+  await sleep(50);
+  const snapshot = snapshotOf(root, [source], Date.now());
+  const kept = {key: 'a', files: new Map([['a.js', Uint8Array.of(1, 2)]]), snapshot};
+  new KeptPackages(folder).keep(kept);
+  assert.deepEqual(findInNewProcess('a'), kept.files);
+  assert.equal(findInNewProcess('b'), undefined);
+  fs.truncateSync(path.join(folder, 'bundle'), 20);
+  assert.equal(findInNewProcess('a'), undefined);
+
+  new KeptPackages(folder).keep(kept);
+  fs.writeFileSync(source, '2');
+  assert.equal(findInNewProcess('a'), undefined);
 });

@@ -100,13 +100,13 @@ export async function bundle(request: BundleRequest): Promise<string> {
   checkSettings(request);
   const project = await bundleProject(root, request.fullPath);
   await earlyBundle;
-  const packages = await bundlePackages(root, project.packageImports);
+  const packageFiles = await bundlePackages(root, project.packageImports);
   const publicFolder = path.resolve(root, request.publicDir ?? 'public');
   const page = indexPage(request, publicFolder);
 
   const folder = fs.mkdtempSync(path.join(os.tmpdir(), 'remotion-bundle-'));
   request.onDirectoryCreated(folder);
-  for (const [name, content] of [...packages.files, ...project.files]) {
+  for (const [name, content] of [...packageFiles, ...project.files]) {
     fs.writeFileSync(path.join(folder, name), content);
   }
   fs.writeFileSync(path.join(folder, 'index.html'), page);

@@ -1,10 +1,11 @@
 // Bundles what a project imports from node_modules. The result is kept for as long as it is right.
 import type * as Esbuild from 'esbuild';
-import {PackageSnapshot} from '../files';
+import {snapshotOf} from '../files';
 import {packageFile} from '../remotion';
 import {stepAsideIf} from '../step-aside';
 import {build, type Output} from './esbuild';
 import type {Imports} from './imports';
+import {KEPT_PACKAGES_FOLDER, KeptPackages} from './kept-packages';
 
 /** Remotion passes on a page's log lines only from a script whose name ends like this. */
 export const PACKAGES_SCRIPT = 'packages.bundle.js';
@@ -23,14 +24,7 @@ const ALWAYS_WHOLE = ['react', 'react/jsx-runtime', 'remotion'];
 /** What esbuild leaves of `import.meta`, of a computed import and of webpack's own features. */
 const FOR_WEBPACK = /\bimport_meta\d*\.url\b|\b__glob\(|\b__require\.(context|ensure)\b|\b__webpack_public_path__\b/;
 
-interface Kept {
-  /** The modules that were bundled, as JSON. */
-  key: string;
-  output: Output;
-  snapshot: PackageSnapshot;
-}
-
-let kept: Kept | undefined;
+const keptPackages = new KeptPackages(KEPT_PACKAGES_FOLDER);
 
 /** Returns a module that imports no more of a package than the project uses. */
 function sourceFor(root: string, specifier: string, names: Set<string> | 'all'): string {
@@ -84,17 +78,18 @@ function buildPackages(root: string, sources: Map<string, string>): Promise<Outp
   });
 }
 
-export async function bundlePackages(root: string, imports: Imports): Promise<Output> {
+export async function bundlePackages(root: string, imports: Imports): Promise<Output['files']> {
   const specifiers = [...new Set([...imports.keys(), ...ALWAYS_WHOLE])].sort();
   const sources = new Map(specifiers.map((name) => [name, sourceFor(root, name, imports.get(name) ?? 'all')]));
   const key = JSON.stringify([root, ...sources]);
-  if (kept?.key === key && kept.snapshot.isCurrent()) {
-    return kept.output;
+  const kept = keptPackages.find(key);
+  if (kept) {
+    return kept.files;
   }
   const startedAt = Date.now();
   const output = await buildPackages(root, sources);
   const script = new TextDecoder().decode(output.files.get(PACKAGES_SCRIPT));
   stepAsideIf(FOR_WEBPACK.test(script), 'a package relies on webpack');
-  kept = {key, output, snapshot: new PackageSnapshot(output.inputs.keys(), startedAt)};
-  return output;
+  keptPackages.keep({key, files: output.files, snapshot: snapshotOf(root, output.inputs.keys(), startedAt)});
+  return output.files;
 }

@@ -3,6 +3,7 @@ import fs from 'node:fs';
 import net from 'node:net';
 import os from 'node:os';
 import path from 'node:path';
+import {KEPT_PACKAGES_FOLDER} from '../bundle/kept-packages';
 import {StepAside} from '../step-aside';
 import {Renderer} from './renderer';
 import {typecheck} from './typecheck';
@@ -64,6 +65,7 @@ async function endIfIdle(): Promise<void> {
   if (openConnections === 0) {
     server.close();
     await renderer.endWorker();
+    fs.rmSync(KEPT_PACKAGES_FOLDER, {recursive: true, force: true});
     process.exit();
   }
 }

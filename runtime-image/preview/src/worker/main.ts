@@ -2,7 +2,7 @@
 import '../compile-cache';
 import fs from 'node:fs';
 import {startEarlyBundle} from '../bundle';
-import {PackageSnapshot} from '../files';
+import {isCurrent, snapshotOf, type PackageSnapshot} from '../files';
 import {StepAside, stepAsideIf} from '../step-aside';
 import {Cli} from './cli';
 import type {Ending, WorkerMessage} from './messages';
@@ -35,7 +35,7 @@ async function start(): Promise<void> {
 }
 
 async function run(words: string[]): Promise<Ending> {
-  if (loadedPackages?.isCurrent() === false) {
+  if (loadedPackages && !isCurrent(loadedPackages)) {
     return {type: 'outdated'};
   }
   onOutput = send;
@@ -48,7 +48,7 @@ async function forgetCommand(): Promise<void> {
   const loadedFiles = Object.keys(require.cache);
   if (loadedFiles.length !== loadedFileCount) {
     loadedFileCount = loadedFiles.length;
-    loadedPackages = new PackageSnapshot(loadedFiles, startedAt);
+    loadedPackages = snapshotOf(process.cwd(), loadedFiles, startedAt);
   }
   const deadline = setTimeout(die, MAX_CLEAN_UP_MS);
   await cli.forgetCommand();
