@@ -1,7 +1,7 @@
 // The project's own copy of Remotion. This package uses its internals, so it knows one version alone.
 import Module from 'node:module';
 import path from 'node:path';
-import {installedVersion} from './files';
+import {installedVersion, readIfPresent} from './files';
 
 /** It must be the template's. After an upgrade, compare these sources with Remotion's, and run `make test-remotion`. */
 const KNOWN_VERSION = '4.0.520';
@@ -9,6 +9,11 @@ const PACKAGES = ['remotion', '@remotion/cli', '@remotion/bundler', '@remotion/r
 
 export function hasKnownRemotion(root: string): boolean {
   return PACKAGES.every((name) => installedVersion(root, name) === KNOWN_VERSION);
+}
+
+/** Returns the source of each file that may configure the CLI. */
+export function readConfigs(root: string): string[] {
+  return ['remotion.config.ts', 'remotion.config.js'].map((name) => readIfPresent(path.join(root, name)) ?? '');
 }
 
 /** Takes a path below node_modules, so that a package's `exports` do not hide its files. */
@@ -45,12 +50,30 @@ export function deferUnusedPackages(root: string): void {
   loadOnFirstUse(packageFile(root, '@remotion/bundler/dist/index.js'), (loadAll) => ({
     BundlerInternals: lazyObject({esbuild: load(root, 'esbuild')}, () => Reflect.get(loadAll(), 'BundlerInternals')),
   }));
+  loadOnFirstUse(packageFile(root, '@remotion/cli/dist/studio.js'), () => ({}));
   loadOnFirstUse(packageFile(root, '@remotion/studio-shared/dist/index.js'), () => ({...formatBytes}));
   loadOnFirstUse(packageFile(root, '@remotion/studio-server/dist/index.js'), (loadAll) => ({
     StudioServerInternals: lazyObject({...formatBytes, ...trackSettings}, () =>
       Reflect.get(loadAll(), 'StudioServerInternals'),
     ),
   }));
+}
+
+/** Loads a file that needs only two constants of `remotion`, without the rest of that package and React. */
+export function loadWithoutReact<Exports>(root: string, file: string): Exports {
+  const remotionFile = packageFile(root, 'remotion/dist/cjs/index.js');
+  if (!require.cache[remotionFile]) {
+    const version = load<object>(root, 'remotion/dist/cjs/version.js');
+    const elementNames = load<object>(root, 'remotion/dist/cjs/get-preview-dom-element.js');
+    loadOnFirstUse(remotionFile, (loadAll) => ({
+      ...version,
+      Internals: lazyObject({...elementNames}, () => Reflect.get(loadAll(), 'Internals')),
+    }));
+    const exports = load<Exports>(root, file);
+    delete require.cache[remotionFile];
+    return exports;
+  }
+  return load(root, file);
 }
 
 interface Position {

@@ -3,7 +3,7 @@ import fs from 'node:fs';
 import os from 'node:os';
 import path from 'node:path';
 import {setTimeout as sleep} from 'node:timers/promises';
-import {load, packageFile} from '../remotion';
+import {load, loadWithoutReact, packageFile} from '../remotion';
 import {stepAsideIf} from '../step-aside';
 import {PACKAGES_SCRIPT, bundlePackages} from './packages';
 import {bundleProject} from './project';
@@ -34,6 +34,10 @@ export interface BundleRequest {
   onProgressCallback(progress: Progress): void;
 }
 
+interface PageWriter {
+  indexHtml(page: object): string;
+}
+
 interface CliConfig {
   ConfigInternals: {
     getWebpackOverrideFn(): unknown;
@@ -53,7 +57,7 @@ function checkSettings(request: BundleRequest): void {
 
 function indexPage(request: BundleRequest, publicFolder: string): string {
   const root = request.remotionRoot;
-  const {indexHtml} = load<{indexHtml(page: object): string}>(root, '@remotion/bundler/dist/index-html.js');
+  const {indexHtml} = loadWithoutReact<PageWriter>(root, '@remotion/bundler/dist/index-html.js');
   const {readRecursively} = load<{readRecursively(folder: object): object[]}>(
     root,
     '@remotion/bundler/dist/read-recursively.js',

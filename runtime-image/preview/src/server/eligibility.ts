@@ -1,7 +1,7 @@
 // Decides, without loading Remotion, whether a still or a listing is one that a worker may try.
 import path from 'node:path';
 import {changeTimesBelow, readIfPresent} from '../files';
-import {hasKnownRemotion} from '../remotion';
+import {hasKnownRemotion, readConfigs} from '../remotion';
 import {stepAsideIf} from '../step-aside';
 import type {Command} from './wire';
 
@@ -28,7 +28,6 @@ const KNOWN_FLAGS = new Set([
   '--width',
   '-q',
 ]);
-const CONFIG_FILES = ['remotion.config.ts', 'remotion.config.js'];
 const FONT_FOLDERS = ['.fonts', '.local/share/fonts', '.config/fontconfig'];
 const COMMENT = /^\s*\/\/.*$|^\s*\/\*[^]*?\*\//gm;
 const CONFIG_IMPORT = /^import\s*{\s*Config\s*}\s*from\s*["']@remotion\/cli\/config["']$/;
@@ -54,7 +53,7 @@ export function workerKeyFor({cwd, argv, env}: Command): string {
   // Without this file the CLI would bundle the video with webpack.
   stepAsideIf(!env.NODE_OPTIONS?.includes('link-browser.cjs'), 'NODE_OPTIONS lacks link-browser.cjs');
   stepAsideIf(env.npm_config_log, 'the CLI refuses npm_config_log');
-  const configs = CONFIG_FILES.map((name) => readIfPresent(path.join(cwd, name)) ?? '');
+  const configs = readConfigs(cwd);
   stepAsideIf(!configs.every(isConstantConfig), 'the configuration does more than set constants');
   const others = ['package.json', 'tsconfig.json', '.env'].map((name) => readIfPresent(path.join(cwd, name)));
   const fonts = FONT_FOLDERS.map((folder) => changeTimesBelow(path.join(env.HOME ?? '/', folder)));

@@ -5,6 +5,9 @@ import path from 'node:path';
 import type {Ending, WorkerMessage} from '../worker/messages';
 import type {Job} from './wire';
 
+/** esbuild is written in Go, and by default spends a third of a first bundle on collecting a heap that is still small. */
+const FEWER_COLLECTIONS = {GOGC: '400', GOMEMLIMIT: '256MiB'};
+
 /** Returns each process whose command line names that folder, and all that descend from them. */
 function processesOf(folder: string): Set<number> {
   const parents = new Map<number, number>();
@@ -42,7 +45,7 @@ export class WorkerProcess {
     // The argument lets `processesOf` find it. A browser has the folder in its own, and may outlive a killed worker.
     this.child = fork(path.join(__dirname, '../worker/main.js'), [this.tempFolder], {
       cwd: job.cwd,
-      env: {...job.env, TMPDIR: this.tempFolder, SANDBOX_PREVIEW_WORKER: '1'},
+      env: {...job.env, ...FEWER_COLLECTIONS, TMPDIR: this.tempFolder, SANDBOX_PREVIEW_WORKER: '1'},
       stdio: ['ignore', 'ignore', 'inherit', 'ipc'],
     });
     this.ended = new Promise((resolve) => {

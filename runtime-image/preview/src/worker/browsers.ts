@@ -1,5 +1,6 @@
 // Keeps browsers open from one command to the next, and leaves nothing of a command in them.
 import type {EventEmitter} from 'node:events';
+import {load} from '../remotion';
 
 /** A listing and a still start a browser with different options, and each of the two is kept. */
 const MAX_BROWSERS = 2;
@@ -27,6 +28,8 @@ export interface BrowserOptions {
   forceDeviceScaleFactor?: number;
 }
 
+type Launcher = {internalOpenBrowser(options: BrowserOptions): Promise<RealBrowser>};
+
 const BLANK_PAGE = {context: () => null, logLevel: 'error', pageIndex: 0, onBrowserLog: null, onLog: () => undefined};
 
 class KeptBrowser {
@@ -38,7 +41,7 @@ class KeptBrowser {
   constructor(
     readonly browser: RealBrowser,
     /** This stays open, which keeps the renderer process and its compiled code alive. */
-    private readonly blankPage: Page,
+    private readonly blankPage: Promise<Page>,
   ) {}
 
   private async newPage(options: object): Promise<Page> {
@@ -56,7 +59,7 @@ class KeptBrowser {
 
   async forgetCommand(): Promise<void> {
     await Promise.all(this.closings.splice(0));
-    const session = this.blankPage._client();
+    const session = (await this.blankPage)._client();
     for (const origin of this.origins) {
       await session.send('Storage.clearDataForOrigin', {origin, storageTypes: 'all'});
       await session.send('Network.clearBrowserCookies');
@@ -70,7 +73,7 @@ export class Browsers {
   private readonly byOptions = new Map<string, Promise<KeptBrowser>>();
 
   constructor(
-    private readonly launch: (options: BrowserOptions) => Promise<Browser>,
+    private readonly root: string,
     /** Remotion would wait for ever on a browser that has died. */
     private readonly onLost: () => void,
   ) {}
@@ -82,6 +85,15 @@ export class Browsers {
     this.byOptions.delete(key);
     this.byOptions.set(key, kept);
     return (await kept).handle;
+  }
+
+  /** If this fails, so does the command that wants this browser, and it is then left to the real CLI. */
+  openAhead(options: BrowserOptions): void {
+    const refuseDownload = (): never => {
+      throw new Error('the browser is missing');
+    };
+    const otherArguments = {indent: false, viewport: null, logLevel: 'info', onBrowserDownload: refuseDownload};
+    this.open({...otherArguments, ...options}).catch(() => undefined);
   }
 
   async forgetCommand(): Promise<void> {
@@ -99,8 +111,8 @@ export class Browsers {
       browser.connection.transport.websocket.off('close', this.onLost);
       await browser.close({silent: true});
     }
-    const browser = (await this.launch(options)) as RealBrowser;
+    const browser = await load<Launcher>(this.root, '@remotion/renderer/dist/open-browser.js').internalOpenBrowser(options);
     browser.connection.transport.websocket.on('close', this.onLost);
-    return new KeptBrowser(browser, await browser.newPage(BLANK_PAGE));
+    return new KeptBrowser(browser, browser.newPage(BLANK_PAGE));
   }
 }

@@ -2,14 +2,14 @@
 // browser are replaced, and all else is as it is in the CLI: the options, the lines that it prints, and its errors.
 import {bundle} from '../bundle';
 import type {CliBundler} from '../cli-hook';
-import {deferUnusedPackages, load, packageFile, reportErrorsByLine} from '../remotion';
+import {deferUnusedPackages, load, reportErrorsByLine} from '../remotion';
 import {StepAside} from '../step-aside';
-import {Browsers, type Browser, type BrowserOptions} from './browsers';
+import {argumentsOfCli, parseArguments} from './arguments';
+import type {Browser, BrowserOptions, Browsers} from './browsers';
 
 const LOG_LEVEL = 'info';
 
 type CliCommand = (root: string, words: string[], logLevel: string) => Promise<void>;
-type ParsedArguments = Record<string, unknown> & {_: string[]};
 
 interface RenderInternals {
   internalOpenBrowser(options: BrowserOptions): Promise<Browser>;
@@ -20,20 +20,15 @@ interface RenderInternals {
 
 export class Cli {
   private readonly renderer: RenderInternals;
-  private readonly browsers: Browsers;
-  private readonly parsedArguments: ParsedArguments;
   private readonly cleanUps: (() => unknown)[] = [];
 
   constructor(
     private readonly root: string,
-    onBrowserLost: () => void,
+    private readonly browsers: Browsers,
   ) {
-    load<{config(options: object): void}>(root, 'dotenv').config({quiet: true});
     deferUnusedPackages(root);
     reportErrorsByLine(root);
     this.renderer = load<{RenderInternals: RenderInternals}>(root, '@remotion/renderer').RenderInternals;
-    this.browsers = new Browsers(this.renderer.internalOpenBrowser, onBrowserLost);
-    this.parsedArguments = this.loadCli<{parsedCli: ParsedArguments}>('parsed-cli').parsedCli;
 
     this.renderer.internalOpenBrowser = (options) => this.browsers.open(options);
     const getCompositions = this.renderer.internalGetCompositions;
@@ -60,22 +55,16 @@ export class Cli {
     await this.loadCli<{initializeCli(root: string): Promise<void>}>('initialize-cli').initializeCli(this.root);
   }
 
-  /** The CLI parses its arguments when that module is loaded, and other modules hold that object, so it is refilled in place. */
-  private setArguments(words: string[]): void {
-    const file = packageFile(this.root, '@remotion/cli/dist/parsed-cli.js');
-    const firstModule = require.cache[file];
-    delete require.cache[file];
-    process.argv.splice(2, Infinity, ...words);
-    const {parsedCli} = this.loadCli<{parsedCli: ParsedArguments}>('parsed-cli');
-    require.cache[file] = firstModule;
-    Object.keys(this.parsedArguments).forEach((name) => delete this.parsedArguments[name]);
-    Object.assign(this.parsedArguments, parsedCli);
+  /** The CLI's modules hold the object with its arguments, so that is refilled in place. */
+  private setArguments(words: string[]): string[] {
+    const parsed = argumentsOfCli(this.root);
+    Object.keys(parsed).forEach((name) => delete parsed[name]);
+    return Object.assign(parsed, parseArguments(this.root, words))._;
   }
 
   /** Returns the exit status. It throws if the failure may not be the project's, as when the browser was killed. */
   async run(words: string[]): Promise<number> {
-    this.setArguments(words);
-    const [action, ...operands] = this.parsedArguments._;
+    const [action, ...operands] = this.setArguments(words);
     const command =
       action === 'still'
         ? this.loadCli<{still: CliCommand}>('still').still

@@ -3,7 +3,10 @@ import '../compile-cache';
 import fs from 'node:fs';
 import {startEarlyBundle} from '../bundle';
 import {isCurrent, snapshotOf, type PackageSnapshot} from '../files';
+import {load} from '../remotion';
 import {StepAside, stepAsideIf} from '../step-aside';
+import {expectedBrowserOptions} from './arguments';
+import {Browsers} from './browsers';
 import {Cli} from './cli';
 import type {Ending, WorkerMessage} from './messages';
 
@@ -25,9 +28,18 @@ function die(): void {
   process.kill(process.pid, 'SIGKILL');
 }
 
-async function start(): Promise<void> {
-  await startEarlyBundle(process.cwd());
-  cli = new Cli(process.cwd(), die);
+/** esbuild and the browser are started first, so that they get ready while this process loads Remotion. */
+async function start(firstWords: string[]): Promise<void> {
+  const root = process.cwd();
+  load<{config(options: object): void}>(root, 'dotenv').config({quiet: true});
+  const bundleStarted = startEarlyBundle(root);
+  const browsers = new Browsers(root, die);
+  const browserOptions = expectedBrowserOptions(root, firstWords);
+  if (browserOptions) {
+    browsers.openAhead(browserOptions);
+  }
+  await bundleStarted;
+  cli = new Cli(root, browsers);
   let hasWarned = false;
   onOutput = () => (hasWarned = true);
   await cli.readConfig();
@@ -73,8 +85,9 @@ process.on('uncaughtException', die);
 fs.writeFile('/proc/self/oom_score_adj', '1000', () => undefined);
 
 // A command is answered before it is cleaned up after, and the next one waits for that.
-let ready = start();
+let ready: Promise<void> | undefined;
 process.on('message', (words: string[]) => {
+  ready ??= start(words);
   const answered = ready.then(() => run(words));
   answered.then(send, stepAside);
   // The server ends this process after a failure, so there is then nothing to clean up.
