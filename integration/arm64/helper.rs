@@ -6,6 +6,15 @@
 #[expect(dead_code, reason = "the other half is the helper's")]
 mod protocol;
 
+#[path = "../../src/helper"]
+#[expect(dead_code, reason = "only `direct::connect` is called without the helper's program")]
+mod helper {
+    pub mod direct;
+    pub mod sys;
+    pub mod tree;
+}
+
+use helper::{direct, sys, tree};
 use protocol::{Cause, HEADER_LEN, Kind, Request, Status, WindowSize};
 use std::{
     fs,
@@ -184,4 +193,17 @@ fn a_runner_that_the_daemon_can_not_connect_to_stays_on_its_stdin() {
     send_and_await_pong(&mut runner, Kind::Ping, "");
     assert_eq!(run_on(runner, &shell("echo ran")).0, "ran");
     assert!(UnixStream::connect_addr(&address).is_err());
+}
+
+#[test]
+fn the_daemon_gets_no_connection_to_a_listener_that_the_engine_did_not_start() {
+    let name = format!("impostor-{}", std::process::id());
+    let listener = direct::listen(name.as_bytes()).unwrap();
+    let refusal = direct::connect(name.as_bytes(), b"password").unwrap_err();
+    assert_eq!(refusal.kind(), std::io::ErrorKind::PermissionDenied);
+
+    // The listener was reached, so it is the check that has kept the password from it.
+    let mut received = Vec::new();
+    listener.accept().unwrap().0.read_to_end(&mut received).unwrap();
+    assert_eq!(received, b"");
 }

@@ -66,7 +66,7 @@ fn hand_over_sockets(daemon: &mut UnixStream) -> io::Result<()> {
         (Ok(first), second) => {
             sys::send_descriptors(daemon, first.as_raw_fd(), second.as_ref().map(AsRawFd::as_raw_fd))
         }
-        // The container may be short of memory for a moment, or the runner's queue full. An answer with no socket says so.
+        // An answer with no socket reports a failure. The container may be short of memory for a moment.
         (Err(_), _) => daemon.write_all(&[0]),
     }
 }

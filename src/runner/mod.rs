@@ -90,7 +90,8 @@ impl Runner {
 
     /// Moves its frames to a Unix socket, so that they no longer pass through the engine's processes.
     ///
-    /// `connect` is given an abstract name in the container's network, and the password to send there. If it fails, the engine's stream stays in use.
+    /// `connect` is given an abstract name in the container's network, and the password to send there. If connecting
+    /// fails, the engine's stream stays in use.
     pub async fn move_to_socket(
         &mut self,
         connect: impl AsyncFnOnce(&str, &str) -> io::Result<UnixStream>,
