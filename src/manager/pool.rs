@@ -16,12 +16,15 @@ use std::{
 };
 use tokio::{
     sync::Notify,
-    time::{Instant, sleep, timeout_at},
+    time::{Instant, sleep, timeout, timeout_at},
 };
 use tokio_util::sync::CancellationToken;
 
 /// Refilling waits this long, so that a new run's first requests get the processors first.
 const REFILL_DELAY: Duration = Duration::from_millis(100);
+/// If one instance is taken and another is still ready, refilling waits this much longer, or until the next create.
+/// That leaves the processors to a run's first still.
+const SINGLE_REFILL_DELAY: Duration = Duration::from_secs(2);
 const RETRY_DELAY: Duration = Duration::from_secs(5);
 const DEFAULT_MAX_SIZE: usize = 20;
 
@@ -114,10 +117,13 @@ impl Pool {
                 }
             } else if self.size() == target {
                 lock(&self.target).note_full();
+                // A run's first still needs two runners, since the preview server takes one.
+                if let Some(next) = lock(&self.ready).front() {
+                    next.start_spare_runner();
+                }
                 stopping
-                    .run_until_cancelled(timeout_at(period_end, self.was_taken_from.notified()))
+                    .run_until_cancelled(self.wait_while_full(target, period_end))
                     .await;
-                stopping.run_until_cancelled(sleep(REFILL_DELAY)).await;
             } else if let Err(error) = catch_panic(self.add_one()).await {
                 tracing::warn!(%error, "can't refill the pool");
                 stopping.run_until_cancelled(sleep(RETRY_DELAY)).await;
@@ -125,6 +131,18 @@ impl Pool {
         }
         while let Some(instance) = self.take() {
             self.instances.discard(instance);
+        }
+    }
+
+    async fn wait_while_full(&self, target: usize, period_end: Instant) {
+        let _ = timeout_at(period_end, self.was_taken_from.notified()).await;
+        sleep(REFILL_DELAY).await;
+        let size = self.size();
+        if size > 0 && size + 1 == target {
+            let next_create = timeout(SINGLE_REFILL_DELAY, self.was_taken_from.notified()).await;
+            if next_create.is_ok() {
+                sleep(REFILL_DELAY).await;
+            }
         }
     }
 
