@@ -132,6 +132,28 @@ fn every_scene_gives_the_same_bytes_or_the_same_error_as_the_stock_cli() {
 }
 
 #[test]
+fn every_video_has_the_same_bytes_as_the_stock_clis() {
+    let daemon = remotion_daemon(&[]);
+    let sandbox = daemon.create();
+    run_stock(&sandbox, &["npm", "run", "build"]).output(200);
+    let cases = [
+        ["--frames=10-19", "--scale=0.5", "--image-format=jpeg"],
+        ["--frames=10-19", "--scale=0.5", "--image-format=png"],
+        ["--frames=0-59", "--scale=0.05", "--image-format=jpeg"],
+        ["--frames=20-20", "--scale=0.05", "--image-format=png"],
+    ];
+    for flags in cases {
+        let render = |entry, file| [&["npx", "remotion", "render", entry, "Main", file], &flags[..]].concat();
+        sandbox.exec(&render("src/index.ts", "out/ours.mp4")).output(200);
+        run_stock(&sandbox, &render("build", "out/stock.mp4")).output(200);
+        assert!(
+            sandbox.read("out/ours.mp4") == sandbox.read("out/stock.mp4"),
+            "{flags:?}"
+        );
+    }
+}
+
+#[test]
 fn a_still_sees_each_change_even_if_size_and_time_are_kept() {
     let daemon = remotion_daemon(&[]);
     let sandbox = daemon.create();
@@ -278,6 +300,9 @@ fn the_server_is_shared_and_holds_memory_only_while_it_is_of_use() {
     let render = sandbox.detach(json!({"command": "npx", "args": ["remotion", "render", "Main", "out/video.mp4"]}));
     let mut events = sandbox.follow(&render, None);
     events.find(|event| event.data["stage"] == "rendering").unwrap();
+    eventually("an encoder that starts at once", || {
+        processes(&sandbox, "probesiz[e]") == 1
+    });
     eventually("the worker's end", || workers(&sandbox) == 0);
     assert_eq!(sandbox.get(&format!("/execs/{render}")).json(200)["state"], "running");
     sandbox.complete();
