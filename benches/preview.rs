@@ -73,7 +73,7 @@ pub fn first_use() {
     let daemon = remotion_daemon(&[("SANDBOX_POOL_SIZE", "")]);
     let mut stills: [Samples; 2] = Default::default();
     let mut videos: [Samples; 2] = Default::default();
-    for _ in 0..3 {
+    for round in 0..9 {
         for (side, preview) in ["on", "off"].into_iter().enumerate() {
             settle();
             let sandbox = stills[side].time(|| {
@@ -83,7 +83,9 @@ pub fn first_use() {
                 sandbox
             });
             settle();
-            videos[side].time(|| run(&sandbox, "npx remotion render Main out/video.mp4 --concurrency=2"));
+            if round < 5 {
+                videos[side].time(|| run(&sandbox, "npx remotion render Main out/video.mp4 --concurrency=2"));
+            }
             sandbox.complete();
         }
     }
