@@ -88,10 +88,9 @@ const KINDS: [Kind; 15] = [
 
 /// The daemon sends this byte to PID 1, which answers with new sockets of the container's network.
 pub const WANTS_TCP_SOCKETS: u8 = 0;
-/// A runner's socket name and password follow this byte. PID 1 connects, sends the password, and answers with the socket.
+/// A runner's socket name and password follow this byte, each a UUID as text.
+/// PID 1 connects, sends the password, and answers with the socket.
 pub const WANTS_RUNNER_SOCKET: u8 = 1;
-/// That name and that password are each a UUID as text.
-pub const UUID_LEN: usize = 36;
 
 pub fn header(kind: Kind, length: usize) -> [u8; HEADER_LEN] {
     let [a, b, c, d] = (length as u32).to_be_bytes();

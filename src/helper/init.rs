@@ -52,12 +52,13 @@ pub fn run() -> io::Result<()> {
 /// Answers one request with new sockets. They belong to this container's network, so the daemon reaches its
 /// loopback or a runner through them, with no process in between.
 fn hand_over_sockets(daemon: &mut UnixStream) -> io::Result<()> {
+    const UUID_LEN: usize = 36;
     let mut wanted = [0];
     daemon.read_exact(&mut wanted)?;
     let sockets = if wanted == [protocol::WANTS_RUNNER_SOCKET] {
-        let mut request = [0; 2 * protocol::UUID_LEN];
+        let mut request = [0; 2 * UUID_LEN];
         daemon.read_exact(&mut request)?;
-        let (name, password) = request.split_at(protocol::UUID_LEN);
+        let (name, password) = request.split_at(UUID_LEN);
         (direct::connect(name, password).map(OwnedFd::from), None)
     } else {
         (sys::stream_socket(Family::Ipv4), sys::stream_socket(Family::Ipv6).ok())
