@@ -139,8 +139,7 @@ fn every_video_has_the_same_bytes_as_the_stock_clis() {
     let cases = [
         ["--frames=10-19", "--scale=0.5", "--image-format=jpeg"],
         ["--frames=10-19", "--scale=0.5", "--image-format=png"],
-        ["--frames=0-59", "--scale=0.05", "--image-format=jpeg"],
-        ["--frames=20-20", "--scale=0.05", "--image-format=png"],
+        ["--frames=0-179", "--scale=0.25", "--image-format=jpeg"],
     ];
     for flags in cases {
         let render = |entry, file| [&["npx", "remotion", "render", entry, "Main", file], &flags[..]].concat();
@@ -300,9 +299,6 @@ fn the_server_is_shared_and_holds_memory_only_while_it_is_of_use() {
     let render = sandbox.detach(json!({"command": "npx", "args": ["remotion", "render", "Main", "out/video.mp4"]}));
     let mut events = sandbox.follow(&render, None);
     events.find(|event| event.data["stage"] == "rendering").unwrap();
-    eventually("an encoder that starts at once", || {
-        processes(&sandbox, "probesiz[e]") == 1
-    });
     eventually("the worker's end", || workers(&sandbox) == 0);
     assert_eq!(sandbox.get(&format!("/execs/{render}")).json(200)["state"], "running");
     sandbox.complete();

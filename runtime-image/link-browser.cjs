@@ -79,18 +79,18 @@ function tryToLinkBrowser() {
 }
 
 /**
- * If this process is Remotion's CLI and is to render, gives it the bundler and the other shortcuts of the preview server.
+ * If this process is Remotion's CLI and is to render, gives it the bundler of the preview server.
  * @returns {void}
  */
-function hookCli() {
+function shareBundler() {
   const [, script = '', action = ''] = process.argv;
   const root = /^(.+)\/node_modules\/(\.bin\/remotion|@remotion\/cli\/remotion-cli\.js)$/.exec(script)?.[1];
   if (root && process.env.SANDBOX_PREVIEW === 'on' && ['render', 'still', 'compositions'].includes(action)) {
-    require(CLI_HOOK).speedUp(root);
+    require(CLI_HOOK).useFastBundler(root);
   }
 }
 
-hookCli();
+shareBundler();
 tryToLinkBrowser();
 // The process may be npm, which can empty node_modules or change the version of Remotion.
 process.on('exit', tryToLinkBrowser);

@@ -1,8 +1,7 @@
 // Gives Remotion's own CLI the preview server's bundler, so that a project's video and its stills come from the
-// same one, and makes it start and encode sooner. `link-browser.cjs` calls it before the CLI starts.
+// same one. `link-browser.cjs` calls it before the CLI starts.
 import './compile-cache';
 import {bundle, type BundleRequest} from './bundle';
-import {encodeWhileCapturing} from './encoder';
 import {deferUnusedPackages, hasKnownRemotion, load, reportErrorsByLine} from './remotion';
 
 export interface CliBundler {
@@ -10,13 +9,12 @@ export interface CliBundler {
 }
 
 /** `root` is the folder whose node_modules holds the CLI that is about to run. */
-export function speedUp(root: string): void {
+export function useFastBundler(root: string): void {
   if (!hasKnownRemotion(root)) {
     return;
   }
   deferUnusedPackages(root);
   reportErrorsByLine(root);
-  encodeWhileCapturing(root);
   const cli = load<CliBundler>(root, '@remotion/cli/dist/setup-cache.js');
   const bundleWithWebpack = cli.bundleOnCli;
   cli.bundleOnCli = (request) => {

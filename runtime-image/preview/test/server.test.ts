@@ -1,6 +1,5 @@
 import assert from 'node:assert/strict';
 import {test} from 'node:test';
-import {withSmallestProbe} from '../src/encoder';
 import {hasOnlyKnownFlags, isConstantConfig} from '../src/server/eligibility';
 import {parseRequest} from '../src/server/wire';
 
@@ -39,10 +38,4 @@ test('an unknown flag is noticed in each spelling, and a negative frame is none'
   for (const flag of ['--config=a.ts', '--log', '--no-overwrite', '-h']) {
     assert.ok(!hasOnlyKnownFlags(['still', flag]), flag);
   }
-});
-
-test("ffmpeg's probe is cut only for the piped frames", () => {
-  assert.deepEqual(withSmallestProbe(['-r', '30', '-i', '-']), ['-probesize', '32', '-r', '30', '-i', '-']);
-  const withOtherInputFirst = ['-i', 'logo.mov', '-r', '30', '-i', '-'];
-  assert.deepEqual(withSmallestProbe(withOtherInputFirst), withOtherInputFirst);
 });
