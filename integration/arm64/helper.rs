@@ -174,10 +174,12 @@ fn a_runner_moves_only_to_the_connection_that_has_sent_the_password() {
     // The input is more than the socket holds, so the runner has to wait for the rest.
     let request = Request {
         stdin: vec![b'a'; 3_000_000],
-        ..shell("wc -c; ls -l /proc/self/fd/ | grep -c socket:")
+        ..shell("wc -c; ls -l /proc/self/fd/")
     };
     daemon.write_all(&request.encode()).unwrap();
-    assert_eq!(read_result(&mut daemon).0, "3000000\n0");
+    let output = read_result(&mut daemon).0;
+    assert!(output.starts_with("3000000\n"), "{output}");
+    assert!(output.contains("pipe:") && !output.contains("socket:"), "{output}");
     for mut intruder in intruders {
         assert_eq!(intruder.read(&mut [0]).unwrap(), 0);
     }
