@@ -139,6 +139,8 @@ fn every_video_has_the_same_bytes_as_the_stock_clis() {
     let cases = [
         ["--frames=10-19", "--scale=0.5", "--image-format=jpeg"],
         ["--frames=10-19", "--scale=0.5", "--image-format=png"],
+        ["--frames=0-59", "--scale=0.05", "--image-format=jpeg"],
+        ["--frames=20-20", "--scale=0.05", "--image-format=png"],
         ["--frames=0-179", "--scale=0.25", "--image-format=jpeg"],
     ];
     for flags in cases {
