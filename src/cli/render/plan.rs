@@ -33,7 +33,8 @@ impl Plan {
     pub fn new(asked: &Arguments) -> Result<Self> {
         let project = Project::read(&asked.dir, asked.entry.as_deref(), &asked.include)?;
         let mut options = asked.options.clone();
-        let props = take_props(&mut options).or(asked.props.clone());
+        // A file that this option names is on this machine.
+        let props = take_option(&mut options, "--props").or(asked.props.clone());
         let is_sequence = asked.sequence || options.iter().any(|option| option == "--sequence");
         options.retain(|option| option != "--sequence");
         Ok(Self {
@@ -52,9 +53,12 @@ impl Plan {
         self.arguments("compositions", self.options.iter().cloned())
     }
 
-    /// The user's options are for the render, and could change what this prints.
+    /// The project may need the user's options to load, but a level of logging would change what this prints.
     pub fn quiet_listing(&self) -> Vec<String> {
-        self.arguments("compositions", ["--quiet".into()])
+        let mut options = self.options.clone();
+        take_option(&mut options, "--log");
+        options.extend(["--log=info".into(), "--quiet".into()]);
+        self.arguments("compositions", options)
     }
 
     pub fn rendering(&self, product: &Product, composition: &str) -> Vec<String> {
@@ -133,14 +137,14 @@ fn output_or(asked: &Arguments, default: &str) -> Result<PathBuf> {
     }
 }
 
-/// Removes `--props` from Remotion's options, since a file that it names is on this machine.
-fn take_props(options: &mut Vec<String>) -> Option<String> {
+/// Removes `NAME=value` or `NAME value` from Remotion's options, and returns the value.
+fn take_option(options: &mut Vec<String>, name: &str) -> Option<String> {
     let position = options
         .iter()
-        .position(|option| option == "--props" || option.starts_with("--props="))?;
+        .position(|option| option.split('=').next() == Some(name))?;
     let option = options.remove(position);
-    match option.strip_prefix("--props=") {
-        Some(value) => Some(value.into()),
+    match option.split_once('=') {
+        Some((_, value)) => Some(value.into()),
         None => (position < options.len()).then(|| options.remove(position)),
     }
 }
