@@ -48,30 +48,32 @@ COPY --chown=node:node runtime-image/warm.sh /build/
 RUN sh /build/warm.sh
 
 FROM ${BASE_IMAGE} AS preview
+USER root
 WORKDIR /opt/preview
 COPY runtime-image/preview/package.json runtime-image/preview/package-lock.json ./
 COPY runtime-image/preview/package.json runtime-image/extra-ca.cr[t] /build/
 RUN if [ -f /build/extra-ca.crt ]; then export NODE_EXTRA_CA_CERTS=/build/extra-ca.crt; fi \
  && npm ci --no-audit --no-fund --ignore-scripts
 COPY runtime-image/preview/ ./
-# The native compiler gets the libraries of the template's own, so that both know the same globals.
-COPY --from=template /workspace/node_modules/typescript/lib/lib.*.d.ts /build/lib/
 RUN npm run build \
- && npm prune --omit=dev --offline --no-audit --no-fund \
- && cp /build/lib/* node_modules/@typescript/typescript-linux-*/lib/ \
+ && rm -r node_modules \
  && chmod -R a+rX .
 
-# A render loads all of Remotion that the preview server does, and Node saves the bytecode when it ends.
-FROM template AS bytecode
-COPY --from=preview --chown=node:node /opt/preview /opt/preview
-RUN SANDBOX_PREVIEW=on node_modules/.bin/remotion render Main /tmp/video.mp4 --frames=0-1 --scale=0.25
+# This target is the base image with only the preview server added: see docs/preview.md.
+FROM ${BASE_IMAGE} AS with-preview
+COPY --from=preview /opt/preview /opt/preview
+ENV NODE_OPTIONS="$NODE_OPTIONS --require=/opt/preview/dist/src/preload/main.js"
+LABEL sandbox-executor.preview.server="node /opt/preview/dist/src/server/main.js" \
+      sandbox-executor.preview.commands="npx remotion compositions,npx remotion still" \
+      sandbox-executor.preview.words="compositions,lint,still,tsc,typecheck"
 
 FROM system
 COPY --from=template --chown=node:node /workspace /opt/remotion-template
+# Here link-browser.cjs loads the server's preload.
 COPY --from=preview /opt/preview /opt/preview
-COPY --from=bytecode --chown=node:node /opt/preview/compile-cache /opt/preview/compile-cache
 LABEL sandbox-executor.preview.server="node /opt/preview/dist/src/server/main.js" \
-      sandbox-executor.preview.commands="npm run typecheck,npx remotion compositions,npx remotion still"
+      sandbox-executor.preview.commands="npx remotion compositions,npx remotion still" \
+      sandbox-executor.preview.words="compositions,lint,still,tsc,typecheck"
 USER node
 WORKDIR /workspace
 # Node's fetch and http then use the egress proxy. Node 22 would call that experimental at every start.

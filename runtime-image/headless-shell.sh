@@ -39,33 +39,6 @@ if [ -n "${HTTPS_PROXY:-}" ]; then
   set -- "--proxy-server=$HTTPS_PROXY" "$@"
 fi
 
-if [ "${SANDBOX_PREVIEW:-}" = on ]; then
-  # Each further process loads the whole browser again. Remotion asks for this feature too, under its former name.
-  for argument; do
-    shift
-    case $argument in
-    --enable-features=*) set -- "$@" "$argument,NetworkServiceInProcess2" ;;
-    *) set -- "$@" "$argument" ;;
-    esac
-  done
-  set -- --in-process-gpu "$@"
-fi
-
-if [ -n "${SANDBOX_PREVIEW_WORKER:-}" ]; then
-  # All pages run in one process, which keeps the code that it has compiled unless scripts are streamed.
-  for argument; do
-    shift
-    case $argument in
-    --disable-features=*) set -- "$@" "$argument,ScriptStreaming" ;;
-    *) set -- "$@" "$argument" ;;
-    esac
-  done
-  set -- --renderer-process-limit=1 "$@"
-else
-  # The preview server closes its own browsers while this one is open, since a render needs the memory.
-  install -D /dev/null "/tmp/.preview-other-browsers/$$" || true
-fi
-
 # A sandbox has no GPU, so three.js needs WebGL in software. Chromium calls that unsafe for pages
 # from the web, but here the page's author can already run any program.
 exec chromium-headless-shell --enable-unsafe-swiftshader "$@"

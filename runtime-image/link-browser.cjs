@@ -5,7 +5,7 @@ const fs = require('node:fs');
 const path = require('node:path');
 
 const BROWSER = '/usr/local/bin/headless-shell';
-const CLI_HOOK = '/opt/preview/dist/src/cli-hook.js';
+const PREVIEW_PRELOAD = '/opt/preview/dist/src/preload/main.js';
 const DOWNLOADED =
   process.arch === 'arm64'
     ? 'linux-arm64/chrome-headless-shell-linux-arm64/headless_shell'
@@ -78,19 +78,10 @@ function tryToLinkBrowser() {
   }
 }
 
-/**
- * If this process is Remotion's CLI and is to render, gives it the bundler of the preview server.
- * @returns {void}
- */
-function shareBundler() {
-  const [, script = '', action = ''] = process.argv;
-  const root = /^(.+)\/node_modules\/(\.bin\/remotion|@remotion\/cli\/remotion-cli\.js)$/.exec(script)?.[1];
-  if (root && process.env.SANDBOX_PREVIEW === 'on' && ['render', 'still', 'compositions'].includes(action)) {
-    require(CLI_HOOK).useFastBundler(root);
-  }
-}
-
-shareBundler();
 tryToLinkBrowser();
 // The process may be npm, which can empty node_modules or change the version of Remotion.
 process.on('exit', tryToLinkBrowser);
+// Loading it from here leaves one file for users to keep in NODE_OPTIONS. It is absent while the image is built.
+if (fs.existsSync(PREVIEW_PRELOAD)) {
+  require(PREVIEW_PRELOAD);
+}

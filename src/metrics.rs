@@ -6,6 +6,8 @@ use prometheus::{
 };
 use std::time::Duration;
 
+/// Why a preview server may step aside.
+pub const PREVIEW_REASONS: [&str; 5] = ["busy", "crashed", "memory", "unsupported", "unknown"];
 const SECONDS: [f64; 14] = [
     0.002, 0.005, 0.01, 0.025, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 30.0, 120.0, 600.0, 3600.0,
 ];
@@ -68,6 +70,15 @@ impl Metrics {
             "kind",
             &[],
         );
+        let previews = Opts::new(
+            "sandbox_previews_total",
+            "Commands that were offered to a preview server.",
+        );
+        let previews = add(&registry, IntCounterVec::new(previews, &["result", "reason"]));
+        previews.with_label_values(&["answered", ""]);
+        for reason in PREVIEW_REASONS {
+            previews.with_label_values(&["stepped_aside", reason]);
+        }
         Self {
             sandboxes: add(
                 &registry,
@@ -79,12 +90,7 @@ impl Metrics {
                 "result",
                 &["hit", "miss"],
             ),
-            previews: counters(
-                "sandbox_previews_total",
-                "Commands that were offered to a preview server.",
-                "result",
-                &["answered", "stepped_aside"],
-            ),
+            previews,
             creates: seconds("sandbox_create_duration_seconds", "Time to make a sandbox.", "result"),
             execs: seconds("sandbox_exec_duration_seconds", "Time that commands ran.", "outcome"),
             endings: counters(

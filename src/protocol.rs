@@ -33,6 +33,9 @@ pub const CHANGES_TOO_LARGE: &str = "too large";
 pub const PREVIEW_SOCKET: &str = "/tmp/.preview-socket";
 /// The exit status of `helper ask` if the preview server has left the command to be run as usual.
 pub const STEPPED_ASIDE: u8 = 75;
+/// This variable names the file to which `helper ask` adds a line: [`ANSWERED`], or why the server has stepped aside.
+pub const PREVIEW_REPORT: &str = "SANDBOX_PREVIEW_REPORT";
+pub const ANSWERED: &str = "answered";
 
 /// How long a port may take to accept a connection.
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);

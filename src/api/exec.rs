@@ -6,7 +6,7 @@ use super::{
     lenient::Escaped,
 };
 use crate::{
-    error::{ErrorKind, Result},
+    error::{Error, ErrorKind, Result},
     exec::{ExecRecord, Output},
     model::{Command, Exit, Progress, TerminalSize},
 };
@@ -104,9 +104,12 @@ pub struct ExecResult {
     pub id: Option<String>,
     #[serde(default, skip_serializing_if = "Not::not")]
     children_running: bool,
-    /// Says that it has less time than it asked for.
+    /// Says that it has less time than it asked for, or why the preview server has stepped aside.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub warning: Option<String>,
+    warning: Option<String>,
+    /// What may help after its failure.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    hint: Option<String>,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -163,6 +166,12 @@ pub struct RemoteExit {
     /// Whether processes that it has started are still running, which takes `keepChildren`.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub children_running: bool,
+    /// Why the preview server has stepped aside, if it has.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub warning: Option<String>,
+    /// What may help after its failure.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hint: Option<String>,
 }
 
 impl ExecRequest<'_> {
@@ -210,6 +219,8 @@ impl From<Output> for ExecResult {
             error,
             code,
             children_running,
+            warning,
+            hint,
         } = RemoteExit::of(Ok(output.exit));
         Self {
             error,
@@ -219,9 +230,17 @@ impl From<Output> for ExecResult {
             duration_ms,
             truncated: output.truncated,
             id: None,
-            warning: None,
+            warning,
+            hint,
             children_running,
         }
+    }
+}
+
+impl ExecResult {
+    pub fn add_warning(&mut self, warning: Option<String>) {
+        let warnings = warning.into_iter().chain(self.warning.take());
+        self.warning = warnings.reduce(|first, second| format!("{first}; {second}"));
     }
 }
 
@@ -244,6 +263,15 @@ impl ExecState {
 }
 
 impl RemoteExit {
+    /// The error of a command that has failed, with its hint.
+    pub(crate) fn into_error(self) -> Error {
+        let error = ErrorKind::Failed.error(self.error.unwrap_or_default());
+        match self.hint {
+            Some(hint) => error.with_hint(hint),
+            None => error,
+        }
+    }
+
     pub(crate) fn of(result: Result<Exit>) -> Self {
         match result {
             Ok(exit) => {
@@ -254,6 +282,8 @@ impl RemoteExit {
                     code: failure.as_ref().map(|failure| failure.code.as_str().into()),
                     error: failure.map(|failure| failure.message),
                     children_running: exit.has_kept_children,
+                    warning: exit.warning,
+                    hint: exit.hint.map(Into::into),
                 }
             }
             Err(error) => Self {
@@ -262,6 +292,8 @@ impl RemoteExit {
                 error: Some(error.to_string()),
                 code: error.code().map(Into::into),
                 children_running: false,
+                warning: None,
+                hint: None,
             },
         }
     }

@@ -35,5 +35,8 @@ pub fn exit_code(exit: Option<RemoteExit>) -> u8 {
     if !is_its_own && let Some(why) = &exit.error {
         eprintln!("error: {}", printable(why));
     }
+    if let Some(hint) = &exit.hint {
+        eprintln!("hint: {}", printable(hint));
+    }
     u8::try_from(exit.exit_code).unwrap_or(1)
 }

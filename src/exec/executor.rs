@@ -5,6 +5,7 @@ use super::{
     execution::{CommandHandle, Execution, Finished},
     kept_children::KeptChildren,
     oom::{Baseline, OomTracker},
+    preview_report::PreviewReport,
     preview_server::{Declaration, PreviewServer, SWITCH},
     request::{RequestContext, StartFolder, request_for},
     settings::{ExecSettings, refuse_open_stdin, refuse_service},
@@ -18,7 +19,8 @@ use crate::{
     instance::{Instance, ReadyRunner},
     metrics::Metrics,
     model::{Command, ContainerPath, Exit, Outcome, WorkspacePath},
-    protocol::{Cause, Request, STEPPED_ASIDE, Status},
+    protocol::{Cause, NO_TIMEOUT_MS, PREVIEW_REPORT, Request, STEPPED_ASIDE, Status},
+    remotion,
     runner::{ControlQueue, Ending, OutputSink, RunnerError},
     task::Tasks,
 };
@@ -264,7 +266,7 @@ impl Executor {
         cwd: Option<WorkspacePath>,
         started_tx: oneshot::Sender<Result<()>>,
     ) -> Result<Exit> {
-        let result = match self.find_runner(&command.request, cwd).await {
+        let result = match self.find_runner(cwd).await {
             Ok(runner) => {
                 let _ = started_tx.send(Ok(()));
                 if let Some(lease) = &mut command.lease {
@@ -289,14 +291,11 @@ impl Executor {
         result
     }
 
-    async fn find_runner(&self, request: &Request, cwd: Option<WorkspacePath>) -> Result<ReadyRunner> {
+    async fn find_runner(&self, cwd: Option<WorkspacePath>) -> Result<ReadyRunner> {
         if let Some(cwd) = cwd {
             self.instance
                 .with_workspace(move |workspace| workspace.check_cwd(&cwd))
                 .await?;
-        }
-        if let Some(server) = &self.preview_server {
-            server.start_ahead_of(request).await;
         }
         self.instance.runner_for_command().await
     }
@@ -332,12 +331,58 @@ impl Executor {
         Ok(exit)
     }
 
-    /// Offers the command to the preview server, or sends it to the runner, and returns once it has ended.
-    async fn run_on(&self, mut ready: ReadyRunner, command: &mut CommandState) -> Result<Exit> {
+    /// Returns once the command has ended.
+    async fn run_on(&self, ready: ReadyRunner, command: &mut CommandState) -> Result<Exit> {
         let timeout = Duration::from_millis(command.request.timeout_ms);
-        if let Some(attempt) = self.offer_to_preview_server(&mut ready, command).await {
-            return self.exit_of(attempt, ready, command, timeout).await;
+        let server = self.preview_server.as_ref();
+        let Some(server) = server.filter(|server| server.is_wanted_by(&command.request)) else {
+            return self.run_as_usual(ready, command, timeout).await;
+        };
+        let report = PreviewReport::new();
+        let result = self.run_with_server(server, &report, ready, command, timeout).await;
+        let warning = report.close(&self.instance, &self.metrics).await;
+        result.map(|exit| Exit { warning, ..exit })
+    }
+
+    /// The server's start, and an offer from which it steps aside, count toward the command's timeout.
+    async fn run_with_server(
+        &self,
+        server: &PreviewServer,
+        report: &PreviewReport,
+        mut ready: ReadyRunner,
+        command: &mut CommandState,
+        timeout: Duration,
+    ) -> Result<Exit> {
+        let started = Instant::now();
+        let timeout_ms = command.request.timeout_ms;
+        let time_left_ms = || match timeout_ms {
+            NO_TIMEOUT_MS => NO_TIMEOUT_MS,
+            _ => timeout_ms.saturating_sub(started.elapsed().as_millis() as u64),
+        };
+        command
+            .cancel
+            .run_until_cancelled(server.start_for(&command.request))
+            .await;
+        command.request.env.push(report.variable());
+        command.request.timeout_ms = time_left_ms();
+        if let Some(offer) = server.offer_of(&command.request) {
+            let attempt = self.attempt(offer, &mut ready, command).await;
+            if !matches!(&attempt.ending, Ok(ending) if ending.status.code == STEPPED_ASIDE) {
+                return self.exit_of(attempt, ready, command, timeout).await;
+            }
+            // Without a report to write to, the tool does not ask a second time.
+            command.request.env.push(format!("{PREVIEW_REPORT}="));
+            command.request.timeout_ms = time_left_ms();
         }
+        self.run_as_usual(ready, command, timeout).await
+    }
+
+    async fn run_as_usual(
+        &self,
+        mut ready: ReadyRunner,
+        command: &mut CommandState,
+        timeout: Duration,
+    ) -> Result<Exit> {
         let _still_slot = match self.still_slots.take(&command.request, &command.cancel, timeout).await {
             Ok(slot) => slot,
             Err(outcome) => {
@@ -346,28 +391,11 @@ impl Executor {
             }
         };
         let request = std::mem::take(&mut command.request);
+        let memory_hint = remotion::memory_hint(&request.argv);
         let attempt = self.attempt(request, &mut ready, command).await;
-        self.exit_of(attempt, ready, command, timeout).await
-    }
-
-    /// Returns nothing if the command is still to be run. The time that the offer took then counts toward its timeout.
-    async fn offer_to_preview_server(&self, ready: &mut ReadyRunner, command: &mut CommandState) -> Option<Attempt> {
-        let server = self.preview_server.as_ref()?;
-        let mut offer = server.offer_of(&command.request)?;
-        let started = Instant::now();
-        let timeout_ms = offer.timeout_ms;
-        let time_left_ms = || timeout_ms.saturating_sub(started.elapsed().as_millis() as u64);
-        command.cancel.run_until_cancelled(server.start_for(&offer)).await;
-        offer.timeout_ms = time_left_ms();
-        let mut attempt = self.attempt(offer, ready, command).await;
-        attempt.duration = started.elapsed();
-        // After a kill for lack of memory, only the usual command can show whether it needs too much itself.
-        let has_no_answer = |status: Status| status.code == STEPPED_ASIDE || status.oom_kills > 0;
-        let has_stepped_aside = matches!(&attempt.ending, Ok(ending) if has_no_answer(ending.status));
-        let result = if has_stepped_aside { "stepped_aside" } else { "answered" };
-        self.metrics.previews.with_label_values(&[result]).inc();
-        command.request.timeout_ms = time_left_ms();
-        (!has_stepped_aside).then_some(attempt)
+        let mut exit = self.exit_of(attempt, ready, command, timeout).await?;
+        exit.hint = memory_hint.filter(|_| matches!(exit.outcome, Outcome::OutOfMemory(_)));
+        Ok(exit)
     }
 
     async fn attempt(&self, request: Request, ready: &mut ReadyRunner, command: &mut CommandState) -> Attempt {
@@ -419,6 +447,8 @@ impl Executor {
                     exit_code: status.code.into(),
                     duration,
                     has_kept_children,
+                    warning: None,
+                    hint: None,
                 }
             }
             // Teardown is removing the container.

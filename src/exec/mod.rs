@@ -6,6 +6,7 @@ mod executor;
 mod journal;
 mod kept_children;
 mod oom;
+mod preview_report;
 mod preview_server;
 mod record;
 mod request;

@@ -13,7 +13,7 @@ use crate::{
     task::Tasks,
 };
 use std::{pin::pin, sync::Arc, time::Duration};
-use tokio::sync::{Mutex, MutexGuard, mpsc};
+use tokio::sync::{Mutex, mpsc};
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
@@ -21,6 +21,8 @@ use tracing::Instrument;
 const SERVER_LABEL: &str = "sandbox-executor.preview.server";
 /// Its value is the commands to offer, written as in `SANDBOX_EXEC_ALLOW`.
 const COMMANDS_LABEL: &str = "sandbox-executor.preview.commands";
+/// Its value is words with commas between them. A command that has one may start a tool that asks the server itself.
+const WORDS_LABEL: &str = "sandbox-executor.preview.words";
 /// The image's tools read this, and a run or a command can set it to `off`.
 pub(super) const SWITCH: &str = "SANDBOX_PREVIEW";
 const MAX_START_TIME: Duration = Duration::from_secs(10);
@@ -29,18 +31,32 @@ const MAX_START_TIME: Duration = Duration::from_secs(10);
 pub(super) struct Declaration {
     argv: Vec<String>,
     commands: Allowlist,
+    words: Vec<String>,
 }
 
 impl Declaration {
     pub fn of(image: &Image) -> Option<Self> {
         let server = image.labels.get(SERVER_LABEL)?;
         let commands = image.labels.get(COMMANDS_LABEL)?;
+        let words = image.labels.get(WORDS_LABEL).map_or("", String::as_str);
         let argv: Vec<String> = server.split_whitespace().map(str::to_owned).collect();
         (!argv.is_empty()).then(|| Self {
             argv,
             commands: Allowlist::new(commands.split(',')),
+            words: words_of(words).map(str::to_owned).collect(),
         })
     }
+
+    fn is_named_in(&self, argv: &[String]) -> bool {
+        let mut words = argv.iter().flat_map(|argument| words_of(argument));
+        self.commands.allows(argv) || words.any(|word| self.words.iter().any(|own| own == word))
+    }
+}
+
+/// An argument may be a whole shell script.
+fn words_of(text: &str) -> impl Iterator<Item = &str> {
+    let words = text.split(|character: char| !character.is_alphanumeric() && !"-_.".contains(character));
+    words.filter(|word| !word.is_empty())
 }
 
 pub(super) struct PreviewServer {
@@ -61,16 +77,21 @@ pub(super) struct ServerProcess {
 }
 
 impl PreviewServer {
-    /// Returns the request that offers the command to the server, if it is one to offer.
-    pub fn offer_of(&self, request: &Request) -> Option<Request> {
+    /// Whether the server must be running for the command.
+    pub fn is_wanted_by(&self, request: &Request) -> bool {
         let switch = request
             .env
             .iter()
             .rev()
             .find_map(|pair| pair.strip_prefix(SWITCH)?.strip_prefix('='));
-        let has_input = request.keep_stdin_open || request.terminal.is_some() || !request.stdin.is_empty();
+        switch == Some("on") && request.terminal.is_none() && self.declaration.is_named_in(&request.argv)
+    }
+
+    /// Returns the request that offers the whole command to the server, if it is one to offer.
+    pub fn offer_of(&self, request: &Request) -> Option<Request> {
+        let has_input = request.keep_stdin_open || !request.stdin.is_empty();
         let may_live_on = request.keep_children || request.timeout_ms == NO_TIMEOUT_MS;
-        if switch != Some("on") || has_input || may_live_on || !self.declaration.commands.allows(&request.argv) {
+        if has_input || may_live_on || !self.declaration.commands.allows(&request.argv) {
             return None;
         }
         Some(Request {
@@ -80,42 +101,23 @@ impl PreviewServer {
         })
     }
 
-    /// Gives an idle runner to a server that must be started, before the command takes it. The engine then makes
-    /// the command's runner while the server loads.
-    pub async fn start_ahead_of(&self, request: &Request) {
-        let Some(offer) = self.offer_of(request) else { return };
-        let mut running = self.running_process().await;
-        // A sandbox that was idle when a fork began is not really frozen, and nothing may start in it.
-        if running.is_none()
-            && !self.instance.is_paused()
-            && let Some(idle) = self.instance.take_idle_runner().await
-        {
-            *running = Some(self.spawn(&offer, Some(idle)));
-        }
-    }
-
     /// Starts the server unless it is running, and waits until it listens. If it fails, the command runs as usual.
-    pub async fn start_for(&self, offer: &Request) {
-        let mut running = self.running_process().await;
-        let process = running.get_or_insert_with(|| self.spawn(offer, None)).clone();
-        drop(running);
-        let time_limit = MAX_START_TIME.min(Duration::from_millis(offer.timeout_ms));
+    pub async fn start_for(&self, command: &Request) {
+        let mut latest = self.process.lock().await;
+        latest.take_if(|process| process.has_ended.is_cancelled());
+        let process = latest.get_or_insert_with(|| self.spawn(command)).clone();
+        drop(latest);
+        let time_limit = MAX_START_TIME.min(Duration::from_millis(command.timeout_ms));
         let _ = tokio::time::timeout(time_limit, process.is_listening.cancelled()).await;
     }
 
-    async fn running_process(&self) -> MutexGuard<'_, Option<ServerProcess>> {
-        let mut latest = self.process.lock().await;
-        latest.take_if(|process| process.has_ended.is_cancelled());
-        latest
-    }
-
-    fn spawn(&self, offer: &Request, idle_runner: Option<ReadyRunner>) -> ServerProcess {
+    fn spawn(&self, command: &Request) -> ServerProcess {
         let request = Request {
             argv: self.declaration.argv.clone(),
-            env: [&offer.env[..], &[format!("SANDBOX_PREVIEW_SOCKET={PREVIEW_SOCKET}")]].concat(),
+            env: [&command.env[..], &[format!("SANDBOX_PREVIEW_SOCKET={PREVIEW_SOCKET}")]].concat(),
             cwd: WORKSPACE.into(),
             timeout_ms: NO_TIMEOUT_MS,
-            max_file_bytes: offer.max_file_bytes,
+            max_file_bytes: command.max_file_bytes,
             ..Request::default()
         };
         let has_ended = CancellationToken::new();
@@ -129,7 +131,7 @@ impl PreviewServer {
             disk: self.disk.clone(),
             sandbox_ended: self.sandbox_ended.clone(),
         };
-        self.tasks.spawn(supervisor.run(request, idle_runner).in_current_span());
+        self.tasks.spawn(supervisor.run(request).in_current_span());
         process
     }
 }
@@ -142,14 +144,14 @@ struct Supervisor {
 }
 
 impl Supervisor {
-    async fn run(self, request: Request, idle_runner: Option<ReadyRunner>) {
+    async fn run(self, request: Request) {
         let _reports_the_end = self.process.has_ended.clone().drop_guard();
         // The server could write to the workspace at any time, so the disk limit treats it as a command.
         let _slot = self.instance.take_preview_server_slot().await;
         let Some(disk_full) = self.disk.admit_command().await else {
             return;
         };
-        let ready = match idle_runner {
+        let ready = match self.instance.take_idle_runner().await {
             Some(idle) => Ok(idle),
             None => self.instance.start_runner().await,
         };
@@ -187,5 +189,27 @@ impl Supervisor {
                 let _ = self.instance.restart(ready.generation).await;
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_word_counts_anywhere_in_a_script_but_not_inside_another_word() {
+        let declaration = Declaration {
+            argv: vec!["server".into()],
+            commands: Allowlist::new(["make look"]),
+            words: words_of("tsc, typecheck").map(str::to_owned).collect(),
+        };
+        let is_named_in = |argv: &[&str]| {
+            let argv: Vec<String> = argv.iter().map(|word| word.to_string()).collect();
+            declaration.is_named_in(&argv)
+        };
+        assert!(is_named_in(&["make", "look", "again"]));
+        assert!(is_named_in(&["sh", "-c", "cd app&&npm run 'typecheck'|tail"]));
+        assert!(is_named_in(&["node_modules/.bin/tsc"]));
+        assert!(!is_named_in(&["cat", "tsconfig.json", "typecheck.log", "look", ""]));
     }
 }

@@ -102,6 +102,6 @@ fn reply_with(output: Output, id: Option<String>, warning: Option<String>) -> Re
     };
     let mut result = ExecResult::from(output);
     result.id = id;
-    result.warning = warning;
+    result.add_warning(warning);
     (status, Json(result)).into_response()
 }

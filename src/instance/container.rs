@@ -88,7 +88,6 @@ pub struct Instance {
     /// After a failed restart, whatever container exists must not be given a command.
     last_restart_failed: AtomicBool,
     idle_runners: Arc<Mutex<Vec<ReadyRunner>>>,
-    has_started_spare_runner: AtomicBool,
 }
 
 impl Instance {
@@ -114,7 +113,6 @@ impl Instance {
             generation: AtomicU64::new(0),
             last_restart_failed: AtomicBool::new(false),
             idle_runners: Arc::default(),
-            has_started_spare_runner: AtomicBool::new(false),
         })
     }
 
@@ -153,24 +151,6 @@ impl Instance {
         let mut idle_runners = self.idle_runners.clone().lock_owned().await;
         let start = async move { idle_runners.extend(instance.start_runner().await) };
         self.tasks.spawn(start.in_current_span());
-    }
-
-    /// Starts a second runner in the background, unless this was asked for before. No command waits for it.
-    pub fn start_spare_runner(self: &Arc<Self>) {
-        if self.has_started_spare_runner.swap(true, Ordering::Relaxed) {
-            return;
-        }
-        let instance = self.clone();
-        let start = async move {
-            if let Ok(spare) = instance.start_runner().await {
-                instance.return_runner(spare).await;
-            }
-        };
-        self.tasks.spawn(start.in_current_span());
-    }
-
-    pub fn is_paused(&self) -> bool {
-        *self.is_paused.borrow()
     }
 
     pub fn generation(&self) -> Generation {

@@ -117,10 +117,6 @@ impl Pool {
                 }
             } else if self.size() == target {
                 lock(&self.target).note_full();
-                // A run's first still needs two runners, since the preview server takes one.
-                if let Some(next) = lock(&self.ready).front() {
-                    next.start_spare_runner();
-                }
                 stopping
                     .run_until_cancelled(self.wait_while_full(target, period_end))
                     .await;

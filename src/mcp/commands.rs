@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     client::RemoteEvent,
-    error::{ErrorKind, Result},
+    error::Result,
     model::{Command, Progress, Transcript},
 };
 use futures::stream;
@@ -64,7 +64,7 @@ pub async fn run_to_end(sandbox: &RunSandbox, command: &Command, on_progress: im
             }
             RemoteEvent::Progress(progress) => on_progress(progress),
             RemoteEvent::Gap => {}
-            RemoteEvent::Exit(exit) => failure = exit.error,
+            RemoteEvent::Exit(exit) => failure = exit.error.is_some().then(|| exit.into_error()),
         }
     }
 
@@ -74,7 +74,7 @@ pub async fn run_to_end(sandbox: &RunSandbox, command: &Command, on_progress: im
         output += &save_output(sandbox, kept).await;
     }
     match failure {
-        Some(message) => Err(ErrorKind::Failed.error(message).with_output(output)),
+        Some(error) => Err(error.with_output(output)),
         None => Ok(output),
     }
 }

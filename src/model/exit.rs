@@ -21,6 +21,10 @@ pub struct Exit {
     pub exit_code: i32,
     /// How long it ran.
     pub duration: Duration,
+    /// Why the image's preview server has left it to run at its usual speed, if it has.
+    pub warning: Option<String>,
+    /// What may help, after a failure that has a known remedy.
+    pub hint: Option<&'static str>,
     pub(crate) has_kept_children: bool,
 }
 
@@ -60,6 +64,8 @@ impl Exit {
             outcome,
             exit_code: KILLED,
             duration,
+            warning: None,
+            hint: None,
             has_kept_children: false,
         }
     }

@@ -59,6 +59,20 @@ pub fn is_preview(argv: &[String]) -> bool {
     matches!(argv, [npx, remotion, what, ..] if npx == "npx" && remotion == "remotion" && (what == "still" || what == "compositions"))
 }
 
+/// What lets a render fit into less memory. An argument may be a whole shell script.
+pub fn memory_hint(argv: &[String]) -> Option<&'static str> {
+    let mentions = |text: &str| argv.iter().any(|argument| argument.contains(text));
+    if !mentions("remotion") || !mentions("render") {
+        return None;
+    }
+    Some(if mentions("gif") {
+        "Remotion holds all frames of a GIF in memory, at 4 bytes a pixel: \
+        make fewer or smaller ones with --every-nth-frame=2, --scale=0.5 or --frames"
+    } else {
+        "a render needs less memory with --concurrency=1 or --scale=0.5, or else a higher SANDBOX_MEMORY_LIMIT"
+    })
+}
+
 /// Whether a name in `TMPDIR` is that of a render's scratch files, which only a clean exit removes.
 pub fn is_scratch_file(name: &str) -> bool {
     let starts = [

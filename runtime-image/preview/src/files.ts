@@ -1,53 +1,69 @@
-// Reads files that may be absent, and notices when files have changed.
+// Notices when files have changed.
 import fs from 'node:fs';
 import path from 'node:path';
 
 /** The kernel's clock for files moves in steps, so two changes this close may get the same time. */
 const CLOCK_STEP_MS = 20;
 
-export function readIfPresent(file: string): string | undefined {
-  return fs.existsSync(file) ? fs.readFileSync(file, 'utf8') : undefined;
+interface FileState {
+  /** A program can set a file's size and modification time, but not its inode's change time. */
+  version: string;
+  modifiedAt?: number;
+  changedAt?: number;
 }
 
-export function installedVersion(root: string, name: string): string | undefined {
-  const manifest = readIfPresent(path.join(root, 'node_modules', name, 'package.json'));
-  return manifest && (JSON.parse(manifest) as {version?: string}).version;
+function stateOf(file: string): FileState {
+  try {
+    const stats = fs.statSync(file, {throwIfNoEntry: false});
+    if (!stats) {
+      return {version: 'absent'};
+    }
+    // A folder's times change with each file that is written into it, such as a still.
+    if (stats.isDirectory()) {
+      return {version: `folder ${stats.ino}`};
+    }
+    return {version: `${stats.ino} ${stats.ctimeMs}`, modifiedAt: stats.mtimeMs, changedAt: stats.ctimeMs};
+  } catch (error) {
+    return {version: String(error)};
+  }
 }
 
-/** A program can set a file's size and modification time, but not its inode's change time. */
-function changeTimeOf(file: string): number | undefined {
-  return fs.statSync(file, {throwIfNoEntry: false})?.ctimeMs;
+export function versionOf(file: string): string {
+  return stateOf(file).version;
 }
 
-export function changeTimesBelow(folder: string): (number | undefined)[] {
-  const names = fs.existsSync(folder) ? fs.readdirSync(folder, {recursive: true, encoding: 'utf8'}) : [];
-  return names.map((name) => changeTimeOf(path.join(folder, name)));
+export function filesBelow(folder: string): string[] {
+  const isFolder = versionOf(folder).startsWith('folder');
+  const names = isFolder ? fs.readdirSync(folder, {recursive: true, encoding: 'utf8'}) : [];
+  return names.map((name) => path.join(folder, name));
 }
 
-/** The state of some files of packages, and of all that decides which files an import finds. */
-export interface PackageSnapshot {
-  changeTimes: Map<string, number | undefined>;
-  changedWhileRead: boolean;
+export interface Change {
+  file: string;
+  keptModificationTime: boolean;
 }
 
-/** `readSince` is when the reading of the files began. A linked package's files are outside `root`'s node_modules. */
-export function snapshotOf(root: string, files: Iterable<string>, readSince: number): PackageSnapshot {
-  const changeTimes = new Map<string, number | undefined>();
-  const holdsProject = (folder: string): boolean => `${root}/`.startsWith(path.join(folder, '/'));
-  for (const file of files) {
-    changeTimes.set(file, changeTimeOf(file));
-    let folder = path.dirname(file);
-    while (!holdsProject(folder) && !changeTimes.has(folder)) {
-      const manifest = path.join(folder, 'package.json');
-      changeTimes.set(folder, changeTimeOf(folder));
-      changeTimes.set(manifest, changeTimeOf(manifest));
-      folder = path.dirname(folder);
+/** The state of files that a tool has read, or has looked for. */
+export class Snapshot {
+  private readonly states = new Map<string, FileState>();
+
+  /** A file that has changed since `readSince` may have been read before or after that, so it counts as changed. */
+  constructor(files: Iterable<string>, readSince: number) {
+    for (const file of files) {
+      const state = stateOf(file);
+      const isUncertain = (state.changedAt ?? 0) > readSince - CLOCK_STEP_MS;
+      this.states.set(file, isUncertain ? {...state, version: 'uncertain'} : state);
     }
   }
-  const times = [...changeTimes.values()];
-  return {changeTimes, changedWhileRead: times.some((time) => time !== undefined && time > readSince - CLOCK_STEP_MS)};
-}
 
-export function isCurrent({changeTimes, changedWhileRead}: PackageSnapshot): boolean {
-  return !changedWhileRead && [...changeTimes].every(([file, time]) => changeTimeOf(file) === time);
+  has(file: string): boolean {
+    return this.states.has(file);
+  }
+
+  changes(): Change[] {
+    return [...this.states].flatMap(([file, before]) => {
+      const now = stateOf(file);
+      return now.version === before.version ? [] : [{file, keptModificationTime: now.modifiedAt === before.modifiedAt}];
+    });
+  }
 }

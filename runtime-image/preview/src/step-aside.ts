@@ -1,8 +1,12 @@
-/** Thrown for work that the stock tools might do differently. They then do it. */
-export class StepAside extends Error {}
+/** These are the values of the daemon's metric label. */
+export type Reason = 'busy' | 'crashed' | 'memory' | 'unsupported';
 
-export function stepAsideIf(condition: unknown, reason: string): void {
-  if (condition) {
-    throw new StepAside(reason);
+/** Thrown for a command that the tool is to run by itself. The caller gets the message as a warning. */
+export class StepAside extends Error {
+  constructor(
+    readonly reason: Reason,
+    message: string,
+  ) {
+    super(message);
   }
 }

@@ -104,7 +104,7 @@ impl<'a> Remote<'a> {
                 }
                 RemoteEvent::Gap => {}
                 RemoteEvent::Exit(exit) => match exit.error {
-                    Some(error) => return Err(ErrorKind::Failed.error(error).with_output(unshown.into_text())),
+                    Some(_) => return Err(exit.into_error().with_output(unshown.into_text())),
                     None => break,
                 },
             }

@@ -1,23 +1,21 @@
-// The preview server. The daemon starts it in a sandbox, and offers it that sandbox's stills, listings and type checks.
+// The preview server. The daemon starts it in a sandbox, whose stills, listings and type checks are then offered to it.
 import fs from 'node:fs';
 import net from 'node:net';
 import os from 'node:os';
 import path from 'node:path';
-import {KEPT_PACKAGES_FOLDER} from '../bundle/kept-packages';
+import {OTHER_BROWSERS} from '../launches';
 import {StepAside} from '../step-aside';
-import {Renderer} from './renderer';
-import {typecheck} from './typecheck';
+import {toolCallOf} from '../tools';
+import {Queue} from './queue';
 import {frame, readRequest, type Job} from './wire';
 
 const IDLE_MS = 1000 * Number(process.env.SANDBOX_PREVIEW_IDLE_SECONDS || 300);
-/** A command that has this much unread output is left to the real CLI, which can be made to wait. */
+/** A command that has this much unread output is left to the tool itself, which can be made to wait. */
 const MAX_UNREAD_BYTES = 16 << 20;
-/** `headless-shell.sh` makes a file here for each browser that is not a worker's, named by its process id. */
-const OTHER_BROWSERS = '/tmp/.preview-other-browsers';
 /** The daemon removes what has such a name after a command was killed. */
 const TEMP_FOLDER = path.join(os.tmpdir(), 'remotion-preview-server');
 
-const renderer = new Renderer(TEMP_FOLDER, isOtherBrowserOpen);
+const queues = {remotion: new Queue(TEMP_FOLDER), typescript: new Queue(TEMP_FOLDER)};
 let openConnections = 0;
 
 function isOtherBrowserOpen(): boolean {
@@ -27,18 +25,27 @@ function isOtherBrowserOpen(): boolean {
   return endedIds.length < ids.length;
 }
 
-function answer(job: Job): Promise<number> {
-  const [program, tool, action] = job.argv;
-  if (job.argv.join(' ') === 'npm run typecheck') {
-    return typecheck(job);
-  }
-  if (program === 'npx' && tool === 'remotion' && (action === 'still' || action === 'compositions')) {
-    return renderer.answer(job);
-  }
-  throw new StepAside('the command is unknown');
+async function endIdleWorkers(): Promise<void> {
+  await Promise.all(Object.values(queues).map((queue) => queue.endWorkerIfIdle()));
 }
 
-/** Closing the connection without an exit status is how the server steps aside. */
+function freeMemoryIfWanted(): void {
+  if (isOtherBrowserOpen()) {
+    void endIdleWorkers();
+  }
+}
+
+function answer(job: Job): Promise<number> {
+  const call = toolCallOf(job.argv, job.cwd);
+  if (!call) {
+    throw new StepAside('unsupported', "the program is not in this folder's node_modules");
+  }
+  if (isOtherBrowserOpen()) {
+    throw new StepAside('memory', 'another command has a browser open, and needs the memory');
+  }
+  return queues[call.tool].answer(call, job);
+}
+
 async function serve(socket: net.Socket): Promise<void> {
   const gone = new AbortController();
   socket.on('error', () => gone.abort());
@@ -56,16 +63,15 @@ async function serve(socket: net.Socket): Promise<void> {
     });
     socket.end(frame('exit', Buffer.of(code)));
   } catch (error) {
-    console.error(`stepping aside: ${(error as Error).message}`);
-    socket.end();
+    const reason = error instanceof StepAside ? error.reason : 'crashed';
+    socket.end(frame('reason', Buffer.from(`${reason} ${(error as Error).message}`)));
   }
 }
 
 async function endIfIdle(): Promise<void> {
   if (openConnections === 0) {
     server.close();
-    await renderer.endWorker();
-    fs.rmSync(KEPT_PACKAGES_FOLDER, {recursive: true, force: true});
+    await endIdleWorkers();
     process.exit();
   }
 }
@@ -76,6 +82,7 @@ const server = net.createServer(async (socket) => {
   await serve(socket);
   openConnections -= 1;
   idleTimer.refresh();
+  freeMemoryIfWanted();
 });
 
 const socketPath = process.env.SANDBOX_PREVIEW_SOCKET ?? '';
@@ -83,6 +90,6 @@ const socketPath = process.env.SANDBOX_PREVIEW_SOCKET ?? '';
 fs.rmSync(socketPath, {force: true});
 fs.rmSync(TEMP_FOLDER, {recursive: true, force: true});
 fs.mkdirSync(OTHER_BROWSERS, {recursive: true});
-fs.watch(OTHER_BROWSERS, () => renderer.freeMemoryIfWanted());
+fs.watch(OTHER_BROWSERS, freeMemoryIfWanted);
 // The daemon waits for this line.
 server.listen(socketPath, () => console.log('listening'));

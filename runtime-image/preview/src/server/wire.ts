@@ -12,7 +12,7 @@ export interface Command {
 }
 
 export type Stream = 'stdout' | 'stderr';
-const KINDS = {stdout: 1, stderr: 2, exit: 3};
+const KINDS = {stdout: 1, stderr: 2, exit: 3, reason: 4};
 
 /** Returns nothing while the request is incomplete. */
 export function parseRequest(received: Buffer): Command | undefined {
@@ -54,7 +54,7 @@ export function readRequest(socket: Socket): Promise<Command> {
   });
 }
 
-export function frame(kind: Stream | 'exit', payload: Buffer): Buffer {
+export function frame(kind: keyof typeof KINDS, payload: Buffer): Buffer {
   const header = Buffer.alloc(1 + LENGTH_BYTES);
   header.writeUInt8(KINDS[kind]);
   header.writeUInt32BE(payload.length, 1);

@@ -1,12 +1,15 @@
-// The server's handle on a worker: the process that holds Remotion, the bundler and the browser.
+// The server's handle on a worker: the process that keeps one tool loaded.
 import {fork, type ChildProcess} from 'node:child_process';
 import fs from 'node:fs';
 import path from 'node:path';
-import type {Ending, WorkerMessage} from '../worker/messages';
+import type {ToolCall} from '../tools';
+import type {Ending, Task, WorkerMessage} from '../worker/messages';
 import type {Job} from './wire';
 
-/** esbuild is written in Go, and by default spends a third of a first bundle on collecting a heap that is still small. */
-const FEWER_COLLECTIONS = {GOGC: '400', GOMEMLIMIT: '256MiB'};
+/** V8 and malloc would otherwise each keep hundreds of MiB of freed memory, which the sandbox's commands need. */
+const SMALL_HEAP = '--heap-growing-percent=30';
+const SMALL_MALLOC = {MALLOC_ARENA_MAX: '1', MALLOC_MMAP_THRESHOLD_: '131072'};
+const CALLER_HAS_GONE: Ending = {type: 'step-aside', reason: 'crashed', message: 'the caller has gone'};
 
 /** Returns each process whose command line names that folder, and all that descend from them. */
 function processesOf(folder: string): Set<number> {
@@ -45,14 +48,15 @@ export class WorkerProcess {
     // The argument lets `processesOf` find it. A browser has the folder in its own, and may outlive a killed worker.
     this.child = fork(path.join(__dirname, '../worker/main.js'), [this.tempFolder], {
       cwd: job.cwd,
-      env: {...job.env, ...FEWER_COLLECTIONS, TMPDIR: this.tempFolder, SANDBOX_PREVIEW_WORKER: '1'},
+      env: {...this.environmentFor(job), ...SMALL_MALLOC},
+      execArgv: [SMALL_HEAP],
       stdio: ['ignore', 'ignore', 'inherit', 'ipc'],
     });
     this.ended = new Promise((resolve) => {
       const noteEnd = (): void => {
         this.hasEnded = true;
         this.killProcesses();
-        resolve({type: 'step-aside', reason: 'the worker has ended'});
+        resolve({type: 'step-aside', reason: 'crashed', message: 'its worker or browser has ended'});
       };
       this.child.on('exit', noteEnd);
       this.child.on('error', noteEnd);
@@ -63,9 +67,9 @@ export class WorkerProcess {
     return !this.hasEnded && fs.existsSync(this.tempFolder);
   }
 
-  async run(job: Job): Promise<Ending> {
+  async run(call: ToolCall, job: Job): Promise<Ending> {
     const aborted = new Promise<Ending>((resolve) => {
-      job.signal.addEventListener('abort', () => resolve({type: 'step-aside', reason: 'the caller has gone'}));
+      job.signal.addEventListener('abort', () => resolve(CALLER_HAS_GONE));
     });
     const answered = new Promise<Ending>((resolve) => {
       this.child.on('message', (message: WorkerMessage) => {
@@ -76,7 +80,7 @@ export class WorkerProcess {
         }
       });
     });
-    this.child.send(job.argv.slice(job.argv.indexOf('remotion') + 1));
+    this.child.send({...call, env: this.environmentFor(job)} satisfies Task);
     const ending = await Promise.race([answered, aborted, this.ended]);
     this.child.removeAllListeners('message');
     return ending;
@@ -87,6 +91,11 @@ export class WorkerProcess {
     this.child.kill('SIGKILL');
     await this.ended;
     await fs.promises.rm(this.tempFolder, {recursive: true, force: true, maxRetries: 3});
+  }
+
+  /** A tool that the worker's own code starts must not ask the server, where it would wait for this worker. */
+  private environmentFor(job: Job): Record<string, string> {
+    return {...job.env, TMPDIR: this.tempFolder, SANDBOX_PREVIEW_WORKER: '1', SANDBOX_PREVIEW_REPORT: ''};
   }
 
   private killProcesses(): void {

@@ -1,118 +1,125 @@
 // Keeps browsers open from one command to the next, and leaves nothing of a command in them.
 import type {EventEmitter} from 'node:events';
-import {load} from '../remotion';
+import path from 'node:path';
+import {isBrowser, onLaunch} from '../launches';
 
 /** A listing and a still start a browser with different options, and each of the two is kept. */
 const MAX_BROWSERS = 2;
+const BLANK_PAGE = {context: () => null, logLevel: 'error', pageIndex: 0, onBrowserLog: null, onLog: () => undefined};
 
-export interface Page {
+interface Page {
   url(): string;
   close(): Promise<void>;
   _client(): {send(method: string, parameters?: object): Promise<unknown>};
 }
 
-export interface Browser {
+interface Browser {
   newPage(options: object): Promise<Page>;
   close(options: {silent: boolean}): Promise<void>;
-}
-
-interface RealBrowser extends Browser {
   connection: {transport: {websocket: EventEmitter}};
 }
 
-/** The arguments of Remotion's `internalOpenBrowser` that make one browser differ from another. */
-export interface BrowserOptions {
-  browserExecutable: string | null;
-  chromiumOptions: object;
-  chromeMode: string;
-  forceDeviceScaleFactor?: number;
+type OpenBrowser = (options: object) => Promise<Browser>;
+
+/** All pages then run in one process, which keeps the code that it has compiled unless scripts are streamed. */
+function withSharedProcess(argv: string[]): string[] {
+  const words = argv.map((word) => (word.startsWith('--disable-features=') ? `${word},ScriptStreaming` : word));
+  return [...words, '--renderer-process-limit=1'];
 }
 
-type Launcher = {internalOpenBrowser(options: BrowserOptions): Promise<RealBrowser>};
-
-const BLANK_PAGE = {context: () => null, logLevel: 'error', pageIndex: 0, onBrowserLog: null, onLog: () => undefined};
-
 class KeptBrowser {
-  private readonly closings: Promise<void>[] = [];
-  private readonly origins = new Set<string>();
   /** What the CLI gets. It can't close the browser through it. */
-  readonly handle: Browser = {newPage: (options) => this.newPage(options), close: () => Promise.resolve()};
+  readonly handle: Browser;
+  /** This stays open, which keeps the pages' process alive. */
+  private readonly blankPage: Promise<Page>;
+  /** Each page of the current command, with the function that closes it once. */
+  private readonly pages = new Set<Page>();
+  private readonly origins = new Set<string>();
 
   constructor(
-    readonly browser: RealBrowser,
-    /** This stays open, which keeps the renderer process and its compiled code alive. */
-    private readonly blankPage: Promise<Page>,
-  ) {}
+    private readonly browser: Browser,
+    private readonly onLost: () => void,
+  ) {
+    browser.connection.transport.websocket.on('close', onLost);
+    this.blankPage = browser.newPage(BLANK_PAGE);
+    const replaced = {newPage: (options: object) => this.newPage(options), close: () => Promise.resolve()};
+    this.handle = Object.assign(Object.create(browser) as Browser, replaced);
+  }
 
   private async newPage(options: object): Promise<Page> {
     const page = await this.browser.newPage(options);
     // A new browser would fetch everything again.
     await page._client().send('Network.setCacheDisabled', {cacheDisabled: true});
     const close = page.close.bind(page);
+    let closing: Promise<void> | undefined;
     page.close = () => {
       this.origins.add(new URL(page.url()).origin);
-      this.closings.push(close());
-      return Promise.resolve();
+      closing ??= close();
+      return closing;
     };
+    this.pages.add(page);
     return page;
   }
 
-  async forgetCommand(): Promise<void> {
-    await Promise.all(this.closings.splice(0));
+  async clear(): Promise<void> {
+    await Promise.all([...this.pages].map((page) => page.close()));
     const session = (await this.blankPage)._client();
     for (const origin of this.origins) {
       await session.send('Storage.clearDataForOrigin', {origin, storageTypes: 'all'});
       await session.send('Network.clearBrowserCookies');
     }
+    this.pages.clear();
     this.origins.clear();
+  }
+
+  async close(): Promise<void> {
+    this.browser.connection.transport.websocket.off('close', this.onLost);
+    await this.browser.close({silent: true});
   }
 }
 
 export class Browsers {
   /** The one that was used last comes last. */
   private readonly byOptions = new Map<string, Promise<KeptBrowser>>();
+  private readonly openNew: OpenBrowser;
 
   constructor(
-    private readonly root: string,
+    rendererIndex: string,
     /** Remotion would wait for ever on a browser that has died. */
     private readonly onLost: () => void,
-  ) {}
+  ) {
+    const launcher = require(path.join(rendererIndex, '../open-browser.js')) as {internalOpenBrowser: OpenBrowser};
+    this.openNew = launcher.internalOpenBrowser;
+    launcher.internalOpenBrowser = (options) => this.open(options);
+    onLaunch({before: (argv) => (isBrowser(argv) ? withSharedProcess(argv) : argv)});
+  }
 
-  async open(options: BrowserOptions): Promise<Browser> {
-    const {browserExecutable, chromiumOptions, chromeMode, forceDeviceScaleFactor} = options;
-    const key = JSON.stringify({browserExecutable, chromiumOptions, chromeMode, forceDeviceScaleFactor});
+  async clear(): Promise<void> {
+    for (const kept of this.byOptions.values()) {
+      await (await kept).clear();
+    }
+  }
+
+  async close(keys: string[] = [...this.byOptions.keys()]): Promise<void> {
+    for (const key of keys) {
+      const kept = this.byOptions.get(key);
+      this.byOptions.delete(key);
+      await (await kept)?.close();
+    }
+  }
+
+  private async open(options: object): Promise<Browser> {
+    const key = JSON.stringify(options);
     const kept = this.byOptions.get(key) ?? this.start(options);
     this.byOptions.delete(key);
     this.byOptions.set(key, kept);
     return (await kept).handle;
   }
 
-  /** If this fails, so does the command that wants this browser, and it is then left to the real CLI. */
-  openAhead(options: BrowserOptions): void {
-    const refuseDownload = (): never => {
-      throw new Error('the browser is missing');
-    };
-    const otherArguments = {indent: false, viewport: null, logLevel: 'info', onBrowserDownload: refuseDownload};
-    this.open({...otherArguments, ...options}).catch(() => undefined);
-  }
-
-  async forgetCommand(): Promise<void> {
-    for (const kept of this.byOptions.values()) {
-      await (await kept).forgetCommand();
+  private async start(options: object): Promise<KeptBrowser> {
+    if (this.byOptions.size >= MAX_BROWSERS) {
+      await this.close([...this.byOptions.keys()].slice(0, 1));
     }
-  }
-
-  private async start(options: BrowserOptions): Promise<KeptBrowser> {
-    const [oldest] = this.byOptions;
-    if (oldest && this.byOptions.size >= MAX_BROWSERS) {
-      const [key, kept] = oldest;
-      this.byOptions.delete(key);
-      const {browser} = await kept;
-      browser.connection.transport.websocket.off('close', this.onLost);
-      await browser.close({silent: true});
-    }
-    const browser = await load<Launcher>(this.root, '@remotion/renderer/dist/open-browser.js').internalOpenBrowser(options);
-    browser.connection.transport.websocket.on('close', this.onLost);
-    return new KeptBrowser(browser, browser.newPage(BLANK_PAGE));
+    return new KeptBrowser(await this.openNew(options), this.onLost);
   }
 }

@@ -1,0 +1,32 @@
+// Watches the programs that Remotion starts. Their command lines are the same from its CLI, and from its CommonJS
+// and ES module builds, which have no code in common that could be patched.
+import {ChildProcess} from 'node:child_process';
+
+/** There is a file here for each browser that is not the server's, named by its process id. */
+export const OTHER_BROWSERS = '/tmp/.preview-other-browsers';
+
+interface Launcher {
+  spawn(this: ChildProcess, options: {args?: string[]}): unknown;
+}
+
+export interface LaunchListener {
+  /** Returns the command line to run instead. */
+  before?(argv: string[]): string[];
+  after?(argv: string[], child: ChildProcess): void;
+}
+
+export function onLaunch(listener: LaunchListener): void {
+  const launcher = ChildProcess.prototype as unknown as Launcher;
+  const spawn = launcher.spawn;
+  launcher.spawn = function (options) {
+    const argv = options.args ?? [];
+    options.args = listener.before?.(argv) ?? argv;
+    const result = spawn.call(this, options);
+    listener.after?.(argv, this);
+    return result;
+  };
+}
+
+export function isBrowser(argv: string[]): boolean {
+  return argv.some((word) => /^--user-data-dir=.*\/puppeteer_dev_chrome_profile-/.test(word));
+}
