@@ -31,6 +31,14 @@ fn status(stream: &mut TcpStream) -> String {
     String::from_utf8_lossy(&start[9..]).into()
 }
 
+fn has_been_refused(stream: &TcpStream) -> bool {
+    let mut start = [0; 12];
+    stream.set_nonblocking(true).unwrap();
+    let has_reply = stream.peek(&mut start).is_ok();
+    stream.set_nonblocking(false).unwrap();
+    has_reply && start.ends_with(b"429")
+}
+
 #[test]
 fn idle_and_slow_connections_make_way_for_real_ones() {
     allow_many_connections();
@@ -69,9 +77,12 @@ fn one_sandboxs_stalled_readers_and_large_bodies_starve_no_other() {
     let mut stalled: Vec<TcpStream> = (0..530)
         .map(|_| daemon.begin("GET", &crowded.url("/files/raw?path=large"), ""))
         .collect();
-    let refused = wait_for("the sandbox to be full", || {
-        Some(crowded.get("/files")).filter(|reply| reply.status == 429)
+    // A request sent any earlier could hold the last of the 512 places while the readers arrive, and then leave it free.
+    eventually("the readers past the limit to be refused", || {
+        stalled.iter().filter(|stream| has_been_refused(stream)).count() >= 530 - 512
     });
+    let refused = crowded.get("/files");
+    refused.error(429);
     assert_eq!(refused.header("retry-after"), "2");
 
     other.write("small", "fine");
