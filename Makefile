@@ -7,7 +7,7 @@ test: ## What CI runs
 	@integration/scripts/test.sh usual
 
 test-remotion: ## Every test of the runtime image. Run it after a change to template/ or runtime-image/
-	@ENGINES="$${ENGINES:-docker podman}" integration/scripts/test.sh only fonts:: mcp::a_model preview:: remote_media:: render:: render_cli:: secrets::the_browser studio:: template::
+	@ENGINES="$${ENGINES:-docker podman}" integration/scripts/test.sh only fonts:: footage:: mcp::a_model preview:: remote_media:: render:: render_cli:: secrets::the_browser stock_tools:: studio:: template::
 
 test-clients: ## The Python and TypeScript clients and MCP, with the conformance suites of LangChain and Inspect
 	@ENGINES="$${ENGINES:-docker}" integration/scripts/test.sh only --include-ignored clients:: mcp::

@@ -1,30 +1,11 @@
-//! The runtime image's preview server, beside the stock tools.
+//! The runtime image's preview server: what it answers, that it is never stale, and what it costs.
 
 use crate::harness::*;
-use std::{collections::HashSet, thread::scope};
+use std::thread::scope;
 
 const STILL: [&str; 5] = ["npx", "remotion", "still", "Main", "out/still.png"];
-const TYPECHECK: [&str; 3] = ["npm", "run", "typecheck"];
 const RED: [u8; 3] = [255, 0, 0];
 const BLUE: [u8; 3] = [0, 0, 255];
-
-/// How many commands the server has answered, and how many it has left to the stock tools.
-fn counts(daemon: &Daemon) -> [usize; 2] {
-    let metrics = String::from_utf8(daemon.send("GET", "/metrics", ()).bytes).unwrap();
-    ["answered", "stepped_aside"].map(|result| {
-        let name = format!("sandbox_previews_total{{result=\"{result}\"}} ");
-        let count = metrics.lines().find_map(|line| line.strip_prefix(&name));
-        count.unwrap().parse().unwrap()
-    })
-}
-
-fn run_with(sandbox: &Sandbox, argv: &[&str], fields: Value) -> Reply {
-    sandbox.post("/exec", with(json!({"command": argv[0], "args": argv[1..]}), fields))
-}
-
-fn run_stock(sandbox: &Sandbox, argv: &[&str]) -> Reply {
-    run_with(sandbox, argv, json!({"env": {"SANDBOX_PREVIEW": "off"}}))
-}
 
 /// The brackets keep the pattern from finding the script's own command line.
 fn processes(sandbox: &Sandbox, pattern: &str) -> usize {
@@ -34,124 +15,6 @@ fn processes(sandbox: &Sandbox, pattern: &str) -> usize {
 
 fn workers(sandbox: &Sandbox) -> usize {
     processes(sandbox, "worker/mai[n].js")
-}
-
-/// `colour` is an expression, for which `before` can declare something.
-fn write_filled_scene(sandbox: &Sandbox, before: &str, colour: &str) {
-    let main = format!("const Main = () => <div style={{{{flex: 1, background: {colour}}}}} />;");
-    sandbox.write_scene(64, 64, &format!("{before}\n{main}"));
-}
-
-/// An error's message, and the first place in the project that it names, if any.
-fn error_lines(output: &str) -> [&str; 2] {
-    let mut lines = output.lines().skip_while(|line| !line.starts_with("An error occurred"));
-    let message = lines.nth(1).unwrap_or_else(|| panic!("{output}"));
-    let place = lines.find(|line| line.starts_with("at src/"));
-    [message, place.unwrap_or_default()]
-}
-
-#[test]
-fn every_scene_gives_the_same_bytes_or_the_same_error_as_the_stock_cli() {
-    let daemon = remotion_daemon(&[]);
-    let sandbox = daemon.create_with(json!({"env": {"REMOTION_WORD": "run"}}));
-    sandbox.write_project("integration/scenes");
-    sandbox.write(".env", "FROM_FILE=file\n");
-    sandbox.write("public/metadata.json", r#"{"width": 400, "text": "calculated"}"#);
-    let circle = r#"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 9 9"><circle cx="4" cy="2" r="2"/></svg>"#;
-    sandbox.write("src/media/shape.svg", circle);
-    sandbox.sh(
-        "ffmpeg -v error -f lavfi -i testsrc=s=320x180:d=2:r=30 -pix_fmt yuv420p public/clip.mp4
-        ffmpeg -v error -f lavfi -i smptebars=s=160x90 -frames:v 1 public/picture.png
-        cp $(fc-match -f '%{file}' Pacifico) public/font.ttf
-        cp public/clip.mp4 public/picture.png public/font.ttf src/media
-        ffmpeg -v error -y -i public/picture.png -vf hflip src/media/picture.png",
-    );
-    sandbox.exec(&TYPECHECK).output(200);
-    sandbox.exec(&["npm", "run", "lint"]).output(200);
-    let listing = sandbox.exec(&["npx", "remotion", "compositions"]).output(200);
-    let table = |output: &str| output.split_once("are available:").unwrap().1.trim().to_owned();
-    let listed = table(&listing);
-    let ids = listed.lines().map(|line| line.split(' ').next().unwrap());
-    let mut cases: Vec<Vec<&str>> = ids.map(|id| vec![id, "--frame=9"]).collect();
-    cases.retain(|case| case[0] != "Poster");
-    assert!(cases.len() >= 40, "{listing}");
-    cases.extend([
-        vec!["Poster"],
-        vec!["Props", r#"--props={"text":"given"}"#],
-        vec!["Css", "--scale=0.25"],
-        vec!["Three", "--scale=2"],
-        vec!["Chart", "--image-format=jpeg", "--jpeg-quality=50"],
-    ]);
-    // These come twice, so that the second could see what the first has left.
-    let stateful = ["ModuleState", "WindowState", "StoredState", "CookieState"];
-    cases.extend(stateful.map(|id| vec![id, "--frame=9"]));
-
-    let render_all = |entry: &str, run: &dyn Fn(&[&str]) -> Reply| -> Vec<Vec<u8>> {
-        let render = |case: &Vec<&str>| {
-            let file = if case[0] == "Chart" && case.len() > 2 {
-                "out/a.jpeg"
-            } else {
-                "out/a.png"
-            };
-            sandbox.remove(file);
-            let reply = run(&[&["npx", "remotion", "still", entry, case[0], file], &case[1..]].concat());
-            if !case[0].starts_with("Fails") {
-                reply.output(200);
-                return sandbox.read(file);
-            }
-            assert_eq!(reply.error(500), "execution failed: exit status 1");
-            assert!(!sandbox.has(file));
-            error_lines(&reply.output(500)).join("\n").into_bytes()
-        };
-        cases.iter().map(render).collect()
-    };
-    let ours = render_all("src/index.ts", &|argv| sandbox.exec(argv));
-    assert_eq!(counts(&daemon), [cases.len() + 2, 0]);
-    // One bundle from webpack serves all the stock stills, which saves minutes.
-    run_stock(&sandbox, &["npm", "run", "build"]).output(200);
-    let stock = render_all("build", &|argv| run_stock(&sandbox, argv));
-    let stock_listing = run_stock(&sandbox, &["npx", "remotion", "compositions", "build"]);
-    assert_eq!(listed, table(&stock_listing.output(200)));
-    assert_eq!(counts(&daemon), [cases.len() + 2, 0]);
-
-    let describe = |result: &[u8]| format!("{:.200}", String::from_utf8_lossy(result).escape_debug().to_string());
-    let differences: Vec<String> = (0..cases.len())
-        .filter(|&index| ours[index] != stock[index])
-        .map(|index| {
-            format!(
-                "{:?}: {} and {}",
-                cases[index],
-                describe(&ours[index]),
-                describe(&stock[index])
-            )
-        })
-        .collect();
-    assert!(differences.is_empty(), "{differences:#?}");
-    let distinct: HashSet<&Vec<u8>> = ours.iter().collect();
-    assert_eq!(distinct.len(), cases.len() - stateful.len(), "no scene is blank");
-}
-
-#[test]
-fn every_video_has_the_same_bytes_as_the_stock_clis() {
-    let daemon = remotion_daemon(&[]);
-    let sandbox = daemon.create();
-    run_stock(&sandbox, &["npm", "run", "build"]).output(200);
-    let cases = [
-        ["--frames=10-19", "--scale=0.5", "--image-format=jpeg"],
-        ["--frames=10-19", "--scale=0.5", "--image-format=png"],
-        ["--frames=0-59", "--scale=0.05", "--image-format=jpeg"],
-        ["--frames=20-20", "--scale=0.05", "--image-format=png"],
-        ["--frames=0-179", "--scale=0.25", "--image-format=jpeg"],
-    ];
-    for flags in cases {
-        let render = |entry, file| [&["npx", "remotion", "render", entry, "Main", file], &flags[..]].concat();
-        sandbox.exec(&render("src/index.ts", "out/ours.mp4")).output(200);
-        run_stock(&sandbox, &render("build", "out/stock.mp4")).output(200);
-        assert!(
-            sandbox.read("out/ours.mp4") == sandbox.read("out/stock.mp4"),
-            "{flags:?}"
-        );
-    }
 }
 
 #[test]
@@ -166,17 +29,17 @@ fn a_still_sees_each_change_even_if_size_and_time_are_kept() {
         ));
         assert_filled(BLUE);
     };
-    write_filled_scene(&sandbox, "", "'#f00'");
+    sandbox.write_filled_scene("", "'#f00'");
     turns_blue("src/root.tsx");
 
     sandbox.write("node_modules/colour/index.js", "export default '#f00';");
-    write_filled_scene(&sandbox, "import colour from 'colour';", "colour");
-    // The bundle of packages is kept only once they have been unchanged for a moment.
-    assert_filled(RED);
+    sandbox.write_filled_scene("import colour from 'colour';", "colour");
     turns_blue("node_modules/colour/index.js");
+    sandbox.write("src/node_modules/colour/index.js", "export default '#f00';");
+    assert_filled(RED);
 
     sandbox.write(".env", "COLOUR='#f00'");
-    write_filled_scene(&sandbox, "", "process.env.COLOUR");
+    sandbox.write_filled_scene("", "process.env.COLOUR");
     turns_blue(".env");
 
     let square = r##"<svg xmlns="http://www.w3.org/2000/svg" width="64" height="64"><path d="M0 0h64v64H0" fill="#f00"/></svg>"##;
@@ -185,13 +48,15 @@ fn a_still_sees_each_change_even_if_size_and_time_are_kept() {
     sandbox.write_scene(64, 64, scene);
     turns_blue("public/square.svg");
 
-    write_filled_scene(&sandbox, "", "process.env.REMOTION_COLOUR");
+    sandbox.write_filled_scene("", "process.env.REMOTION_COLOUR");
     for (name, colour) in [("red", RED), ("blue", BLUE)] {
-        run_with(&sandbox, &STILL, json!({"env": {"REMOTION_COLOUR": name}})).output(200);
+        sandbox
+            .exec_with(&STILL, json!({"env": {"REMOTION_COLOUR": name}}))
+            .output(200);
         assert_eq!(sandbox.picture("out/still.png", 0).share_of(colour), 1.0);
     }
-    for (scale, width) in [(2, "128"), (3, "192")] {
-        let config = format!("import {{Config}} from '@remotion/cli/config';\nConfig.setScale({scale});\n");
+    for (setting, width) in [("Config.setScale(2);", "128"), ("", "64")] {
+        let config = format!("{CONFIG_IMPORT}{setting}");
         sandbox.write("remotion.config.ts", config);
         sandbox.exec(&STILL).output(200);
         let measure = "ffprobe -v error -show_entries stream=width -of csv=p=0 out/still.png";
@@ -207,69 +72,93 @@ fn a_still_sees_each_change_even_if_size_and_time_are_kept() {
     ));
     sandbox.exec(&STILL).output(200);
     assert!(sandbox.read("out/still.png") != without_font);
-    assert_eq!(counts(&daemon), [15, 0]);
+    assert_eq!(daemon.preview_counts(), [15, 0]);
 }
 
 #[test]
-fn what_the_server_can_not_do_exactly_goes_to_the_stock_tools() {
+fn rspack_and_a_changed_override_are_used() {
     let daemon = remotion_daemon(&[]);
     let sandbox = daemon.create();
-    let mut stepped_aside = 0;
-    let mut assert_stepped_aside = || {
-        stepped_aside += 1;
-        assert_eq!(counts(&daemon), [1, stepped_aside]);
+    sandbox.write("src/red.ts", "export default 'red';");
+    sandbox.write("src/blue.ts", "export default 'blue';");
+    sandbox.write_filled_scene("import colour from 'colour';", "colour");
+    for (name, colour) in [("red", RED), ("blue", BLUE)] {
+        let alias = format!("{{...config.resolve.alias, colour: '/workspace/src/{name}.ts'}}");
+        let changed = format!("{{...config, resolve: {{...config.resolve, alias: {alias}}}}}");
+        let settings = format!("Config.setRspack(true); Config.overrideRspackConfig((config) => ({changed}));");
+        sandbox.write("remotion.config.ts", format!("{CONFIG_IMPORT}{settings}"));
+        assert_eq!(sandbox.still().share_of(colour), 1.0);
+    }
+    assert_eq!(sandbox.still().share_of(BLUE), 1.0);
+    sandbox.write("src/blue.ts", "export default 'red';");
+    assert_eq!(sandbox.still().share_of(RED), 1.0);
+    assert_eq!(daemon.preview_counts(), [4, 0]);
+}
+
+#[test]
+fn tailwind_has_just_the_classes_that_the_project_names() {
+    let daemon = remotion_daemon(&[]);
+    let sandbox = daemon.create();
+    sandbox.use_tailwind();
+    let main = "const Main = () => <div className={'flex-1 bg-' + '[#00f]'} />;";
+    sandbox.write_scene(64, 64, main);
+    assert_eq!(sandbox.still().share_of(BLUE), 0.0);
+    sandbox.write("src/not-imported.ts", "export default 'bg-[#00f]';");
+    assert_eq!(sandbox.still().share_of(BLUE), 1.0);
+    sandbox.remove("src/not-imported.ts");
+    assert_eq!(sandbox.still().share_of(BLUE), 0.0);
+    assert_eq!(daemon.preview_counts(), [3, 0]);
+}
+
+#[test]
+fn a_mistake_is_answered_once_and_costs_no_worker() {
+    let daemon = remotion_daemon(&[]);
+    let sandbox = daemon.create();
+    let worker_id = || sandbox.sh("grep -sla 'worker/mai[n].js' /proc/[0-9]*/cmdline");
+    let assert_fails = |argv: &[&str], message: &str| {
+        let output = sandbox.exec(argv).output(500);
+        assert!(output.contains(message), "{output}");
     };
-    let passed = sandbox.exec(&TYPECHECK).output(200);
-    assert_eq!(passed, run_stock(&sandbox, &TYPECHECK).output(200));
-    sandbox.write("src/wrong.ts", "export const count: number = 'text';\n");
-    let failed = sandbox.exec(&TYPECHECK).json(500);
+    sandbox.write_filled_scene("", "'red'");
+    assert_fails(
+        &["npx", "remotion", "still", "Absent"],
+        "Could not find composition with ID Absent",
+    );
+    let first_worker = worker_id();
+    assert_fails(&[&STILL[..], &["--frame=99"]].concat(), "Cannot use frame 99");
+    sandbox.write_filled_scene("import colour from './colour';", "colour");
+    assert_fails(&STILL, "Can't resolve './colour'");
+    sandbox.write("src/colour.ts", "export default 'blue';");
+    assert_eq!(sandbox.still().share_of(BLUE), 1.0);
+    assert_eq!(worker_id(), first_worker);
+    assert_eq!(daemon.preview_counts(), [4, 0]);
+}
+
+#[test]
+fn a_tool_asks_however_it_is_started_and_a_reply_says_why_the_server_stepped_aside() {
+    let daemon = remotion_daemon(&[]);
+    let sandbox = daemon.create();
+    sandbox.write_filled_scene("", "'red'");
+    let script = "npm run -s typecheck && npm run compositions | grep 64x64 && npx remotion still Main a.png >log 2>&1";
+    let answered = sandbox.try_sh(script, 0).json(200);
+    assert_eq!(answered["warning"], Value::Null);
+    assert_eq!(sandbox.picture("a.png", 0).share_of(RED), 1.0);
+    assert_eq!(daemon.preview_counts(), [3, 0]);
+    assert_eq!(workers(&sandbox), 2);
+
+    let version = sandbox.try_sh("npx tsc --version 2>/dev/null", 0).json(200);
+    assert_eq!(version["output"], "Version 5.9.3\n");
+    let warning = version["warning"].as_str().unwrap();
     assert!(
-        failed["output"]
-            .as_str()
-            .unwrap()
-            .contains("src/wrong.ts(1,14): error TS2322")
+        warning.ends_with("(unsupported): tsc has the option version"),
+        "{warning}"
     );
-    assert_eq!(failed["exitCode"], 2);
-    assert_stepped_aside();
-
-    // Only the newer compiler's own library has this iterator.
-    sandbox.write(
-        "src/wrong.ts",
-        "export {};\nfor await (const chunk of new ReadableStream()) console.log(chunk);\n",
-    );
-    assert!(sandbox.exec(&TYPECHECK).output(500).contains("TS2504"));
-    assert_stepped_aside();
-
-    // The bundle's scripts show which bundler made it.
-    let by_bundler = "'remotion_getPackage' in window ? 'blue' : 'red'";
-    let assert_bundled_as = |colour, flags: &[&str]| {
-        sandbox.exec(&[&STILL, flags].concat()).output(200);
-        assert_eq!(sandbox.picture("out/still.png", 0).share_of(colour), 1.0);
-        sandbox.exec(&["npm", "run", "render"]).output(200);
-        assert_eq!(sandbox.picture("out/video.mp4", 0).share_of(colour), 1.0);
-    };
-    write_filled_scene(&sandbox, "", by_bundler);
-    assert_bundled_as(BLUE, &["--log=error"]);
-    assert_stepped_aside();
-
-    sandbox.write("src/a.module.css", ".box { color: red }");
-    write_filled_scene(&sandbox, "import './a.module.css';", by_bundler);
-    assert_bundled_as(RED, &[]);
-    assert_stepped_aside();
-
-    write_filled_scene(&sandbox, "import './absent';", by_bundler);
-    let output = sandbox.exec(&STILL).output(500);
-    assert!(
-        output.contains("Module not found: Error: Can't resolve './absent'"),
-        "{output}"
-    );
-    assert_stepped_aside();
-
-    write_filled_scene(&sandbox, "", by_bundler);
-    let config = "import {Config} from '@remotion/cli/config';\nConfig.overrideWebpackConfig((config) => config);\n";
-    sandbox.write("remotion.config.ts", config);
-    assert_bundled_as(RED, &[]);
-    assert_stepped_aside();
+    let exit = sandbox
+        .stream(json!({"command": "npx", "args": ["tsc", "--version"]}))
+        .last();
+    assert_eq!(exit.unwrap().data["warning"], warning);
+    assert_eq!(daemon.previews(r#"reason="unsupported""#), 2);
+    assert_eq!(sandbox.sh("ls -a $TMPDIR | grep -c preview-report || true"), "0");
 }
 
 #[test]
@@ -302,19 +191,21 @@ fn the_server_is_shared_and_holds_memory_only_while_it_is_of_use() {
     let mut events = sandbox.follow(&render, None);
     events.find(|event| event.data["stage"] == "rendering").unwrap();
     eventually("the worker's end", || workers(&sandbox) == 0);
+    sandbox.exec(&["npx", "tsc", "--version"]).output(200);
+    assert_eq!(daemon.previews(r#"reason="memory""#), 1);
     assert_eq!(sandbox.get(&format!("/execs/{render}")).json(200)["state"], "running");
     sandbox.complete();
 
     let sandbox = daemon.create_with(json!({"env": {"SANDBOX_PREVIEW_IDLE_SECONDS": "2"}}));
-    write_filled_scene(&sandbox, "", "'red'");
+    sandbox.write_filled_scene("", "'red'");
     sandbox.exec(&STILL).output(200);
-    assert_eq!(counts(&daemon), [5, 0]);
+    assert_eq!(daemon.preview_counts(), [5, 1]);
     eventually("the server's end", || {
         processes(&sandbox, "/opt/previe[w]\\|chromiu[m]") == 0
     });
     eventually("an answer from a new server", || {
         sandbox.exec(&STILL).output(200);
-        counts(&daemon)[0] == 6
+        daemon.preview_counts()[0] == 6
     });
 }
 
@@ -330,7 +221,7 @@ fn the_disk_limit_stops_what_the_server_has_started() {
         loaded_by_the_server,
         format!("{start}\n{}", sandbox.text(loaded_by_the_server)),
     );
-    write_filled_scene(&sandbox, "", "'red'");
+    sandbox.write_filled_scene("", "'red'");
     sandbox.exec(&STILL).output(200);
     assert_eq!(processes_with(&mark), 1);
     sandbox.write("go", "");
@@ -343,16 +234,16 @@ fn a_scene_that_hangs_or_takes_all_memory_is_reported_and_the_next_still_works()
     let daemon = remotion_daemon(&[("SANDBOX_MEMORY_LIMIT", "1g")]);
     let sandbox = daemon.create();
     let assert_recovers = || {
-        write_filled_scene(&sandbox, "", "'red'");
-        let [answered, _] = counts(&daemon);
+        sandbox.write_filled_scene("", "'red'");
+        let [answered, _] = daemon.preview_counts();
         assert_eq!(sandbox.still().share_of(RED), 1.0);
-        assert_eq!(counts(&daemon)[0], answered + 1);
+        assert_eq!(daemon.preview_counts()[0], answered + 1);
     };
     let endless = "const Main = () => { for (;;); };";
     assert_recovers();
     sandbox.write_scene(64, 64, endless);
     assert_eq!(
-        run_with(&sandbox, &STILL, json!({"timeoutSeconds": 3})).json(500)["code"],
+        sandbox.exec_with(&STILL, json!({"timeoutSeconds": 3})).json(500)["code"],
         "TIMEOUT"
     );
     eventually("the browser's end", || processes(&sandbox, "chromiu[m]") == 0);
@@ -386,8 +277,8 @@ fn a_scene_that_hangs_or_takes_all_memory_is_reported_and_the_next_still_works()
 fn the_operator_can_turn_it_off() {
     let daemon = remotion_daemon(&[("SANDBOX_PREVIEW", "off")]);
     let sandbox = daemon.create();
-    write_filled_scene(&sandbox, "", "'remotion_getPackage' in window ? 'blue' : 'red'");
+    sandbox.write_filled_scene("", "'red'");
     assert_eq!(sandbox.still().share_of(RED), 1.0);
     assert_eq!(processes(&sandbox, "/opt/previe[w]"), 0);
-    assert_eq!(counts(&daemon), [0, 0]);
+    assert_eq!(daemon.preview_counts(), [0, 0]);
 }

@@ -286,3 +286,14 @@ fn a_project_can_not_choose_where_its_frames_are_written() {
         );
     });
 }
+
+#[test]
+fn the_listing_that_finds_the_composition_gets_the_users_options() {
+    with_a_fake_remotion(&[], |daemon| {
+        let record = r#"mkdir -p out; [ "$1" != compositions ] || { echo "$@" >out/video.mp4; echo Only; }"#;
+        write_files(daemon, &[("project/package.json", "{}"), ("project/fake.sh", record)]);
+        assert!(render(daemon, &["--", "--gl=swangle", "--log", "error"]).succeeded);
+        let listing = fs::read_to_string(daemon.home.path.join("video.mp4")).unwrap();
+        assert!(listing.ends_with(" --gl=swangle --log=info --quiet\n"), "{listing}");
+    });
+}

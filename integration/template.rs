@@ -6,8 +6,8 @@ use std::{path::Path, process::Command};
 const GREEN: [u8; 3] = [0, 255, 0];
 const GREEN_SCENE: &str = "const Main = () => <div style={{position: 'absolute', inset: 0, background: '#0f0'}} />;";
 
-/// Each package that the engine's agents are told of, with something that it exports.
-const PACKAGES: [(&str, &str); 29] = [
+/// Each package that the engine's agents are told of or that Remotion's starters import, with something that it exports.
+const PACKAGES: [(&str, &str); 33] = [
     ("remotion", "Sequence"),
     ("react", "useActionState"),
     ("react-dom", "createPortal"),
@@ -24,6 +24,10 @@ const PACKAGES: [(&str, &str); 29] = [
     ("simplex-noise", "createNoise2D"),
     ("zod", "z"),
     ("@remotion/google-fonts/Inter", "loadFont"),
+    ("mediabunny", "Input"),
+    ("@remotion/animation-utils", "makeTransform"),
+    ("@remotion/media", "Video"),
+    ("@remotion/media-parser", "parseMedia"),
     ("@remotion/captions", "createTikTokStyleCaptions"),
     ("@remotion/fonts", "loadFont"),
     ("@remotion/gif", "Gif"),

@@ -1,6 +1,5 @@
 import {useEffect, useState} from 'react';
-import {loadFont as loadLocalFont} from '@remotion/fonts';
-import {loadFont} from '@remotion/google-fonts/Lobster';
+import {loadFont} from '@remotion/fonts';
 import {Html5Video, Img, OffthreadVideo, continueRender, delayRender, getStaticFiles, staticFile} from 'remotion';
 import data from './data.json';
 import clip from './media/clip.mp4';
@@ -18,14 +17,13 @@ function useLoaded(load: () => Promise<string>): string {
 }
 
 const loadCssFont = () => document.fonts.load('30px "From a style sheet"').then((fonts) => `${fonts.length} font`);
-const loadPublicFont = () => loadLocalFont({family: 'Public', url: staticFile('font.ttf')}).then(() => 'public font');
+const loadPublicFont = () => loadFont({family: 'Public', url: staticFile('font.ttf')}).then(() => 'public font');
 const fetchText = () => fetch(staticFile('metadata.json')).then((reply) => reply.text());
 const waitAWhile = () => new Promise<string>((resolve) => setTimeout(() => resolve('waited'), 300));
 
 export const Css = () => <p className="card">styled</p>;
 export const CssFont = () => <p style={{fontFamily: 'From a style sheet'}}>{useLoaded(loadCssFont)}</p>;
 export const PublicFont = () => <p style={{fontFamily: 'Public'}}>{useLoaded(loadPublicFont)}</p>;
-export const GoogleFont = () => <p style={{fontFamily: loadFont().fontFamily}}>Lobster</p>;
 export const SystemFonts = () => <p style={{fontFamily: 'Bebas Neue'}}>Bebas 日本語 مرحبا 🎬</p>;
 export const Json = () => <p>{`${data.title} ${data.bars.join('+')}`}</p>;
 export const ImportedPng = () => <Img src={picture} />;

@@ -1,6 +1,7 @@
 import {Horse} from '@phosphor-icons/react';
 import {animated} from '@react-spring/web';
 import {RoundedBox} from '@react-three/drei';
+import {loadFont} from '@remotion/google-fonts/Lobster';
 import {noise2D} from '@remotion/noise';
 import {evolvePath} from '@remotion/paths';
 import {Star} from '@remotion/shapes';
@@ -47,3 +48,5 @@ export const Motion = () => <motion.p style={{x: 40, rotate: 12}}>motion</motion
 export const ReactSpring = () => <animated.p style={{x: 60, opacity: 0.5}}>spring</animated.p>;
 export const Gsap = () => <p>{gsap.parseEase('bounce.out')(0.3)}</p>;
 export const Zod = () => <p>{z.enum(['a', 'b']).options.join(' or ')}</p>;
+
+export const GoogleFont = () => <p style={{fontFamily: loadFont().fontFamily}}>Lobster</p>;

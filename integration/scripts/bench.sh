@@ -3,8 +3,6 @@
 set -euo pipefail
 # shellcheck source=integration/scripts/prepare.sh
 . "$(dirname "$0")/prepare.sh"
-# shellcheck source=integration/scripts/clients.sh
-. "$SCRIPTS/clients.sh"
 cd "$REPO"
 read -ra engines <<<"${ENGINES:-docker podman}"
 

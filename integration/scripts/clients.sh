@@ -5,10 +5,12 @@ CLIENTS=$STATE/clients
 
 with_client_tools() { as_root env "PATH=$CLIENTS/python/bin:$CLIENTS/node/bin:$PATH" "$@"; }
 
+need_node() { [ -x "$CLIENTS/node/bin/node" ] || conda_create "$CLIENTS/node" nodejs=24; }
+
 need_client_tools() {
   local wanted=$REPO/clients/python/requirements-dev.txt
   need_packages python3-venv jq
-  [ -x "$CLIENTS/node/bin/node" ] || conda_create "$CLIENTS/node" nodejs=24
+  need_node
   if ! cmp -s "$wanted" "$CLIENTS/requirements-dev.txt"; then
     as_root python3 -m venv "$CLIENTS/python"
     with_client_tools pip install --quiet --no-compile --disable-pip-version-check --requirement "$wanted"

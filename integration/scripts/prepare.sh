@@ -5,6 +5,8 @@
 . "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 # shellcheck source=integration/scripts/images.sh
 . "$SCRIPTS/images.sh"
+# shellcheck source=integration/scripts/clients.sh
+. "$SCRIPTS/clients.sh"
 
 ENGINE_CLI=("$SCRIPTS/engines.sh" cli podman)
 
@@ -33,6 +35,18 @@ share_images() {
   for pid in "${loading[@]}"; do wait "$pid"; done
 }
 
+# Packs the packages that replace the template's in some tests and benchmarks, unless they are packed already.
+pack_other_remotion() {
+  local source=$REPO/integration/other-remotion folder=$STATE/other-remotion
+  if cmp -s "$source/package-lock.json" "$folder/packed.json"; then return; fi
+  need_node
+  as_root install -D --target-directory "$folder" "$source"/package*.json
+  with_client_tools npm --prefix "$folder" ci --silent --ignore-scripts
+  as_root tar -C "$folder" -cf "$folder/packages.tar" node_modules
+  as_root rm -r "$folder/node_modules"
+  as_root cp "$source/package-lock.json" "$folder/packed.json"
+}
+
 # What to do while the images are built, which is mostly waiting for downloads. A script may redefine it.
 meanwhile() { :; }
 
@@ -53,6 +67,7 @@ prepare() {
   } &
   building=$!
   meanwhile
+  pack_other_remotion
   wait "$building"
   build_daemon_image "$1"
   share_images "${*:2}" "$DAEMON_IMAGE"

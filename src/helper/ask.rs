@@ -46,7 +46,9 @@ pub fn run(argv: &[&str]) -> u8 {
 
 /// Without the report, only a warning and a count are lost.
 fn report(result: &str) {
-    let Some(path) = env::var_os(PREVIEW_REPORT) else { return };
+    let Some(path) = env::var_os(PREVIEW_REPORT) else {
+        return;
+    };
     let line = format!("{}\n", result.lines().next().unwrap_or_default());
     let file = File::options().append(true).create(true).open(path);
     let _ = file.and_then(|mut file| file.write_all(line.as_bytes()));
@@ -63,7 +65,9 @@ fn ask(argv: &[&str]) -> io::Result<Answer> {
         let [kind, length @ ..] = header;
         // The library's copy would use `splice`, which keeps a pipe locked while it waits for the socket.
         let mut payload = Vec::new();
-        (&server).take(u32::from_be_bytes(length).into()).read_to_end(&mut payload)?;
+        (&server)
+            .take(u32::from_be_bytes(length).into())
+            .read_to_end(&mut payload)?;
         match (kind, &payload[..]) {
             (STDOUT, _) => pass_on(&payload, io::stdout()),
             (STDERR, _) => pass_on(&payload, io::stderr()),

@@ -6,6 +6,10 @@ export interface Exit {
   /** Why the command failed, such as `EXIT_STATUS` or `TIMEOUT`. */
   code?: string;
   error?: string;
+  /** Why the preview server has stepped aside. */
+  warning?: string;
+  /** What may help after the failure. */
+  hint?: string;
 }
 
 /** A `gap` says that the daemon dropped some output before it was read. */

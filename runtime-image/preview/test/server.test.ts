@@ -1,5 +1,10 @@
 import assert from 'node:assert/strict';
+import fs from 'node:fs';
+import os from 'node:os';
+import path from 'node:path';
 import {test} from 'node:test';
+import {Snapshot} from '../src/files';
+import {withFrameCacheSize} from '../src/preload/memory';
 import {parseRequest} from '../src/server/wire';
 
 test('a request gives back its words, and nothing before its last byte', () => {
@@ -15,4 +20,32 @@ test('a request gives back its words, and nothing before its last byte', () => {
     assert.equal(parseRequest(request.subarray(0, below(request.length))), undefined);
   }
   assert.throws(() => parseRequest(Buffer.from([255, 0, 0, 0])), /too long/);
+});
+
+test('only a frame cache without a size gets one', () => {
+  const settings = (size: unknown) => JSON.stringify({params: {maximum_frame_cache_size_in_bytes: size, other: null}});
+  const argv = ['remotion', settings(null), settings(5)];
+  assert.deepEqual(withFrameCacheSize(argv, 801), ['remotion', settings(100), settings(5)]);
+});
+
+test('a snapshot notices a change that keeps size and time, and distrusts one during the reading', (context) => {
+  const folder = fs.mkdtempSync(path.join(os.tmpdir(), 'snapshot-'));
+  context.after(() => fs.rmSync(folder, {recursive: true}));
+  const file = path.join(folder, 'file');
+  const write = (text: string) => {
+    fs.writeFileSync(`${file}.new`, text);
+    fs.utimesSync(`${file}.new`, 1, 1);
+    fs.renameSync(`${file}.new`, file);
+  };
+  const whileAbsent = new Snapshot([file, folder], Date.now());
+  assert.deepEqual(whileAbsent.changes(), []);
+  const beforeWrite = Date.now();
+  write('a');
+  assert.deepEqual(whileAbsent.changes(), [{file, keptModificationTime: false}]);
+  assert.equal(new Snapshot([file], beforeWrite).changes().length, 1);
+
+  const settled = new Snapshot([file], Date.now() + 1000);
+  assert.deepEqual(settled.changes(), []);
+  write('b');
+  assert.deepEqual(settled.changes(), [{file, keptModificationTime: true}]);
 });

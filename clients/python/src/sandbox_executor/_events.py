@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 
@@ -33,6 +33,10 @@ class Exit:
     code: str | None
     """Why the command failed, such as `EXIT_STATUS` or `TIMEOUT`."""
     error: str | None
+    warning: str | None = field(default=None, kw_only=True)
+    """Why the preview server has stepped aside."""
+    hint: str | None = field(default=None, kw_only=True)
+    """What may help after the failure."""
 
 
 Event = Output | Progress | Gap | Exit
@@ -68,5 +72,12 @@ def _parse(name: str, text: str) -> Event | None:
         case "gap":
             return Gap()
         case "exit":
-            return Exit(data["exitCode"], data["durationMs"], data.get("code"), data.get("error"))
+            return Exit(
+                exit_code=data["exitCode"],
+                duration_ms=data["durationMs"],
+                code=data.get("code"),
+                error=data.get("error"),
+                warning=data.get("warning"),
+                hint=data.get("hint"),
+            )
     return None

@@ -6,7 +6,7 @@ import type {Ending, Task, Tool, WorkerMessage} from './messages';
 import {RemotionCli} from './remotion';
 import {TypeChecker} from './typescript';
 
-const MAX_CLEAN_UP_MS = 5_000;
+const MAX_CLEAN_UP_MS = 10_000;
 
 const startedAt = Date.now();
 let tool: Tool | undefined;
