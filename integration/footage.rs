@@ -31,6 +31,26 @@ fn footage_whose_frames_outgrow_the_memory_is_rendered() {
 }
 
 #[test]
+fn two_tabs_of_full_frames_are_rendered_though_the_browser_sees_the_hosts_memory() {
+    let daemon = remotion_daemon(&[("SANDBOX_MEMORY_LIMIT", "1280m")]);
+    let sandbox = sandbox_with_footage(&daemon);
+    let full_size = SCENE
+        .replace("64", "1920")
+        .replace("36", "1080")
+        .replace("180}", "120}");
+    sandbox.write("src/root.tsx", full_size);
+    let flags = ["--concurrency=2", "--offthreadvideo-cache-size-in-bytes=134217728"];
+    let render = [&["npx", "remotion", "render", "Main", "out/video.mp4"][..], &flags].concat();
+    sandbox.exec(&render).output(200);
+    assert_eq!(sandbox.picture("out/video.mp4", 119).share_of([255, 0, 0]), 1.0);
+
+    if engine::enforces_limits() {
+        let without_preload = sandbox.exec_with(&render, json!({"env": {"NODE_OPTIONS": ""}}));
+        assert_eq!(without_preload.json(500)["code"], "OUT_OF_MEMORY");
+    }
+}
+
+#[test]
 fn a_program_gets_the_same_frame_cache_unless_it_sizes_that_itself() {
     let daemon = remotion_daemon(&[]);
     let sandbox = sandbox_with_footage(&daemon);

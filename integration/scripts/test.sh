@@ -14,7 +14,7 @@ declare -A usual=(
   [docker]="--skip fonts::every --skip remote_media:: --skip render::four --skip render_cli::a_tailwind \
     --skip template::every --skip template::the_browser --skip template::the_root \
     --skip stock_tools::every --skip preview::tailwind --skip preview::the_operator --skip secrets::the_browser \
-    --skip footage::a_gif --skip footage::a_program \
+    --skip footage::a_gif --skip footage::a_program --skip footage::two_tabs \
     --skip preview::a_scene_that_hangs --skip preview::the_disk --skip studio::a_browser --skip mcp::a_model"
   [podman]="fonts::generic isolation:: processes:: modules::what pool:: lifecycle::every compose:: images:: egress::each \
     writable::a_task secrets::curl input:: ports::a_port forks::a_fork_has forks::a_fork_is"

@@ -27,6 +27,8 @@ export function onLaunch(listener: LaunchListener): void {
   };
 }
 
-export function isBrowser(argv: string[]): boolean {
-  return argv.some((word) => /^--user-data-dir=.*\/puppeteer_dev_chrome_profile-/.test(word));
+/** Returns nothing for a program that is not one of Remotion's browsers. */
+export function browserProfileIn(argv: string[]): string | undefined {
+  const option = argv.find((word) => /^--user-data-dir=.*\/puppeteer_dev_chrome_profile-/.test(word));
+  return option?.slice('--user-data-dir='.length);
 }

@@ -2,7 +2,8 @@
 import fs from 'node:fs';
 import os from 'node:os';
 import path from 'node:path';
-import {isBrowser, onLaunch, OTHER_BROWSERS} from '../launches';
+import {browserProfileIn, onLaunch, OTHER_BROWSERS} from '../launches';
+import {reportPressureTo} from './pressure';
 
 /** The browser, the decoders and the encoder need the rest. */
 const FRAME_CACHE_SHARE = 1 / 8;
@@ -32,8 +33,10 @@ export function manageMemory(): void {
   onLaunch({
     before: (argv) => withFrameCacheSize(argv, memoryOfSandbox()),
     after(argv, child) {
-      if (child.pid && isBrowser(argv) && !process.env.SANDBOX_PREVIEW_WORKER) {
+      const profile = browserProfileIn(argv);
+      if (child.pid && profile && !process.env.SANDBOX_PREVIEW_WORKER) {
         announceBrowser(child.pid);
+        reportPressureTo(child, profile, memoryOfSandbox());
       }
     },
   });

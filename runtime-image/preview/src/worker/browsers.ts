@@ -1,7 +1,7 @@
 // Keeps browsers open from one command to the next, and leaves nothing of a command in them.
 import type {EventEmitter} from 'node:events';
 import path from 'node:path';
-import {isBrowser, onLaunch} from '../launches';
+import {browserProfileIn, onLaunch} from '../launches';
 
 /** A listing and a still start a browser with different options, and each of the two is kept. */
 const MAX_BROWSERS = 2;
@@ -32,7 +32,7 @@ class KeptBrowser {
   readonly handle: Browser;
   /** This stays open, which keeps the pages' process alive. */
   private readonly blankPage: Promise<Page>;
-  /** Each page of the current command, with the function that closes it once. */
+  /** The pages of the current command. */
   private readonly pages = new Set<Page>();
   private readonly origins = new Set<string>();
 
@@ -91,7 +91,7 @@ export class Browsers {
     const launcher = require(path.join(rendererIndex, '../open-browser.js')) as {internalOpenBrowser: OpenBrowser};
     this.openNew = launcher.internalOpenBrowser;
     launcher.internalOpenBrowser = (options) => this.open(options);
-    onLaunch({before: (argv) => (isBrowser(argv) ? withSharedProcess(argv) : argv)});
+    onLaunch({before: (argv) => (browserProfileIn(argv) ? withSharedProcess(argv) : argv)});
   }
 
   async clear(): Promise<void> {
