@@ -44,7 +44,7 @@ const TURNS: [Work; 6] = [
     },
     Work {
         name: "rspack",
-        prepare: Sandbox::use_rspack,
+        prepare: |sandbox| sandbox.write("remotion.config.ts", format!("{CONFIG_IMPORT}Config.setRspack(true);")),
         ..TEMPLATE
     },
     Work {

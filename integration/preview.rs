@@ -96,6 +96,25 @@ fn rspack_and_a_changed_override_are_used() {
 }
 
 #[test]
+fn a_change_to_a_loader_or_to_a_source_in_the_home_is_seen() {
+    let daemon = remotion_daemon(&[]);
+    let sandbox = daemon.create();
+    // A loader that the import names leaves the configuration as it is, and so the image's cache in use.
+    sandbox.write_filled_scene("import colour from './load.cjs!../.sandbox-home/colour.js';", "colour");
+    sandbox.write("src/load.cjs", "module.exports = (source) => source;");
+    for (name, colour) in [("red", RED), ("blue", BLUE)] {
+        sandbox.write(".sandbox-home/colour.js", format!("export default '{name}';"));
+        assert_eq!(sandbox.still().share_of(colour), 1.0);
+    }
+    sandbox.write(
+        "src/load.cjs",
+        "module.exports = (source) => source.replace('blue', 'red');",
+    );
+    assert_eq!(sandbox.still().share_of(RED), 1.0);
+    assert_eq!(daemon.preview_counts(), [3, 0]);
+}
+
+#[test]
 fn tailwind_has_just_the_classes_that_the_project_names() {
     let daemon = remotion_daemon(&[]);
     let sandbox = daemon.create();

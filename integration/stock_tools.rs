@@ -164,6 +164,11 @@ fn type_errors_are_the_same_after_each_kind_of_change() {
         (r#"echo 'export {size} from "size";' >src/size.ts"#, "TS2307"),
         ("mkdir node_modules/size; touch node_modules/size/index.js", "TS7016"),
         ("echo 'export const size: 1;' >node_modules/size/index.d.ts", ""),
+        (
+            "echo 'type Size = 1;' >src/global.d.ts; echo 'export const one: Size = 1;' >src/one.ts",
+            "",
+        ),
+        ("echo 'export {};' >>src/global.d.ts", "TS2304"),
         ("cp tmp/inference.ts src", "TS18046"),
         (
             "rm src/inference.ts; sed -i '/target/s/2022/2025/' tsconfig.json",

@@ -53,7 +53,7 @@ WORKDIR /opt/preview
 COPY runtime-image/preview/package.json runtime-image/preview/package-lock.json ./
 COPY runtime-image/preview/package.json runtime-image/extra-ca.cr[t] /build/
 RUN if [ -f /build/extra-ca.crt ]; then export NODE_EXTRA_CA_CERTS=/build/extra-ca.crt; fi \
- && npm ci --no-audit --no-fund --ignore-scripts
+ && npm ci --include=dev --no-audit --no-fund --ignore-scripts
 COPY runtime-image/preview/ ./
 RUN npm run build \
  && rm -r node_modules \

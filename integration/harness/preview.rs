@@ -49,10 +49,6 @@ impl Sandbox {
         self.sh(r#"npm pkg set type=module; sed -i -E '/"(lib|noEmit|resolveJsonModule)"/d' tsconfig.json"#);
     }
 
-    pub fn use_rspack(&self) {
-        self.write("remotion.config.ts", format!("{CONFIG_IMPORT}Config.setRspack(true);"));
-    }
-
     pub fn use_tailwind(&self) {
         let tailwind = "import {enableTailwind} from '@remotion/tailwind-v4';\n";
         let config = format!("{CONFIG_IMPORT}{tailwind}Config.overrideWebpackConfig(enableTailwind);");

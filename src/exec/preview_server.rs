@@ -53,10 +53,11 @@ impl Declaration {
     }
 }
 
-/// An argument may be a whole shell script.
+/// An argument may be a whole shell script. Of a path, only the last part counts.
 fn words_of(text: &str) -> impl Iterator<Item = &str> {
-    let words = text.split(|character: char| !character.is_alphanumeric() && !"-_.".contains(character));
-    words.filter(|word| !word.is_empty())
+    let words = text.split(|character: char| !character.is_alphanumeric() && !"-_./".contains(character));
+    let names = words.filter_map(|path| path.rsplit('/').next());
+    names.filter(|name| !name.is_empty())
 }
 
 pub(super) struct PreviewServer {
@@ -210,6 +211,13 @@ mod tests {
         assert!(is_named_in(&["make", "look", "again"]));
         assert!(is_named_in(&["sh", "-c", "cd app&&npm run 'typecheck'|tail"]));
         assert!(is_named_in(&["node_modules/.bin/tsc"]));
-        assert!(!is_named_in(&["cat", "tsconfig.json", "typecheck.log", "look", ""]));
+        assert!(!is_named_in(&[
+            "cat",
+            "tsconfig.json",
+            "typecheck.log",
+            "tsc/a",
+            "look",
+            ""
+        ]));
     }
 }

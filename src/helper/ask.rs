@@ -7,6 +7,7 @@
 use crate::{
     cgroup::LimitCounters,
     protocol::{ANSWERED, HEADER_LEN, PREVIEW_REPORT, PREVIEW_SOCKET, STEPPED_ASIDE},
+    sys,
 };
 use std::{
     env,
@@ -55,6 +56,8 @@ fn report(result: &str) {
 }
 
 fn ask(argv: &[&str]) -> io::Result<Answer> {
+    // If the tool that asks is killed, the server must stop its work.
+    sys::die_with_parent()?;
     let request = request_for(argv)?;
     let mut server = UnixStream::connect(PREVIEW_SOCKET)?;
     server.write_all(&(request.len() as u32).to_be_bytes())?;

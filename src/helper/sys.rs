@@ -39,6 +39,12 @@ fn set_process_option(option: c_int, value: c_ulong) -> io::Result<()> {
     checked(unsafe { prctl(option, value, 0 as c_ulong, 0 as c_ulong, 0 as c_ulong) }).map(drop)
 }
 
+pub fn die_with_parent() -> io::Result<()> {
+    const PR_SET_PDEATHSIG: c_int = 1;
+    const SIGKILL: c_ulong = 9;
+    set_process_option(PR_SET_PDEATHSIG, SIGKILL)
+}
+
 pub fn become_non_dumpable() -> io::Result<()> {
     const PR_SET_DUMPABLE: c_int = 4;
     set_process_option(PR_SET_DUMPABLE, 0)

@@ -9,6 +9,7 @@ import type {Job} from './wire';
 /** V8 and malloc would otherwise each keep hundreds of MiB of freed memory, which the sandbox's commands need. */
 const SMALL_HEAP = '--heap-growing-percent=30';
 const SMALL_MALLOC = {MALLOC_ARENA_MAX: '1', MALLOC_MMAP_THRESHOLD_: '131072'};
+/** Nobody reads this reason. It makes the queue end the worker. */
 const CALLER_HAS_GONE: Ending = {type: 'step-aside', reason: 'crashed', message: 'the caller has gone'};
 
 /** Returns each process whose command line names that folder, and all that descend from them. */
@@ -80,7 +81,7 @@ export class WorkerProcess {
         }
       });
     });
-    this.child.send({...call, env: this.environmentFor(job)} satisfies Task);
+    this.child.send({...call, cwd: job.cwd, env: this.environmentFor(job)} satisfies Task);
     const ending = await Promise.race([answered, aborted, this.ended]);
     this.child.removeAllListeners('message');
     return ending;

@@ -3,11 +3,15 @@ import fs from 'node:fs';
 import path from 'node:path';
 import {filesBelow, Snapshot, type Change} from '../files';
 
-/** A sandbox's temporary files and its home are in the workspace, but are no part of the project. */
-export const SCRATCH_FOLDERS = ['/workspace/.sandbox-tmp', '/workspace/.sandbox-home'];
+/** A sandbox's temporary files and its home are in the workspace, but are no part of a project outside them. */
+export function scratchFolders(): string[] {
+  const folders = ['/workspace/.sandbox-tmp/', '/workspace/.sandbox-home/'];
+  return folders.filter((folder) => !`${process.cwd()}/`.startsWith(folder));
+}
 
 export interface Compilation {
   fileDependencies: Iterable<string>;
+  buildDependencies: Iterable<string>;
   missingDependencies: Iterable<string>;
   contextDependencies: Iterable<string>;
   modules: Iterable<{identifier(): string; loaders?: {loader: string}[]; buildInfo?: {cacheable?: boolean}}>;
@@ -17,6 +21,7 @@ export class BundleInputs {
   /** False if a loader has said that it depends on more than files, or if a file was removed during the build. */
   readonly areComplete: boolean;
   private readonly files: Snapshot;
+  private readonly loaders: string[];
   /** Any file in these counts, also a new one. */
   private readonly folders: string[];
   private readonly filesInFolders: Snapshot;
@@ -27,8 +32,9 @@ export class BundleInputs {
   constructor(compilation: Compilation, readSince: number) {
     const modules = [...compilation.modules];
     const readFiles = [...compilation.fileDependencies];
-    this.files = new Snapshot([...readFiles, ...compilation.missingDependencies], readSince);
-    this.folders = [...compilation.contextDependencies].filter((folder) => !SCRATCH_FOLDERS.includes(folder));
+    this.loaders = [...compilation.buildDependencies];
+    this.files = new Snapshot([...readFiles, ...this.loaders, ...compilation.missingDependencies], readSince);
+    this.folders = [...compilation.contextDependencies].filter((folder) => !scratchFolders().includes(`${folder}/`));
     this.filesInFolders = new Snapshot(this.folders.flatMap(filesBelow), readSince);
     const identifiers = modules.map((module) => module.identifier());
     this.importedFolders = this.folders.filter((folder) => identifiers.some((name) => name.includes(`${folder}|`)));
@@ -41,6 +47,12 @@ export class BundleInputs {
     const files = argv.map((word) => path.resolve(word.replace(/^--output=/, '')));
     const isImported = (file: string): boolean => this.importedFolders.some((folder) => file.startsWith(`${folder}/`));
     files.filter((file) => !isImported(file)).forEach((file) => this.outputs.add(file));
+  }
+
+  /** Webpack's cache in memory trusts modification times, packages' versions, loaders and the scratch folders. */
+  isHiddenFromWebpack({file, keptModificationTime}: Change): boolean {
+    const isInTrustedFolder = ['/node_modules/', ...scratchFolders()].some((folder) => file.includes(folder));
+    return keptModificationTime || isInTrustedFolder || this.loaders.includes(file);
   }
 
   changes(): Change[] {

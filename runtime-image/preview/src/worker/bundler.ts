@@ -3,8 +3,9 @@
 import fs from 'node:fs';
 import path from 'node:path';
 import {filesBelow} from '../files';
-import {BundleInputs, SCRATCH_FOLDERS, type Compilation} from './bundle-inputs';
+import {BundleInputs, scratchFolders, type Compilation} from './bundle-inputs';
 import {MemoryCache, type CachingCompiler} from './memory-cache';
+import {forgetModule} from './modules';
 
 interface Config {
   output: {path: string};
@@ -88,8 +89,7 @@ export class Bundler {
       return {mode: 'none', entry: {}, output: {path: config.output.path}} as Config;
     }
 
-    // Webpack trusts a file's modification time and a package's version, so its cache would miss such changes.
-    if (!last || changes.some((change) => change.keptModificationTime || change.file.includes('/node_modules/'))) {
+    if (!last || changes.some((change) => last.inputs.isHiddenFromWebpack(change))) {
       this.cache = new MemoryCache();
     }
     this.last = undefined;
@@ -103,14 +103,14 @@ export class Bundler {
       return watched;
     }
     // Webpack would otherwise read all of these folders for a loader that depends on the whole project.
-    const immutablePaths = [...(config.snapshot?.immutablePaths ?? []), ...SCRATCH_FOLDERS.map((folder) => `${folder}/`)];
+    const immutablePaths = [...(config.snapshot?.immutablePaths ?? []), ...scratchFolders()];
     return this.cache.addTo({...watched, snapshot: {...config.snapshot, immutablePaths}});
   }
 
   private keep(stats: Stats, config: Config, identity: string, startedAt: number): void {
     const modules = [...stats.compilation.modules];
     // A loader may have a cache of its own. Tailwind's would keep a class that the project no longer names.
-    modules.flatMap((module) => module.loaders ?? []).forEach(({loader}) => delete require.cache[loader]);
+    modules.flatMap((module) => module.loaders ?? []).forEach(({loader}) => forgetModule(loader));
 
     const inputs = new BundleInputs(stats.compilation, startedAt);
     inputs.expectOutputsOf(process.argv);

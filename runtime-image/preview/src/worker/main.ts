@@ -27,6 +27,8 @@ async function run(task: Task): Promise<Ending> {
   if (loadedModules?.changes().length) {
     return {type: 'outdated'};
   }
+  // Remotion does not change back if it fails while it bundles.
+  process.chdir(task.cwd);
   Object.keys(process.env).forEach((name) => delete process.env[name]);
   Object.assign(process.env, task.env);
   isRunning = true;
@@ -44,12 +46,12 @@ async function run(task: Task): Promise<Ending> {
 async function answer(task: Task): Promise<void> {
   const ending = await run(task);
   send(ending);
-  if (ending.type !== 'exit') {
-    return;
-  }
   const files = Object.keys(require.cache);
   if (!files.every((file) => loadedModules?.has(file))) {
     loadedModules = new Snapshot(files, startedAt);
+  }
+  if (ending.type !== 'exit') {
+    return;
   }
   const deadline = setTimeout(die, MAX_CLEAN_UP_MS);
   await tool?.cleanUp?.(ending.code);

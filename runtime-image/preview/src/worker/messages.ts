@@ -3,6 +3,7 @@ import type {Reason} from '../step-aside';
 import type {ToolCall} from '../tools';
 
 export interface Task extends ToolCall {
+  cwd: string;
   env: Record<string, string>;
 }
 

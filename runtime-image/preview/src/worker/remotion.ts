@@ -6,6 +6,7 @@ import {StepAside} from '../step-aside';
 import {Browsers} from './browsers';
 import {Bundler} from './bundler';
 import type {Tool} from './messages';
+import {forgetModule} from './modules';
 
 /** These modules hold a command's arguments and the settings of remotion.config.ts, so they are loaded for each. */
 const HOLDS_SETTINGS = /\/@remotion\/(cli\/(?!node_modules\/)|renderer\/dist\/(options\/|client\.js$))/;
@@ -29,7 +30,7 @@ export class RemotionCli implements Tool {
       throw new StepAside('unsupported', "an argument names one of the command's own open files");
     }
     const files = Object.keys(require.cache).filter((file) => HOLDS_SETTINGS.test(file));
-    files.forEach((file) => delete require.cache[file]);
+    files.forEach(forgetModule);
     process.argv.splice(1, Infinity, this.script, ...words);
     return new Promise((resolve) => {
       // The CLI must not go on, so this never returns. The error reaches the CLI once the command is answered.

@@ -14,6 +14,8 @@ const OTHER_MODES = [
   ...['diagnostics', 'extendedDiagnostics', 'locale', 'pretty', 'traceResolution'],
 ];
 
+const DECLARES_GLOBALS = /\bdeclare\s+(global|module)\b|\bexport\s+as\s+namespace\b/;
+
 /** tsc is made of these two functions too, but the package's types leave them out. */
 type Compiler = typeof ts & {
   createDiagnosticReporter(system: ts.System): ts.DiagnosticReporter;
@@ -27,6 +29,7 @@ type Compiler = typeof ts & {
 interface ParsedFile {
   source: ts.SourceFile | undefined;
   snapshot: Snapshot;
+  hasGlobals: boolean;
 }
 
 export class TypeChecker implements Tool {
@@ -62,8 +65,10 @@ export class TypeChecker implements Tool {
       host,
     });
 
-    // The builder compares source files alone, but a package.json or a script without types can change an error too.
-    const lookups = JSON.stringify([...found].filter(([file]) => !program.getSourceFile(file)).sort());
+    // The builder misses a change to a package.json, a new script without types, and a file that no longer has globals.
+    const otherFiles = [...found].filter(([file]) => !program.getSourceFile(file));
+    const globalFiles = [...this.parsedFiles].filter(([, parsed]) => parsed.hasGlobals).map(([key]) => key);
+    const lookups = JSON.stringify([otherFiles.sort(), globalFiles.sort()]);
     const oldBuilder = lookups === this.last?.lookups ? this.last.builder : undefined;
     const builder = compiler.createSemanticDiagnosticsBuilderProgram(program, host, oldBuilder);
     this.last = {options, lookups, builder};
@@ -115,16 +120,24 @@ export class TypeChecker implements Tool {
       },
       getSourceFile: (file, settings, onError) => {
         const key = JSON.stringify([file, settings], ['languageVersion', 'impliedNodeFormat']);
-        let parsed = earlierFiles.get(key);
-        if (!parsed?.source || parsed.snapshot.changes().length > 0) {
-          const snapshot = new Snapshot([file], Date.now());
-          parsed = {snapshot, source: plain.getSourceFile(file, settings, onError)};
-          // The builder takes a file with the same version for unchanged.
-          Object.assign(parsed.source ?? {}, {version: this.compiler.sys.createHash?.(parsed.source?.text ?? '')});
-        }
+        const earlier = earlierFiles.get(key);
+        const isCurrent = earlier?.source && earlier.snapshot.changes().length === 0;
+        const parsed = isCurrent ? earlier : this.parse(file, () => plain.getSourceFile(file, settings, onError));
         this.parsedFiles.set(key, parsed);
         return parsed.source;
       },
     };
+  }
+
+  private parse(file: string, read: () => ts.SourceFile | undefined): ParsedFile {
+    const snapshot = new Snapshot([file], Date.now());
+    const source = read();
+    if (!source) {
+      return {source, snapshot, hasGlobals: false};
+    }
+    // The builder takes a file with the same version for unchanged.
+    Object.assign(source, {version: this.compiler.sys.createHash?.(source.text)});
+    const hasGlobals = !this.compiler.isExternalModule(source) || DECLARES_GLOBALS.test(source.text);
+    return {source, snapshot, hasGlobals};
   }
 }
