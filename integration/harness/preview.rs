@@ -40,7 +40,7 @@ impl Sandbox {
     /// Replaces all packages with those of `integration/other-remotion`.
     pub fn use_other_remotion(&self) {
         let archive = fs::read(engine::state().join("other-remotion/packages.tar")).unwrap();
-        self.file("PUT", "raw", "tmp/packages.tar", archive).json(200);
+        self.file("PUT", "/files/raw", "tmp/packages.tar", archive).json(200);
         self.sh("rm -r node_modules/* node_modules/.bin; tar -xf tmp/packages.tar; rm tmp/packages.tar");
     }
 

@@ -41,7 +41,8 @@ pack_other_remotion() {
   if cmp -s "$source/package-lock.json" "$folder/packed.json"; then return; fi
   need_node
   as_root install -D --target-directory "$folder" "$source"/package*.json
-  with_client_tools npm --prefix "$folder" ci --silent --ignore-scripts
+  # `npm ci` would refuse the lock file, which lacks the optional packages of other systems.
+  with_client_tools npm --prefix "$folder" install --loglevel error --no-audit --no-fund --ignore-scripts >/dev/null
   as_root tar -C "$folder" -cf "$folder/packages.tar" node_modules
   as_root rm -r "$folder/node_modules"
   as_root cp "$source/package-lock.json" "$folder/packed.json"

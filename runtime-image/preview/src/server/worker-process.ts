@@ -38,6 +38,7 @@ export class WorkerProcess {
   private readonly tempFolder: string;
   private readonly ended: Promise<Ending>;
   private hasEnded = false;
+  private isNew = true;
 
   constructor(
     readonly key: string,
@@ -72,9 +73,11 @@ export class WorkerProcess {
     const aborted = new Promise<Ending>((resolve) => {
       job.signal.addEventListener('abort', () => resolve(CALLER_HAS_GONE));
     });
+    let hasPrinted = false;
     const answered = new Promise<Ending>((resolve) => {
       this.child.on('message', (message: WorkerMessage) => {
         if (message.type === 'output') {
+          hasPrinted = true;
           job.write(message.stream, message.text);
         } else {
           resolve(message);
@@ -84,7 +87,10 @@ export class WorkerProcess {
     this.child.send({...call, cwd: job.cwd, env: this.environmentFor(job)} satisfies Task);
     const ending = await Promise.race([answered, aborted, this.ended]);
     this.child.removeAllListeners('message');
-    return ending;
+    // A worker may have been dying since before this command, which a new one can then still answer.
+    const wasAlreadyLost = this.hasEnded && !hasPrinted && !this.isNew && ending.type === 'step-aside';
+    this.isNew = false;
+    return wasAlreadyLost ? {type: 'outdated'} : ending;
   }
 
   async kill(): Promise<void> {

@@ -22,6 +22,7 @@ export class BundleInputs {
   readonly areComplete: boolean;
   private readonly files: Snapshot;
   private readonly loaders: string[];
+  private readonly missingFiles: Set<string>;
   /** Any file in these counts, also a new one. */
   private readonly folders: string[];
   private readonly filesInFolders: Snapshot;
@@ -29,11 +30,13 @@ export class BundleInputs {
   private readonly importedFolders: string[];
   private readonly outputs = new Set<string>();
 
-  constructor(compilation: Compilation, readSince: number) {
+  /** A build that has the cache of an `earlier` one does not look again for the packages that it found then. */
+  constructor(compilation: Compilation, readSince: number, earlier: BundleInputs | undefined) {
     const modules = [...compilation.modules];
     const readFiles = [...compilation.fileDependencies];
     this.loaders = [...compilation.buildDependencies];
-    this.files = new Snapshot([...readFiles, ...this.loaders, ...compilation.missingDependencies], readSince);
+    this.missingFiles = new Set([...compilation.missingDependencies, ...(earlier?.missingFiles ?? [])]);
+    this.files = new Snapshot([...readFiles, ...this.loaders, ...this.missingFiles], readSince);
     this.folders = [...compilation.contextDependencies].filter((folder) => !scratchFolders().includes(`${folder}/`));
     this.filesInFolders = new Snapshot(this.folders.flatMap(filesBelow), readSince);
     const identifiers = modules.map((module) => module.identifier());
@@ -49,10 +52,10 @@ export class BundleInputs {
     files.filter((file) => !isImported(file)).forEach((file) => this.outputs.add(file));
   }
 
-  /** Webpack's cache in memory trusts modification times, packages' versions, loaders and the scratch folders. */
+  /** Webpack's cache in memory trusts modification times, all that is about packages, loaders and the scratch folders. */
   isHiddenFromWebpack({file, keptModificationTime}: Change): boolean {
-    const isInTrustedFolder = ['/node_modules/', ...scratchFolders()].some((folder) => file.includes(folder));
-    return keptModificationTime || isInTrustedFolder || this.loaders.includes(file);
+    const isTrusted = ['/node_modules', '/package.json', ...scratchFolders()].some((part) => file.includes(part));
+    return keptModificationTime || isTrusted || this.loaders.includes(file);
   }
 
   changes(): Change[] {

@@ -89,15 +89,19 @@ export class Bundler {
       return {mode: 'none', entry: {}, output: {path: config.output.path}} as Config;
     }
 
-    if (!last || changes.some((change) => last.inputs.isHiddenFromWebpack(change))) {
+    const isCacheUsable = last && !changes.some((change) => last.inputs.isHiddenFromWebpack(change));
+    if (!isCacheUsable) {
       this.cache = new MemoryCache();
     }
     this.last = undefined;
     const startedAt = Date.now();
-    const watcher = {
-      apply: (compiler: Compiler) =>
-        compiler.hooks.done.tap('preview', (stats) => this.keep(stats, config, identity, startedAt)),
+    const onDone = (stats: Stats): void => {
+      const inputs = new BundleInputs(stats.compilation, startedAt, isCacheUsable ? last.inputs : undefined);
+      inputs.expectOutputsOf(process.argv);
+      this.last = {identity, inputs, canBeReused: !stats.hasErrors() && inputs.areComplete};
+      this.keep(stats, config.output.path);
     };
+    const watcher = {apply: (compiler: Compiler) => compiler.hooks.done.tap('preview', onDone)};
     const watched = {...config, plugins: [...(config.plugins ?? []), watcher]};
     if (isRspack) {
       return watched;
@@ -107,21 +111,17 @@ export class Bundler {
     return this.cache.addTo({...watched, snapshot: {...config.snapshot, immutablePaths}});
   }
 
-  private keep(stats: Stats, config: Config, identity: string, startedAt: number): void {
+  private keep(stats: Stats, outputFolder: string): void {
     const modules = [...stats.compilation.modules];
     // A loader may have a cache of its own. Tailwind's would keep a class that the project no longer names.
     modules.flatMap((module) => module.loaders ?? []).forEach(({loader}) => forgetModule(loader));
 
-    const inputs = new BundleInputs(stats.compilation, startedAt);
-    inputs.expectOutputsOf(process.argv);
-    const canBeReused = !stats.hasErrors() && inputs.areComplete;
     fs.rmSync(this.keptFolder, {recursive: true, force: true});
-    if (canBeReused) {
-      linkFiles(config.output.path, this.keptFolder);
+    if (this.last?.canBeReused) {
+      linkFiles(outputFolder, this.keptFolder);
       // Remotion asks for a description of every module, and reads only the errors.
       const toJson = stats.toJson.bind(stats);
       stats.toJson = () => toJson({all: false, errors: true, warnings: true});
     }
-    this.last = {identity, inputs, canBeReused};
   }
 }

@@ -10,7 +10,7 @@ export interface Task extends ToolCall {
 export type Ending =
   | {type: 'exit'; code: number}
   | {type: 'step-aside'; reason: Reason; message: string}
-  /** A package that the worker has loaded has changed since. */
+  /** A new worker is to run the command, as when a package that this one has loaded has changed. */
   | {type: 'outdated'};
 
 export type WorkerMessage = Ending | {type: 'output'; stream: 'stdout' | 'stderr'; text: string};
