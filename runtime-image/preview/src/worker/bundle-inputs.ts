@@ -22,7 +22,6 @@ export class BundleInputs {
   readonly areComplete: boolean;
   private readonly files: Snapshot;
   private readonly loaders: string[];
-  private readonly missingFiles: Set<string>;
   /** Any file in these counts, also a new one. */
   private readonly folders: string[];
   private readonly filesInFolders: Snapshot;
@@ -30,13 +29,11 @@ export class BundleInputs {
   private readonly importedFolders: string[];
   private readonly outputs = new Set<string>();
 
-  /** A build that has the cache of an `earlier` one does not look again for the packages that it found then. */
-  constructor(compilation: Compilation, readSince: number, earlier: BundleInputs | undefined) {
+  constructor(compilation: Compilation, readSince: number) {
     const modules = [...compilation.modules];
     const readFiles = [...compilation.fileDependencies];
     this.loaders = [...compilation.buildDependencies];
-    this.missingFiles = new Set([...compilation.missingDependencies, ...(earlier?.missingFiles ?? [])]);
-    this.files = new Snapshot([...readFiles, ...this.loaders, ...this.missingFiles], readSince);
+    this.files = new Snapshot([...readFiles, ...this.loaders, ...compilation.missingDependencies], readSince);
     this.folders = [...compilation.contextDependencies].filter((folder) => !scratchFolders().includes(`${folder}/`));
     this.filesInFolders = new Snapshot(this.folders.flatMap(filesBelow), readSince);
     const identifiers = modules.map((module) => module.identifier());
@@ -52,10 +49,10 @@ export class BundleInputs {
     files.filter((file) => !isImported(file)).forEach((file) => this.outputs.add(file));
   }
 
-  /** Webpack's cache in memory trusts modification times, all that is about packages, loaders and the scratch folders. */
+  /** Webpack's cache in memory trusts modification times, packages' versions, loaders and the scratch folders. */
   isHiddenFromWebpack({file, keptModificationTime}: Change): boolean {
-    const isTrusted = ['/node_modules', '/package.json', ...scratchFolders()].some((part) => file.includes(part));
-    return keptModificationTime || isTrusted || this.loaders.includes(file);
+    const isInTrustedFolder = ['/node_modules/', ...scratchFolders()].some((folder) => file.includes(folder));
+    return keptModificationTime || isInTrustedFolder || this.loaders.includes(file);
   }
 
   changes(): Change[] {

@@ -10,6 +10,7 @@ import {forgetModule} from './modules';
 interface Config {
   output: {path: string};
   cache?: false | object;
+  module?: object;
   plugins?: unknown[];
   snapshot?: {immutablePaths?: unknown[]};
 }
@@ -89,39 +90,41 @@ export class Bundler {
       return {mode: 'none', entry: {}, output: {path: config.output.path}} as Config;
     }
 
-    const isCacheUsable = last && !changes.some((change) => last.inputs.isHiddenFromWebpack(change));
-    if (!isCacheUsable) {
+    if (!last || changes.some((change) => last.inputs.isHiddenFromWebpack(change))) {
       this.cache = new MemoryCache();
     }
     this.last = undefined;
     const startedAt = Date.now();
-    const onDone = (stats: Stats): void => {
-      const inputs = new BundleInputs(stats.compilation, startedAt, isCacheUsable ? last.inputs : undefined);
-      inputs.expectOutputsOf(process.argv);
-      this.last = {identity, inputs, canBeReused: !stats.hasErrors() && inputs.areComplete};
-      this.keep(stats, config.output.path);
+    const watcher = {
+      apply: (compiler: Compiler) =>
+        compiler.hooks.done.tap('preview', (stats) => this.keep(stats, config, identity, startedAt)),
     };
-    const watcher = {apply: (compiler: Compiler) => compiler.hooks.done.tap('preview', onDone)};
     const watched = {...config, plugins: [...(config.plugins ?? []), watcher]};
     if (isRspack) {
       return watched;
     }
     // Webpack would otherwise read all of these folders for a loader that depends on the whole project.
     const immutablePaths = [...(config.snapshot?.immutablePaths ?? []), ...scratchFolders()];
-    return this.cache.addTo({...watched, snapshot: {...config.snapshot, immutablePaths}});
+    // With its unsafe cache, webpack would neither tell where it has looked for a package, nor look again.
+    const module = {...config.module, unsafeCache: false};
+    return this.cache.addTo({...watched, module, snapshot: {...config.snapshot, immutablePaths}});
   }
 
-  private keep(stats: Stats, outputFolder: string): void {
+  private keep(stats: Stats, config: Config, identity: string, startedAt: number): void {
     const modules = [...stats.compilation.modules];
     // A loader may have a cache of its own. Tailwind's would keep a class that the project no longer names.
     modules.flatMap((module) => module.loaders ?? []).forEach(({loader}) => forgetModule(loader));
 
+    const inputs = new BundleInputs(stats.compilation, startedAt);
+    inputs.expectOutputsOf(process.argv);
+    const canBeReused = !stats.hasErrors() && inputs.areComplete;
     fs.rmSync(this.keptFolder, {recursive: true, force: true});
-    if (this.last?.canBeReused) {
-      linkFiles(outputFolder, this.keptFolder);
+    if (canBeReused) {
+      linkFiles(config.output.path, this.keptFolder);
       // Remotion asks for a description of every module, and reads only the errors.
       const toJson = stats.toJson.bind(stats);
       stats.toJson = () => toJson({all: false, errors: true, warnings: true});
     }
+    this.last = {identity, inputs, canBeReused};
   }
 }
