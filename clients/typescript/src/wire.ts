@@ -152,6 +152,10 @@ export interface components {
              * @description The exit status, 128 plus a signal, or -1 if it has none.
              */
             exitCode?: number;
+            /** @description What may help after its failure. */
+            hint?: string | null;
+            /** @description Why the preview server has stepped aside, if it has. */
+            warning?: string | null;
         } & {
             /** @description Its id in its sandbox. */
             id: string;
@@ -252,11 +256,13 @@ export interface components {
             error?: string | null;
             /** Format: int32 */
             exitCode: number;
+            /** @description What may help after its failure. */
+            hint?: string | null;
             /** @description Only a command with `keepChildren` has one. */
             id?: string | null;
             output: string;
             truncated: boolean;
-            /** @description Says that it has less time than it asked for. */
+            /** @description Says that it has less time than it asked for, or why the preview server has stepped aside. */
             warning?: string | null;
         };
         Restored: {

@@ -156,6 +156,10 @@ class Ran(TypedDict):
     durationMs: int
     error: NotRequired[str | None]
     exitCode: int
+    hint: NotRequired[str | None]
+    """
+    What may help after its failure.
+    """
     id: NotRequired[str | None]
     """
     Only a command with `keepChildren` has one.
@@ -164,7 +168,7 @@ class Ran(TypedDict):
     truncated: bool
     warning: NotRequired[str | None]
     """
-    Says that it has less time than it asked for.
+    Says that it has less time than it asked for, or why the preview server has stepped aside.
     """
 
 
@@ -472,6 +476,14 @@ class ExecState(TypedDict):
     exitCode: NotRequired[int]
     """
     The exit status, 128 plus a signal, or -1 if it has none.
+    """
+    hint: NotRequired[str | None]
+    """
+    What may help after its failure.
+    """
+    warning: NotRequired[str | None]
+    """
+    Why the preview server has stepped aside, if it has.
     """
     id: str
     """
