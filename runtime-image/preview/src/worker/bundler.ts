@@ -25,8 +25,9 @@ interface Compiler extends CachingCompiler {
   hooks: {done: {tap(name: string, callback: (stats: Stats) => void): void}};
 }
 
-type GetConfig = (request: {options?: {rspack?: boolean}}) => Promise<[hash: string, config: Config]>;
+type GetConfig = (request: {resolvedRemotionRoot: string; options?: {rspack?: boolean}}) => Promise<[hash: string, config: Config]>;
 type Esbuild = {build(options: object): Promise<{outputFiles?: {text: string}[]}>};
+type Internals = {esbuild: Esbuild; cacheExists(root: string, environment: string, hash: string): string};
 
 /** Unlike Remotion's own hash of a configuration, this tells functions and regular expressions apart. */
 function textOf(config: Config): string {
@@ -62,7 +63,7 @@ export class Bundler {
 
   static install(bundlerIndex: string): void {
     const bundler = new Bundler();
-    const {BundlerInternals} = require(bundlerIndex) as {BundlerInternals: {esbuild: Esbuild}};
+    const {BundlerInternals} = require(bundlerIndex) as {BundlerInternals: Internals};
     const {esbuild} = BundlerInternals;
     const build: Esbuild['build'] = async (options) => {
       const result = await esbuild.build(options);
@@ -75,11 +76,12 @@ export class Bundler {
     const {getConfig} = steps;
     steps.getConfig = async (request) => {
       const [hash, config] = await getConfig(request);
-      return [hash, bundler.adapt(config, request.options?.rspack ?? false)];
+      const isCacheOnDisk = BundlerInternals.cacheExists(request.resolvedRemotionRoot, 'production', hash) === 'exists';
+      return [hash, bundler.adapt(config, {isRspack: request.options?.rspack ?? false, isCacheOnDisk})];
     };
   }
 
-  private adapt(config: Config, isRspack: boolean): Config {
+  private adapt(config: Config, {isRspack, isCacheOnDisk}: {isRspack: boolean; isCacheOnDisk: boolean}): Config {
     const identity = this.configCode + textOf(config);
     const last = identity === this.last?.identity && config.cache ? this.last : undefined;
     const changes = last?.inputs.changes() ?? [];
@@ -103,11 +105,12 @@ export class Bundler {
     if (isRspack) {
       return watched;
     }
-    // Webpack would otherwise read all of these folders for a loader that depends on the whole project.
-    const immutablePaths = [...(config.snapshot?.immutablePaths ?? []), ...scratchFolders()];
+    // Webpack would otherwise read all of these folders for a loader that depends on the whole project. A cache that
+    // it writes is the CLI's too, and must not trust them.
+    const immutablePaths = [...(config.snapshot?.immutablePaths ?? []), ...(isCacheOnDisk ? scratchFolders() : [])];
     // With its unsafe cache, webpack would neither tell where it has looked for a package, nor look again.
     const module = {...config.module, unsafeCache: false};
-    return this.cache.addTo({...watched, module, snapshot: {...config.snapshot, immutablePaths}});
+    return this.cache.addTo({...watched, module, snapshot: {...config.snapshot, immutablePaths}}, isCacheOnDisk);
   }
 
   private keep(stats: Stats, config: Config, identity: string, startedAt: number): void {

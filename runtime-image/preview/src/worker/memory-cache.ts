@@ -22,12 +22,12 @@ interface Config {
 export class MemoryCache {
   private readonly entries = new Map<string, {etag: unknown; data: unknown}>();
 
-  /** The first build reads the cache on disk. None writes it, since that takes seconds. */
-  addTo<Own extends Config>(config: Own): Own {
+  /** Only the first build uses the cache on disk. It fills one that is missing, but an update would take seconds. */
+  addTo<Own extends Config>(config: Own, isOnDisk: boolean): Own {
     if (!config.cache) {
       return config;
     }
-    const cache = this.entries.size === 0 ? {...config.cache, readonly: true} : {type: 'memory'};
+    const cache = this.entries.size === 0 ? {...config.cache, readonly: isOnDisk} : {type: 'memory'};
     return {...config, cache, plugins: [...config.plugins, this]};
   }
 
