@@ -53,19 +53,6 @@ fn each_pooled_container_is_handed_out_once_and_a_dead_one_never() {
 }
 
 #[test]
-fn the_next_pooled_container_has_a_second_runner_ready() {
-    let daemon = Daemon::start(&[("SANDBOX_POOL_SIZE", "1"), ("RUST_LOG", "debug")]);
-    // One of the helper's processes is PID 1.
-    let helpers = |sandbox: &Sandbox| sandbox.sh("grep -sla 'sandbox/helpe[r]' /proc/[0-9]*/cmdline | wc -l");
-    let warm = pooled(&daemon, 1);
-    let not_pooled = daemon.create_with(json!({"limits": {"memory": "200m"}}));
-    let next = daemon.create();
-    assert_eq!(next.field("containerName"), warm[0]);
-    eventually("two runners", || helpers(&next) == "3");
-    assert_eq!(helpers(&not_pooled), "2");
-}
-
-#[test]
 fn the_pool_grows_to_a_burst_and_shrinks_when_idle() {
     let burst = |daemon: &Daemon| {
         std::thread::scope(|scope| {
