@@ -16,18 +16,23 @@ fn sandbox_with_footage(daemon: &Daemon) -> Sandbox {
     sandbox
 }
 
+#[track_caller]
+fn assert_renders_only_with_the_preload(sandbox: &Sandbox, render: &[&str], last_frame: usize) {
+    sandbox.exec(render).output(200);
+    assert_eq!(sandbox.picture("out/video.mp4", last_frame).share_of([255, 0, 0]), 1.0);
+
+    if engine::enforces_limits() {
+        let without_preload = sandbox.exec_with(render, json!({"env": {"NODE_OPTIONS": ""}}));
+        assert_eq!(without_preload.json(500)["code"], "OUT_OF_MEMORY");
+    }
+}
+
 #[test]
 fn footage_whose_frames_outgrow_the_memory_is_rendered() {
     let daemon = remotion_daemon(&[("SANDBOX_MEMORY_LIMIT", "1g")]);
     let sandbox = sandbox_with_footage(&daemon);
     let render = ["npx", "remotion", "render", "Main", "out/video.mp4"];
-    sandbox.exec(&render).output(200);
-    assert_eq!(sandbox.picture("out/video.mp4", 179).share_of([255, 0, 0]), 1.0);
-
-    if engine::enforces_limits() {
-        let without_preload = sandbox.exec_with(&render, json!({"env": {"NODE_OPTIONS": ""}}));
-        assert_eq!(without_preload.json(500)["code"], "OUT_OF_MEMORY");
-    }
+    assert_renders_only_with_the_preload(&sandbox, &render, 179);
 }
 
 #[test]
@@ -41,13 +46,7 @@ fn two_tabs_of_full_frames_are_rendered_though_the_browser_sees_the_hosts_memory
     sandbox.write("src/root.tsx", full_size);
     let flags = ["--concurrency=2", "--offthreadvideo-cache-size-in-bytes=134217728"];
     let render = [&["npx", "remotion", "render", "Main", "out/video.mp4"][..], &flags].concat();
-    sandbox.exec(&render).output(200);
-    assert_eq!(sandbox.picture("out/video.mp4", 119).share_of([255, 0, 0]), 1.0);
-
-    if engine::enforces_limits() {
-        let without_preload = sandbox.exec_with(&render, json!({"env": {"NODE_OPTIONS": ""}}));
-        assert_eq!(without_preload.json(500)["code"], "OUT_OF_MEMORY");
-    }
+    assert_renders_only_with_the_preload(&sandbox, &render, 119);
 }
 
 #[test]
