@@ -37,8 +37,10 @@ fn result_of(sandbox: &Sandbox, entry: &str, case: &str, run: impl Fn(&[&str]) -
     let words: Vec<&str> = case.split(' ').collect();
     sandbox.remove(file);
     let reply = run(&[&["npx", "remotion", "still", entry, words[0], file], &words[1..]].concat());
-    if !case.starts_with("Fails") {
-        reply.output(200);
+    let fails = case.starts_with("Fails");
+    let warning = &reply.json(if fails { 500 } else { 200 })["warning"];
+    assert!(warning.is_null(), "{case}: {warning}");
+    if !fails {
         return sandbox.read(file);
     }
     assert_eq!(reply.error(500), "execution failed: exit status 1");
