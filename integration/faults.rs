@@ -16,8 +16,7 @@ fn an_engine_that_is_down_or_hangs_gives_503_and_all_recovers() {
     let sandbox = daemon.create();
     for fault in [Link::Down, Link::Frozen] {
         let doomed = daemon.create();
-        // This takes the sandbox's one runner, so the next command needs the engine to start another.
-        let reader = sandbox.detach(json!({"command": "sh", "args": ["-c", "cat >> runs"], "stdin": true}));
+        sandbox.sh("echo >> runs");
         wire.set(fault);
         std::thread::scope(|scope| {
             scope.spawn(|| sandbox.exec(&["sh", "-c", "echo >> runs"]).error(503));
@@ -28,10 +27,6 @@ fn an_engine_that_is_down_or_hangs_gives_503_and_all_recovers() {
             );
         });
         becomes_ready(&daemon, 503);
-        // A runner that was started needs the engine no more.
-        sandbox.send("POST", &format!("/execs/{reader}/stdin?close=true"), "line\n");
-        assert_eq!(sandbox.result(&reader)["exitCode"], 0);
-        sandbox.sh("echo next >> runs");
         assert!(sandbox.has("runs") && daemon.send("GET", "/health", ()).status == 200);
         wire.set(Link::Up);
         becomes_ready(&daemon, 200);
@@ -39,7 +34,25 @@ fn an_engine_that_is_down_or_hangs_gives_503_and_all_recovers() {
             home.traces_of(doomed.field("id")).is_empty()
         });
     }
-    assert_eq!(sandbox.text("runs"), "line\nnext\nline\nnext");
+    assert_eq!(sandbox.sh("wc -l < runs"), "2");
+}
+
+#[test]
+fn a_command_whose_stream_is_cut_fails_and_is_neither_left_running_nor_run_again() {
+    let home = Home::new();
+    let wire = Wire::to_engine(&home);
+    let daemon = home.start(&[("DOCKER_HOST", &wire.address)]);
+    let sandbox = daemon.create();
+    let (sleep, mark) = marked_sleep();
+    let cut = sandbox.detach(script(&format!("echo >> node_modules/runs; touch started; {sleep}")));
+    eventually("the command", || sandbox.has("started"));
+    assert_ne!(processes_with(&mark), 0, "the control");
+    wire.set(Link::Down);
+    assert_eq!(sandbox.result(&cut)["code"], "ENGINE_UNAVAILABLE");
+    assert!(sandbox.has("started"));
+    wire.set(Link::Up);
+    assert_eq!(sandbox.sh("wc -l < node_modules/runs"), "1");
+    assert_eq!(processes_with(&mark), 0);
 }
 
 #[test]

@@ -5,8 +5,7 @@
 //! The daemon sends `Ping` and waits for `Pong` before each `Run`. A runner that fails that is
 //! known not to have started the command, and nothing is retried after it, so none runs twice.
 //!
-//! Frames first travel through the engine, as the runner's stdin and stdout. With `Listen` and `Accept`, the daemon
-//! moves them to a Unix socket. The runner answers both with `Pong` on its stdout, which no command can write to.
+//! Frames travel on the engine's exec stream, as the runner's stdin and stdout.
 
 use std::time::Duration;
 
@@ -65,13 +64,9 @@ pub enum Kind {
     InputTaken,
     /// Like `Exit`, for a command whose children live on. An `Exit` follows when they have ended.
     FirstExit,
-    /// Its payload is an abstract socket name, on which the runner listens until the next frame.
-    Listen,
-    /// Its payload is the password that PID 1 has sent on the daemon's connection to that socket.
-    Accept,
 }
 
-const KINDS: [Kind; 15] = [
+const KINDS: [Kind; 13] = [
     Kind::Ping,
     Kind::Run,
     Kind::Cancel,
@@ -85,15 +80,7 @@ const KINDS: [Kind; 15] = [
     Kind::Resize,
     Kind::InputTaken,
     Kind::FirstExit,
-    Kind::Listen,
-    Kind::Accept,
 ];
-
-/// The daemon sends this byte to PID 1, which answers with new sockets of the container's network.
-pub const WANTS_TCP_SOCKETS: u8 = 0;
-/// A runner's socket name and password follow this byte, each a UUID as text.
-/// PID 1 connects, sends the password, and answers with the socket.
-pub const WANTS_RUNNER_SOCKET: u8 = 1;
 
 pub fn header(kind: Kind, length: usize) -> [u8; HEADER_LEN] {
     let [a, b, c, d] = (length as u32).to_be_bytes();

@@ -6,23 +6,10 @@
 #[expect(dead_code, reason = "the other half is the helper's")]
 mod protocol;
 
-#[path = "../../src/helper"]
-#[expect(dead_code, reason = "only `direct::connect` is called without the helper's program")]
-mod helper {
-    pub mod direct;
-    pub mod sys;
-    pub mod tree;
-}
-
-use helper::{direct, sys, tree};
 use protocol::{Cause, HEADER_LEN, Kind, Request, Status, WindowSize};
 use std::{
     fs,
     io::{Read, Write},
-    os::{
-        linux::net::SocketAddrExt,
-        unix::net::{SocketAddr, UnixStream},
-    },
     path::Path,
     process::{Child, Command, Stdio},
 };
@@ -66,29 +53,12 @@ fn read_result(replies: &mut impl Read) -> (String, Status) {
     (String::from_utf8(output).unwrap().trim().to_owned(), status)
 }
 
-fn run_on(mut runner: Child, request: &Request) -> (String, Status) {
+fn run(request: &Request) -> (String, Status) {
+    let mut runner = start_runner();
     runner.stdin.as_mut().unwrap().write_all(&request.encode()).unwrap();
     let result = read_result(runner.stdout.as_mut().unwrap());
     assert!(runner.wait().unwrap().success());
     result
-}
-
-fn run(request: &Request) -> (String, Status) {
-    run_on(start_runner(), request)
-}
-
-fn send_and_await_pong(runner: &mut Child, kind: Kind, payload: &str) {
-    let frame = protocol::frame(kind, payload.as_bytes());
-    runner.stdin.as_mut().unwrap().write_all(&frame).unwrap();
-    assert_eq!(next_frame(runner.stdout.as_mut().unwrap()).0, Kind::Pong);
-}
-
-/// Returns the runner, and the address on which it listens.
-fn start_listening_runner() -> (Child, SocketAddr) {
-    let mut runner = start_runner();
-    let name = format!("sandbox-executor-test-{}", runner.id());
-    send_and_await_pong(&mut runner, Kind::Listen, &name);
-    (runner, SocketAddr::from_abstract_name(name).unwrap())
 }
 
 /// Runs the script with no runner, as a control.
@@ -157,55 +127,4 @@ fn a_template_is_unpacked_with_its_modes_and_links() {
     let seen = run_directly(&format!("cd {folder}/to; stat -c %a tool; readlink link; cat link"));
     assert_eq!(seen, "755\ntool\ntext");
     fs::remove_dir_all(folder).unwrap();
-}
-
-#[test]
-fn a_runner_moves_only_to_the_connection_that_has_sent_the_password() {
-    let (mut runner, address) = start_listening_runner();
-    let connect_and_send = |text: &str| {
-        let mut connection = UnixStream::connect_addr(&address).unwrap();
-        connection.write_all(text.as_bytes()).unwrap();
-        connection
-    };
-    let intruders = ["", "ses", "sesami"].map(connect_and_send);
-    let mut daemon = connect_and_send("sesame");
-    send_and_await_pong(&mut runner, Kind::Accept, "sesame");
-
-    // The input is more than the socket holds, so the runner has to wait for the rest.
-    let request = Request {
-        stdin: vec![b'a'; 3_000_000],
-        ..shell("wc -c; ls -l /proc/self/fd/")
-    };
-    daemon.write_all(&request.encode()).unwrap();
-    let output = read_result(&mut daemon).0;
-    assert!(output.starts_with("3000000\n"), "{output}");
-    assert!(output.contains("pipe:") && !output.contains("socket:"), "{output}");
-    for mut intruder in intruders {
-        assert_eq!(intruder.read(&mut [0]).unwrap(), 0);
-    }
-    assert!(UnixStream::connect_addr(&address).is_err());
-    drop(daemon);
-    assert!(runner.wait().unwrap().success());
-}
-
-#[test]
-fn a_runner_that_the_daemon_can_not_connect_to_stays_on_its_stdin() {
-    let (mut runner, address) = start_listening_runner();
-    assert!(UnixStream::connect_addr(&address).is_ok(), "the control");
-    send_and_await_pong(&mut runner, Kind::Ping, "");
-    assert_eq!(run_on(runner, &shell("echo ran")).0, "ran");
-    assert!(UnixStream::connect_addr(&address).is_err());
-}
-
-#[test]
-fn the_daemon_gets_no_connection_to_a_listener_that_the_engine_did_not_start() {
-    let name = format!("impostor-{}", std::process::id());
-    let listener = direct::listen(name.as_bytes()).unwrap();
-    let refusal = direct::connect(name.as_bytes(), b"password").unwrap_err();
-    assert_eq!(refusal.kind(), std::io::ErrorKind::PermissionDenied);
-
-    // The listener was reached, so it is the check that has kept the password from it.
-    let mut received = Vec::new();
-    listener.accept().unwrap().0.read_to_end(&mut received).unwrap();
-    assert_eq!(received, b"");
 }

@@ -1,7 +1,7 @@
 //! PID 1. It installs no signal handler, so nothing inside the container can signal it.
 
 use crate::{
-    direct, protocol,
+    protocol,
     relay::Relay,
     sys::{self, Family, Watch},
     tree,
@@ -10,7 +10,7 @@ use std::{
     fs::File,
     io::{self, Read, Write},
     os::{
-        fd::{AsRawFd, OwnedFd},
+        fd::AsRawFd,
         unix::{
             fs::MetadataExt,
             net::{UnixListener, UnixStream},
@@ -49,27 +49,16 @@ pub fn run() -> io::Result<()> {
     Ok(())
 }
 
-/// Answers one request with new sockets. They belong to this container's network, so the daemon reaches its
-/// loopback or a runner through them, with no process in between.
+/// Answers one byte with new TCP sockets. They belong to this container's network, so the daemon reaches its
+/// loopback through them, with no process in between.
 fn hand_over_sockets(daemon: &mut UnixStream) -> io::Result<()> {
-    const UUID_LEN: usize = 36;
-    let mut wanted = [0];
-    daemon.read_exact(&mut wanted)?;
-    let sockets = if wanted == [protocol::WANTS_RUNNER_SOCKET] {
-        let mut request = [0; 2 * UUID_LEN];
-        daemon.read_exact(&mut request)?;
-        let (name, password) = request.split_at(UUID_LEN);
-        (direct::connect(name, password).map(OwnedFd::from), None)
-    } else {
-        (sys::stream_socket(Family::Ipv4), sys::stream_socket(Family::Ipv6).ok())
+    daemon.read_exact(&mut [0])?;
+    // An answer with no socket reports a failure. The container may be short of memory for a moment.
+    let Ok(ipv4) = sys::stream_socket(Family::Ipv4) else {
+        return daemon.write_all(&[0]);
     };
-    match sockets {
-        (Ok(first), second) => {
-            sys::send_descriptors(daemon, first.as_raw_fd(), second.as_ref().map(AsRawFd::as_raw_fd))
-        }
-        // An answer with no socket reports a failure. The container may be short of memory for a moment.
-        (Err(_), _) => daemon.write_all(&[0]),
-    }
+    let ipv6 = sys::stream_socket(Family::Ipv6).ok();
+    sys::send_descriptors(daemon, ipv4.as_raw_fd(), ipv6.as_ref().map(AsRawFd::as_raw_fd))
 }
 
 fn is_removed(folder: &str) -> bool {

@@ -12,7 +12,6 @@ mod child;
 mod connect;
 #[path = "../workspace/copy.rs"]
 mod copy;
-mod direct;
 mod files;
 mod filter;
 mod init;

@@ -1,9 +1,9 @@
-//! Runs one command at a time for the daemon.
+//! Runs one command at a time for the daemon, which sends requests to its stdin and reads frames from its stdout.
 
 use crate::{
     cgroup::LimitCounters,
     child::Child,
-    direct, filter,
+    filter,
     protocol::{self, Cause, Control, HEADER_LEN, Kind, Request, Status},
     replies::Replies,
     sys::{self, Reaped, Resource, Watch},
@@ -12,7 +12,7 @@ use crate::{
 use std::{
     fs::File,
     io::{self, ErrorKind, PipeReader, Read},
-    os::fd::{AsFd, OwnedFd},
+    os::fd::AsFd,
     time::{Duration, Instant},
 };
 
@@ -49,7 +49,6 @@ impl Runner {
                     let status = self.execute(request)?;
                     self.replies.send(&status.encode())?;
                 }
-                Ok((Kind::Listen, name)) => self.move_to_socket(&name)?,
                 // A cancellation, a signal or input that crossed with the command's end.
                 Ok(_) => {}
                 Err(error) if error.kind() == ErrorKind::UnexpectedEof => return Ok(()),
@@ -58,42 +57,12 @@ impl Runner {
         }
     }
 
-    /// If the daemon can't connect, it sends a `Ping` in the place of `Accept`, and stdin and stdout stay in use.
-    fn move_to_socket(&mut self, name: &[u8]) -> io::Result<()> {
-        let pong = protocol::frame(Kind::Pong, &[]);
-        let listener = direct::listen(name);
-        self.replies.send(&pong)?;
-        let (Kind::Accept, password) = self.next_request()? else {
-            return self.replies.send(&pong);
-        };
-        let socket = direct::accept(&listener?, &password).ok_or(ErrorKind::NotConnected)?;
-        self.replies.send(&pong)?;
-        self.requests = OwnedFd::from(socket).into();
-        self.replies.out = self.requests.try_clone()?;
-        Ok(())
-    }
-
-    /// A socket is non-blocking in both directions, so this does the waiting itself.
-    fn read_requests_into(&mut self, mut unfilled: &mut [u8]) -> io::Result<()> {
-        while !unfilled.is_empty() {
-            match self.requests.read(unfilled) {
-                Ok(0) => return Err(ErrorKind::UnexpectedEof.into()),
-                Ok(count) => unfilled = &mut unfilled[count..],
-                Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {
-                    sys::wait(&mut [Watch::read(Some(&self.requests))], Duration::MAX);
-                }
-                Err(error) => return Err(error),
-            }
-        }
-        Ok(())
-    }
-
     fn next_request(&mut self) -> io::Result<(Kind, Vec<u8>)> {
         let mut header = [0; HEADER_LEN];
-        self.read_requests_into(&mut header)?;
+        self.requests.read_exact(&mut header)?;
         let (kind, length) = protocol::parse_header(header).ok_or(ErrorKind::InvalidData)?;
         let mut payload = vec![0; length];
-        self.read_requests_into(&mut payload)?;
+        self.requests.read_exact(&mut payload)?;
         Ok((kind, payload))
     }
 

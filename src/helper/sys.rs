@@ -16,15 +16,11 @@ unsafe extern "C" {
     fn signal(signal: c_int, handler: extern "C" fn(c_int)) -> usize;
     fn write(fd: c_int, bytes: *const c_void, count: usize) -> isize;
     fn sendmsg(fd: c_int, message: *const Message, flags: c_int) -> isize;
-    fn connect(fd: c_int, address: *const u8, length: u32) -> c_int;
-    fn getsockopt(fd: c_int, level: c_int, option: c_int, value: *mut c_void, length: *mut u32) -> c_int;
     fn setrlimit(resource: c_int, limits: *const [u64; 2]) -> c_int;
     fn __errno_location() -> *mut c_int;
     safe fn socket(family: c_int, kind: c_int, protocol: c_int) -> c_int;
     safe fn kill(pid: c_int, signal: c_int) -> c_int;
 }
-
-const SOL_SOCKET: c_int = 1;
 
 pub fn checked(result: c_int) -> io::Result<c_int> {
     if result < 0 {
@@ -219,7 +215,6 @@ pub fn wait(watches: &mut [Watch], limit: Duration) {
 }
 
 pub enum Family {
-    Unix = 1,
     Ipv4 = 2,
     Ipv6 = 10,
 }
@@ -230,25 +225,6 @@ pub fn stream_socket(family: Family) -> io::Result<OwnedFd> {
     let fd = checked(socket(family as c_int, SOCK_STREAM, 0))?;
     // SAFETY: the call has just made this descriptor, and nothing else owns it.
     Ok(unsafe { OwnedFd::from_raw_fd(fd) })
-}
-
-/// The standard library can't connect a socket that is non-blocking already.
-pub fn connect_to_abstract_name(socket: &impl AsRawFd, name: &[u8]) -> io::Result<()> {
-    let family = (Family::Unix as u16).to_ne_bytes();
-    let address = [&family[..], &[0], name].concat();
-    // SAFETY: the bytes are a `struct sockaddr_un` of that length, and outlive the call.
-    checked(unsafe { connect(socket.as_raw_fd(), address.as_ptr(), address.len() as u32) }).map(drop)
-}
-
-/// The id of the process that made the listener to which this socket is connected.
-pub fn peer_process_id(socket: &impl AsRawFd) -> io::Result<i32> {
-    const SO_PEERCRED: c_int = 17;
-    let mut credentials = [0_i32; 3];
-    let mut length = size_of_val(&credentials) as u32;
-    let value = credentials.as_mut_ptr().cast();
-    // SAFETY: the array is a `struct ucred` of that length, whose first field is the process id.
-    checked(unsafe { getsockopt(socket.as_raw_fd(), SOL_SOCKET, SO_PEERCRED, value, &mut length) })?;
-    Ok(credentials[0])
 }
 
 /// `struct msghdr`.
@@ -273,6 +249,7 @@ struct Rights {
 }
 
 pub fn send_descriptors(socket: &impl AsRawFd, first: RawFd, second: Option<RawFd>) -> io::Result<()> {
+    const SOL_SOCKET: c_int = 1;
     const SCM_RIGHTS: c_int = 1;
     let unused_bytes = if second.is_some() { 0 } else { size_of::<RawFd>() };
     let rights = Rights {

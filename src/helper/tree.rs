@@ -50,7 +50,7 @@ fn descendants() -> Vec<i32> {
     found.split_off(1)
 }
 
-pub fn parent_of(pid: i32) -> Option<i32> {
+fn parent_of(pid: i32) -> Option<i32> {
     // "pid (name) state parent ...", where the process chooses its name, brackets and all.
     let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
     let after_name = stat.rsplit(|&byte| byte == b')').next()?;

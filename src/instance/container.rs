@@ -4,7 +4,7 @@ use super::{egress_proxy::EgressProxy, loopback::Loopback, start::start_containe
 use crate::{
     engine::{ContainerSpec, Load},
     error::{Error, ErrorCode, ErrorKind, Result},
-    node::{Folders, HelperContainers, ProjectQuotas, RUNNER_START_TIMEOUT, Root, Template, make_folder, no_runner},
+    node::{Folders, HelperContainers, ProjectQuotas, Root, Template, make_folder},
     runner::Runner,
     task::{Tasks, blocking, lock},
     workspace::{Modules, Owner, Workspace},
@@ -189,13 +189,6 @@ impl Instance {
         let generation = self.generation();
         let mut runner = self.containers.start_runner(&self.spec.name).await?;
         runner.follow_pauses(self.is_paused.subscribe());
-        if let Some(loopback) = self.loopback() {
-            let connect = async |name: &str, password: &str| loopback.connect_to_runner(name, password).await;
-            runner
-                .move_to_socket(connect, RUNNER_START_TIMEOUT)
-                .await
-                .map_err(no_runner)?;
-        }
         Ok(ReadyRunner { runner, generation })
     }
 

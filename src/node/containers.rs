@@ -3,15 +3,15 @@
 use super::root::Root;
 use crate::{
     engine::{ContainerSpec, Engine, Image, Mount, NetworkAccess},
-    error::{Error, ErrorCode, ErrorKind, Result},
+    error::{ErrorCode, ErrorKind, Result},
     model::Limits,
     protocol::HELPER,
-    runner::{Runner, RunnerError},
+    runner::Runner,
 };
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
 /// How long a new runner may take to answer, on a machine with every core busy.
-pub const RUNNER_START_TIMEOUT: Duration = Duration::from_secs(15);
+const RUNNER_START_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// Describes containers that mount the helper, and starts runners in them. Sandboxes, egress proxies and jobs all use it.
 #[derive(Clone)]
@@ -53,12 +53,9 @@ impl HelperContainers {
     /// all the same, the error also has the code `NoRunner`.
     pub async fn start_runner(&self, container: &str) -> Result<Runner> {
         let mut runner = Runner::new(self.engine.attach(container).await?);
-        runner.ping(RUNNER_START_TIMEOUT).await.map_err(no_runner)?;
-        Ok(runner)
+        match runner.ping(RUNNER_START_TIMEOUT).await {
+            Ok(()) => Ok(runner),
+            Err(cause) => Err(ErrorKind::Conflict.error(cause).with_code(ErrorCode::NoRunner)),
+        }
     }
-}
-
-/// The error for a runner that has failed while it started.
-pub fn no_runner(cause: RunnerError) -> Error {
-    ErrorKind::Conflict.error(cause).with_code(ErrorCode::NoRunner)
 }

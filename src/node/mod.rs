@@ -15,7 +15,7 @@ mod shared_lookup;
 mod templates;
 mod trial;
 
-pub use containers::{HelperContainers, RUNNER_START_TIMEOUT, no_runner};
+pub use containers::HelperContainers;
 pub use extra_ca::{ExtraCa, ca_variables, public_cas};
 pub use files::{make_folder, names_in, rename_for_removal, sync_parent, write_atomically};
 pub use folder_remover::FolderRemover;

@@ -4,15 +4,9 @@ use super::decoder::{Decoder, Reply};
 use bytes::Bytes;
 use futures::{StreamExt, stream::BoxStream};
 use std::{collections::VecDeque, io, pin::Pin};
-use tokio::{
-    io::{AsyncWrite, AsyncWriteExt},
-    net::UnixStream,
-};
-use tokio_util::io::ReaderStream;
+use tokio::io::{AsyncWrite, AsyncWriteExt};
 
-const READ_BUFFER_BYTES: usize = 128 << 10;
-
-/// A runner's stdin and stdout, or the socket that has taken their place.
+/// A runner's stdin and stdout.
 pub struct Pipe {
     pub input: Pin<Box<dyn AsyncWrite + Send>>,
     pub output: BoxStream<'static, io::Result<Bytes>>,
@@ -40,16 +34,6 @@ pub struct FrameReceiver {
     output: BoxStream<'static, io::Result<Bytes>>,
     unread: Bytes,
     decoder: Decoder,
-}
-
-impl From<UnixStream> for Pipe {
-    fn from(socket: UnixStream) -> Self {
-        let (reader, writer) = socket.into_split();
-        Self {
-            input: Box::pin(writer),
-            output: ReaderStream::with_capacity(reader, READ_BUFFER_BYTES).boxed(),
-        }
-    }
 }
 
 impl Pipe {

@@ -16,14 +16,12 @@ use bytes::Bytes;
 use decoder::Reply;
 use frames::{FrameReceiver, FrameSender};
 use futures::future::OptionFuture;
-use std::{collections::VecDeque, io, mem, time::Duration};
+use std::{collections::VecDeque, time::Duration};
 use tokio::{
-    net::UnixStream,
     sync::{mpsc, watch},
     time::{sleep, timeout},
 };
 use tokio_util::sync::CancellationToken;
-use uuid::Uuid;
 
 /// The helper, compiled by `build.rs`.
 pub const HELPER_PROGRAM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/helper"));
@@ -64,8 +62,6 @@ pub struct Runner {
     requests: FrameSender,
     replies: FrameReceiver,
     is_paused: watch::Receiver<bool>,
-    /// This stays open after a move to a socket, since an engine may end an exec whose caller has left.
-    unused_engine_stream: Option<(FrameSender, FrameReceiver)>,
 }
 
 impl Runner {
@@ -75,7 +71,6 @@ impl Runner {
             requests,
             replies,
             is_paused: watch::channel(false).1,
-            unused_engine_stream: None,
         }
     }
 
@@ -85,45 +80,7 @@ impl Runner {
     }
 
     pub async fn ping(&mut self, time_limit: Duration) -> Result<(), RunnerError> {
-        self.send_and_await_pong(Kind::Ping, "", time_limit).await
-    }
-
-    /// Moves its frames to a Unix socket, so that they no longer pass through the engine's processes.
-    ///
-    /// `connect` is given an abstract name in the container's network, and the password to send there. If connecting
-    /// fails, the engine's stream stays in use.
-    pub async fn move_to_socket(
-        &mut self,
-        connect: impl AsyncFnOnce(&str, &str) -> io::Result<UnixStream>,
-        time_limit: Duration,
-    ) -> Result<(), RunnerError> {
-        let name = Uuid::new_v4().to_string();
-        let password = Uuid::new_v4().to_string();
-        self.send_and_await_pong(Kind::Listen, &name, time_limit).await?;
-        let socket = match connect(&name, &password).await {
-            Ok(socket) => socket,
-            Err(error) => {
-                tracing::debug!(%error, "a runner stays on the engine's stream");
-                return self.ping(time_limit).await;
-            }
-        };
-        // The answer comes through the engine, which shows that the socket's other end is this runner.
-        // Nothing may be written to the socket before that.
-        self.send_and_await_pong(Kind::Accept, &password, time_limit).await?;
-        let (requests, replies) = Pipe::from(socket).split();
-        let engine_requests = mem::replace(&mut self.requests, requests);
-        let engine_replies = mem::replace(&mut self.replies, replies);
-        self.unused_engine_stream = Some((engine_requests, engine_replies));
-        Ok(())
-    }
-
-    async fn send_and_await_pong(
-        &mut self,
-        kind: Kind,
-        payload: &str,
-        time_limit: Duration,
-    ) -> Result<(), RunnerError> {
-        self.requests.queue(protocol::frame(kind, payload.as_bytes()));
+        self.requests.queue(protocol::frame(Kind::Ping, &[]));
         match within(time_limit, self.is_paused.clone(), self.next_reply()).await? {
             Reply::Pong => Ok(()),
             _ => Err(RunnerError::Garbled),
