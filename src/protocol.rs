@@ -28,6 +28,8 @@ pub const WORKSPACE: &str = "/workspace";
 pub const HOME: &str = "/workspace/.sandbox-home";
 /// What `helper keep-changes` prints if it has copied nothing for that reason.
 pub const CHANGES_TOO_LARGE: &str = "too large";
+/// After this exit status, the stderr of `helper files` or `helper connect` is the error's number alone, if it has one.
+pub const SYSTEM_CALL_FAILED: u8 = 74;
 /// Where an image's preview server listens.
 pub const PREVIEW_SOCKET: &str = "/tmp/.preview-socket";
 /// The exit status of `helper ask` if the preview server has left the command to be run as usual.

@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     error::Result,
-    instance::Instance,
+    instance::{DiskAdmission, Instance, Process, Role},
     protocol::{HELPER, Request},
     task::{blocking, lock},
     workspace::{Counted, Usage},
@@ -33,6 +33,9 @@ pub struct DiskAccount {
     sandbox_ended: CancellationToken,
     span: tracing::Span,
 }
+
+/// Counts a command as admitted until it is dropped.
+struct AdmittedCommand(Arc<DiskAccount>);
 
 /// Space that is promised to an upload. Once this is dropped, it counts as used until the next measurement.
 pub struct UploadSpace {
@@ -78,18 +81,16 @@ impl DiskAccount {
         lock(&self.state).is_dirty = true;
     }
 
-    /// Lets a command start, unless the sandbox is over its limit. The token is cancelled if the command
-    /// must be killed. Call [`DiskAccount::note_command_ended`] for each command that was admitted.
-    pub async fn admit_command(self: &Arc<Self>) -> Option<CancellationToken> {
+    /// Lets a command start, unless the sandbox is over its limit.
+    pub async fn admit_command(self: &Arc<Self>) -> Option<DiskAdmission> {
         if self.is_over_limit().await {
             return None;
         }
         lock(&self.state).note_command_started(self.free_space.latest_sample());
-        Some(lock(&self.stop_commands).clone())
-    }
-
-    pub fn note_command_ended(&self) {
-        lock(&self.state).note_command_ended();
+        Some(DiskAdmission {
+            revoked: lock(&self.stop_commands).clone(),
+            _guard: Box::new(AdmittedCommand(self.clone())),
+        })
     }
 
     /// Measures first, but only if the answer may have changed.
@@ -190,10 +191,6 @@ impl DiskAccount {
     }
 
     async fn ask_for_write_report(&self) -> Option<WriteReport> {
-        let mut ready = match self.instance.take_idle_runner().await {
-            Some(idle) => idle,
-            None => self.instance.start_runner().await.ok()?,
-        };
         let mut argv = vec![HELPER.into(), "writes".into()];
         argv.extend(self.instance.spec.writable.iter().map(|folder| folder.path.clone()));
         let request = Request {
@@ -202,9 +199,9 @@ impl DiskAccount {
             timeout_ms: REPORT_COMMAND_TIMEOUT.as_millis() as u64,
             ..Request::default()
         };
-        let (status, output) = ready.runner.run_and_capture(request, &self.sandbox_ended).await;
-        status.ok()?;
-        self.instance.return_runner(ready).await;
+        let process = Process::reserve(&self.instance, Role::Inspection).ok()?;
+        let (exit, output) = process.run_and_capture(request, &self.sandbox_ended).await;
+        exit.ok()?;
         // The sandbox can influence this text, so the numbers are kept small enough to be added without overflow.
         let number = |text: &str| text.parse().ok().filter(|bytes| *bytes < 1 << 60);
         let (hidden, written) = output.trim().split_once(' ')?;
@@ -219,7 +216,7 @@ impl DiskAccount {
     }
 
     pub(super) fn has_running_commands(&self) -> bool {
-        self.instance.running_commands() > 0
+        self.instance.runners.running_processes() > 0
     }
 
     pub(super) fn forget_write_counts(&self) {
@@ -255,6 +252,12 @@ impl UploadSpace {
         }
         self.bytes += more_bytes;
         Ok(())
+    }
+}
+
+impl Drop for AdmittedCommand {
+    fn drop(&mut self) {
+        lock(&self.0.state).note_command_ended();
     }
 }
 

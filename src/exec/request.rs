@@ -4,7 +4,6 @@ use crate::{
     error::{ErrorKind, Result},
     model::{Command, ContainerPath, Scope, TerminalSize, WorkspacePath},
     protocol::{NO_TIMEOUT_MS, Request, WindowSize},
-    remotion,
 };
 use secrecy::{ExposeSecret, SecretString};
 use std::{collections::BTreeMap, time::Duration};
@@ -56,7 +55,7 @@ pub(super) fn request_for(command: Command, context: RequestContext<'_>) -> Requ
             .map(|(name, value)| format!("{name}={}", value.expose_secret())),
     );
     env.extend(command.env.iter().map(|(name, value)| format!("{name}={value}")));
-    let mut request = Request {
+    Request {
         timeout_ms: context
             .timeout
             .map_or(NO_TIMEOUT_MS, |timeout| timeout.as_millis() as u64),
@@ -70,9 +69,7 @@ pub(super) fn request_for(command: Command, context: RequestContext<'_>) -> Requ
         max_file_bytes: context.max_file_bytes,
         merge_output: context.merge_output,
         ..Request::default()
-    };
-    remotion::adapt(&mut request);
-    request
+    }
 }
 
 pub(super) fn window_size(TerminalSize { cols, rows }: TerminalSize) -> WindowSize {

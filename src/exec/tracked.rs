@@ -138,7 +138,7 @@ impl TrackedCommands {
     }
 
     fn start(&self, id: Option<String>, command: Command, destination: Destination) -> Result<Registration> {
-        self.executor.check(&command)?;
+        self.executor.settings.check(&command)?;
         let fingerprint = self.hasher.hash_one(&command);
         let id = id.unwrap_or_else(|| Uuid::new_v4().to_string());
         let mut records = lock(&self.oldest_first);
@@ -161,7 +161,7 @@ impl TrackedCommands {
             controls,
             children_ended: CancellationToken::new(),
             fingerprint,
-            cancel: self.executor.new_cancel_token(),
+            cancel: self.executor.activity.ended.child_token(),
             state: watch::Sender::default(),
             journal: match destination {
                 Destination::Journal(journal) => Some(journal),

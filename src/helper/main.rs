@@ -61,9 +61,21 @@ fn main() -> ExitCode {
     });
     match result {
         Ok(()) => ExitCode::SUCCESS,
+        Err(error) if matches!(arguments[..], ["files" | "connect", ..]) => report_number_of(&error),
         Err(error) => {
             eprintln!("{error}");
             ExitCode::FAILURE
         }
     }
+}
+
+fn report_number_of(error: &io::Error) -> ExitCode {
+    const EACCES: i32 = 13;
+    // The error of a copy has lost its number, since it names the file that may not be read.
+    let denied = (error.kind() == io::ErrorKind::PermissionDenied).then_some(EACCES);
+    match error.raw_os_error().or(denied) {
+        Some(number) => eprintln!("{number}"),
+        None => eprintln!("{error}"),
+    }
+    protocol::SYSTEM_CALL_FAILED.into()
 }

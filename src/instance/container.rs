@@ -1,61 +1,32 @@
-//! An instance's container: starting it, taking runners from it, restarting it and removing it.
+//! An instance's container: starting it, taking runners from it, pausing, restarting and removing it.
 
-use super::{egress_proxy::EgressProxy, loopback::Loopback, start::start_container};
+use super::{
+    egress_proxy::EgressProxy,
+    lifecycle::Lifecycle,
+    loopback::Loopback,
+    oom::OomTracker,
+    runner_pool::{ReadyRunner, RunnerPool},
+    start::{Handles, start_container},
+    state::{Generation, Refusal, Step},
+};
 use crate::{
     engine::{ContainerSpec, Load},
-    error::{Error, ErrorCode, ErrorKind, Result},
+    error::{Error, ErrorKind, Result},
     node::{Folders, HelperContainers, ProjectQuotas, Root, Template, make_folder},
-    runner::Runner,
-    task::{Tasks, blocking, lock},
+    task::{Tasks, blocking},
     workspace::{Modules, Owner, Workspace},
 };
 use futures::future::OptionFuture;
-use std::{
-    path::PathBuf,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, AtomicU64, Ordering},
-    },
-    time::Duration,
-};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 use tokio::{
-    sync::{Mutex, OwnedSemaphorePermit, RwLock, RwLockWriteGuard, Semaphore, SemaphorePermit, watch},
-    time::{sleep, timeout},
+    sync::{OnceCell, RwLock, RwLockWriteGuard, Semaphore, watch},
+    time::timeout,
 };
 use tracing::Instrument;
 
-const MAX_COMMANDS: usize = 32;
-const MAX_IDLE_RUNNERS: usize = 4;
 /// How many threads one sandbox's file operations may take.
-const MAX_FILE_THREADS: usize = 8;
-/// An idle runner that takes longer than this to answer is replaced.
-const IDLE_RUNNER_TIMEOUT: Duration = Duration::from_secs(2);
-/// How long the engine is given to notice that a container has died.
-const DEATH_NOTICE_TIME: Duration = Duration::from_secs(1);
+pub(super) const MAX_FILE_THREADS: usize = 8;
 const MAX_WAIT_FOR_FILE_WORK: Duration = Duration::from_secs(10);
-
-/// Counts an instance's restarts, so that a restart that several commands ask for happens once.
-pub type Generation = u64;
-
-/// A runner that has just answered a ping.
-pub struct ReadyRunner {
-    pub runner: Runner,
-    /// The generation of the container that it runs in.
-    pub generation: Generation,
-}
-
-pub struct InstanceParts {
-    pub spec: ContainerSpec,
-    pub folders: Folders,
-    pub template: Arc<Template>,
-    pub writable_originals: Vec<Arc<Template>>,
-    pub egress_proxy: Option<EgressProxy>,
-    pub owner: Owner,
-    pub root: Arc<Root>,
-    pub containers: HelperContainers,
-    pub quotas: Option<Arc<ProjectQuotas>>,
-    pub tasks: Tasks,
-}
 
 pub struct Instance {
     pub spec: ContainerSpec,
@@ -64,58 +35,27 @@ pub struct Instance {
     pub egress_proxy: Option<EgressProxy>,
     /// Who owns the workspace's files on the host.
     pub owner: Owner,
+    pub runners: RunnerPool,
+    pub(super) lifecycle: Lifecycle,
+    /// There are none once the container is removed for good.
+    /// File operations hold the lock for reading. A pause, a restart and the removal hold it for writing.
+    pub(super) handles: Arc<RwLock<Option<Handles>>>,
+    pub(super) file_threads: Arc<Semaphore>,
+    /// Set once the first runner has started or failed, so that an early command waits for it and starts no other.
+    pub(super) first_runner: OnceCell<()>,
+    /// Tells the runners when their silence is no fault.
+    pub(super) is_frozen: watch::Sender<bool>,
+    pub(super) oom: OomTracker,
+    pub(super) containers: HelperContainers,
+    pub(super) quotas: Option<Arc<ProjectQuotas>>,
+    pub(super) tasks: Tasks,
     /// Keeps the lower layers of its writable folders in the cache.
-    _writable_originals: Vec<Arc<Template>>,
+    pub(super) _writable_originals: Vec<Arc<Template>>,
     /// Keeps `SANDBOX_ROOT` locked, so that no other daemon adopts a workspace that a handle can still change.
-    _root: Arc<Root>,
-    containers: HelperContainers,
-    quotas: Option<Arc<ProjectQuotas>>,
-    tasks: Tasks,
-    /// The workspace as the container sees it, or `None` once the container is removed for good.
-    /// File operations hold the lock for reading. A restart and the removal hold it for writing.
-    workspace: Arc<RwLock<Option<Arc<Workspace>>>>,
-    /// There is none if the container hands over no descriptors.
-    loopback: std::sync::Mutex<Option<Arc<Loopback>>>,
-    /// Held by a restart and by the removal, so that neither kills a container that the other has just started.
-    lifecycle_lock: Mutex<()>,
-    /// While this is set, no command starts, and no runner is taken for silent.
-    is_paused: watch::Sender<bool>,
-    file_threads: Arc<Semaphore>,
-    command_slots: Arc<Semaphore>,
-    /// Its one permit is held while the image's preview server runs.
-    preview_server_slot: Semaphore,
-    generation: AtomicU64,
-    /// After a failed restart, whatever container exists must not be given a command.
-    last_restart_failed: AtomicBool,
-    idle_runners: Arc<Mutex<Vec<ReadyRunner>>>,
+    pub(super) _root: Arc<Root>,
 }
 
 impl Instance {
-    pub fn new(parts: InstanceParts) -> Arc<Self> {
-        Arc::new(Self {
-            spec: parts.spec,
-            folders: parts.folders,
-            template: parts.template,
-            egress_proxy: parts.egress_proxy,
-            owner: parts.owner,
-            _writable_originals: parts.writable_originals,
-            _root: parts.root,
-            containers: parts.containers,
-            quotas: parts.quotas,
-            tasks: parts.tasks,
-            workspace: Arc::default(),
-            loopback: Default::default(),
-            lifecycle_lock: Mutex::default(),
-            is_paused: watch::Sender::new(false),
-            file_threads: Arc::new(Semaphore::new(MAX_FILE_THREADS)),
-            command_slots: Arc::new(Semaphore::new(MAX_COMMANDS)),
-            preview_server_slot: Semaphore::new(1),
-            generation: AtomicU64::new(0),
-            last_restart_failed: AtomicBool::new(false),
-            idle_runners: Arc::default(),
-        })
-    }
-
     /// Starts the sandbox's container and the egress proxy's. The folders must exist.
     pub async fn start(self: &Arc<Self>) -> Result<()> {
         let socket_folder = self.folders.egress_socket_folder();
@@ -123,9 +63,11 @@ impl Instance {
             make_folder(&socket_folder, 0o755, Some(self.owner))?;
         }
         let start_sandbox = async {
-            let workspace = self.start_container().await?;
-            *self.workspace.write().await = Some(Arc::new(workspace));
-            self.start_first_runner().await;
+            let handles = self.start_container().await?;
+            *self.handles.write().await = Some(handles);
+            let instance = self.clone();
+            let start_runner = async move { instance.start_first_runner().await };
+            self.tasks.spawn(start_runner.in_current_span());
             Ok(())
         };
         let start_proxy = OptionFuture::from(self.egress_proxy.as_ref().map(EgressProxy::start_container));
@@ -134,27 +76,17 @@ impl Instance {
     }
 
     /// No container may be running on these folders.
-    async fn start_container(&self) -> Result<Workspace> {
+    async fn start_container(&self) -> Result<Handles> {
         let engine = &*self.containers.engine;
-        let started = start_container(engine, &self.spec, &self.folders, self.owner, self.quotas.as_ref()).await?;
-        *lock(&self.loopback) = started.loopback.map(Arc::new);
-        Ok(started.workspace)
+        start_container(engine, &self.spec, &self.folders, self.owner, self.quotas.as_ref()).await
     }
 
-    pub fn loopback(&self) -> Option<Arc<Loopback>> {
-        lock(&self.loopback).clone()
-    }
-
-    /// Starts a runner in the background. The list stays locked meanwhile, so an early command waits for that runner.
-    async fn start_first_runner(self: &Arc<Self>) {
-        let instance = self.clone();
-        let mut idle_runners = self.idle_runners.clone().lock_owned().await;
-        let start = async move { idle_runners.extend(instance.start_runner().await) };
-        self.tasks.spawn(start.in_current_span());
+    pub async fn loopback(&self) -> Option<Arc<Loopback>> {
+        self.handles.read().await.as_ref()?.loopback.clone()
     }
 
     pub fn generation(&self) -> Generation {
-        self.generation.load(Ordering::Acquire)
+        self.lifecycle.state().generation()
     }
 
     /// What the container uses, as far as the engine can tell.
@@ -162,146 +94,64 @@ impl Instance {
         self.containers.engine.load(&self.spec.name).await
     }
 
-    /// Counts a command as running until the permit is dropped.
-    pub fn take_command_slot(&self) -> Result<OwnedSemaphorePermit> {
-        self.command_slots.clone().try_acquire_owned().map_err(|_| {
-            let message = format!("this sandbox already runs {MAX_COMMANDS} commands");
-            ErrorKind::Busy.error(message).with_code(ErrorCode::TooManyCommands)
-        })
+    /// Fails unless a runner answers. That runner then waits for the next command.
+    pub async fn check_alive(&self) -> Result<()> {
+        self.runners.put_back(self.take_runner().await?);
+        Ok(())
     }
 
-    /// Counts the preview server as running until the permit is dropped.
-    pub async fn take_preview_server_slot(&self) -> Option<SemaphorePermit<'_>> {
-        self.preview_server_slot.acquire().await.ok()
-    }
-
-    /// The preview server is among them, since it runs the sandbox's code too.
-    pub fn running_commands(&self) -> usize {
-        self.running_commands_of_callers() + usize::from(self.preview_server_slot.available_permits() == 0)
-    }
-
-    pub fn running_commands_of_callers(&self) -> usize {
-        MAX_COMMANDS - self.command_slots.available_permits()
-    }
-
-    /// Starts a new runner, and never restarts the container.
-    pub async fn start_runner(&self) -> Result<ReadyRunner> {
-        let generation = self.generation();
-        let mut runner = self.containers.start_runner(&self.spec.name).await?;
-        runner.follow_pauses(self.is_paused.subscribe());
-        Ok(ReadyRunner { runner, generation })
-    }
-
-    /// Takes an idle runner, if there is one that still answers.
-    pub async fn take_idle_runner(&self) -> Option<ReadyRunner> {
-        loop {
-            let mut idle = self.idle_runners.lock().await.pop()?;
-            if idle.generation != self.generation() {
-                continue;
+    async fn start_first_runner(&self) {
+        let start = async || {
+            if let Ok(ready) = self.take_or_start_runner().await {
+                self.runners.put_back(ready);
             }
-            if idle.runner.ping(IDLE_RUNNER_TIMEOUT).await.is_ok() {
-                return Some(idle);
-            }
-            // Whatever stopped this runner has probably stopped the others, and each would cost a timeout.
-            self.idle_runners.lock().await.clear();
-        }
-    }
-
-    /// Keeps a runner for a later command.
-    pub async fn return_runner(&self, runner: ReadyRunner) {
-        let mut idle_runners = self.idle_runners.lock().await;
-        if idle_runners.len() < MAX_IDLE_RUNNERS {
-            idle_runners.push(runner);
-        }
-    }
-
-    /// Tells whether an idle runner answers, which shows that the container is alive. It waits for a first runner that is starting.
-    pub async fn ping_idle_runner(&self) -> bool {
-        let Some(runner) = self.take_idle_runner().await else {
-            return false;
         };
-        self.return_runner(runner).await;
-        true
+        self.first_runner.get_or_init(start).await;
     }
 
-    /// Gets a runner for a command that holds a slot, and restarts the container if that is necessary.
-    pub async fn runner_for_command(&self) -> Result<ReadyRunner> {
-        let mut is_paused = self.is_paused.subscribe();
-        let mut has_retried = false;
+    /// Returns a runner that has just answered. The error's kind is `Conflict` if a restart may help.
+    pub(super) async fn take_runner(&self) -> Result<ReadyRunner> {
+        self.start_first_runner().await;
+        self.take_or_start_runner().await
+    }
+
+    async fn take_or_start_runner(&self) -> Result<ReadyRunner> {
         loop {
-            let _ = is_paused.wait_for(|is_paused| !is_paused).await;
-            if let Some(idle) = self.take_idle_runner().await {
-                return Ok(idle);
-            }
-            let generation = self.wait_for_restart().await?;
-            let started = if self.last_restart_failed.load(Ordering::Acquire) {
-                Err(ErrorKind::Conflict.error("its last restart failed"))
-            } else {
-                self.start_runner().await
+            let step = self.lifecycle.begin(Step::StartRunner).await.map_err(error_of)?;
+            let generation = step.generation;
+            let mut runner = match self.runners.take_idle(generation).await {
+                Some(idle) => idle,
+                None => self.containers.start_runner(&self.spec.name).await?,
             };
-            let error = match started {
-                Err(_) if is_paused.has_changed().unwrap_or(false) => continue,
-                Err(error) if error.kind() == ErrorKind::Conflict => error,
-                started => return started,
-            };
-            // Other commands may only have filled the process table, and a restart would kill them.
-            let may_be_full =
-                error.has_code(ErrorCode::NoRunner) && self.running_commands() > 1 && generation == self.generation();
-            if !may_be_full {
-                tracing::warn!(%error, "the container takes no commands");
-                return self.restart_for_runner(generation).await;
+            // If a restart has begun meanwhile, there is no telling which container this runner is in.
+            if generation == self.generation() {
+                runner.follow_pauses(self.is_frozen.subscribe());
+                return Ok(ReadyRunner { runner, generation });
             }
-            if has_retried {
-                return Err(ErrorKind::Busy.error(format!("the sandbox has no room for another command: {error}")));
-            }
-            // A container that is being killed gives the same error, until the engine has noticed its death.
-            sleep(DEATH_NOTICE_TIME).await;
-            has_retried = true;
-        }
-    }
-
-    async fn restart_for_runner(&self, generation: Generation) -> Result<ReadyRunner> {
-        self.restart(generation).await?;
-        self.wait_for_restart().await?;
-        self.start_runner().await.map_err(not_running)
-    }
-
-    /// Waits until no restart is under way, and returns the generation.
-    async fn wait_for_restart(&self) -> Result<Generation> {
-        let workspace = self.workspace.read().await;
-        if workspace.is_some() {
-            Ok(self.generation())
-        } else {
-            Err(Error::no_sandbox())
         }
     }
 
     /// Replaces the container of that generation, which ends every process and keeps the workspace.
-    pub async fn restart(&self, generation: Generation) -> Result<()> {
-        let _lifecycle = self.lifecycle_lock.lock().await;
-        if generation != self.generation() {
+    /// It is no error if that container has been replaced or removed already.
+    pub(super) async fn restart(&self, generation: Generation, why: &str) -> Result<()> {
+        let Ok(mut step) = self.lifecycle.begin(Step::Restart(generation)).await else {
             return Ok(());
-        }
-        let mut workspace = self.wait_for_file_work().await;
-        if workspace.is_none() {
-            return Ok(());
-        }
-        tracing::warn!("restarting the container");
+        };
+        tracing::warn!(why, "restarting the container");
+        let mut handles = self.wait_for_file_work().await;
         // If the restart fails, file operations go on with the host's view of the workspace.
         let modules = if self.spec.overlay.is_some() {
             Modules::Absent
         } else {
             Modules::Plain
         };
-        let fallback = Workspace::open(&self.folders.workspace, self.owner, modules)?;
-        let old_workspace = workspace.replace(Arc::new(fallback));
-        let restarted = match self.remove_container(old_workspace).await {
-            Ok(()) => self.start_container().await,
-            Err(error) => Err(error),
-        };
-        self.generation.fetch_add(1, Ordering::AcqRel);
-        self.last_restart_failed.store(restarted.is_err(), Ordering::Release);
-        *workspace = Some(Arc::new(restarted.map_err(not_running)?));
+        let old_handles = handles.replace(Handles {
+            workspace: Arc::new(Workspace::open(&self.folders.workspace, self.owner, modules)?),
+            loopback: None,
+        });
+        self.remove_container(old_handles).await.map_err(not_running)?;
+        *handles = Some(self.start_container().await.map_err(not_running)?);
+        step.has_succeeded = true;
         if let Some(proxy) = &self.egress_proxy {
             proxy.restart_if_stopped().await;
         }
@@ -312,18 +162,18 @@ impl Instance {
     ///
     /// The container's processes can prolong file work, for example by refilling a tree that is
     /// being deleted. So if any file work is under way, they are killed during the wait.
-    async fn wait_for_file_work(&self) -> RwLockWriteGuard<'_, Option<Arc<Workspace>>> {
-        if let Ok(workspace) = self.workspace.try_write() {
-            return workspace;
+    async fn wait_for_file_work(&self) -> RwLockWriteGuard<'_, Option<Handles>> {
+        if let Ok(handles) = self.handles.try_write() {
+            return handles;
         }
-        let (workspace, _killed) = tokio::join!(self.workspace.write(), self.containers.engine.kill(&self.spec.name));
-        workspace
+        let (handles, _killed) = tokio::join!(self.handles.write(), self.containers.engine.kill(&self.spec.name));
+        handles
     }
 
-    /// The workspace's handles are closed first, because they would keep the overlay mounted.
-    async fn remove_container(&self, workspace: Option<Arc<Workspace>>) -> Result<()> {
+    /// The handles are closed first, because they would keep the overlay mounted.
+    async fn remove_container(&self, handles: Option<Handles>) -> Result<()> {
         blocking(move || {
-            drop(workspace);
+            drop(handles);
             Ok(())
         })
         .await?;
@@ -336,10 +186,10 @@ impl Instance {
         work: impl FnOnce(&Arc<Workspace>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let thread_permit = self.file_threads.clone().acquire_owned().await;
-        let workspace = self.workspace.clone().read_owned().await;
+        let handles = self.handles.clone().read_owned().await;
         blocking(move || {
             let _thread_permit = thread_permit;
-            work(workspace.as_ref().ok_or_else(Error::no_sandbox)?)
+            work(&handles.as_ref().ok_or_else(Error::no_sandbox)?.workspace)
         })
         .await
     }
@@ -352,40 +202,42 @@ impl Instance {
     where
         F: Future<Output = Result<T>>,
     {
-        let _lifecycle = self.lifecycle_lock.lock().await;
+        let generation = self.generation();
+        if self.lifecycle.state().is_down() {
+            self.restart(generation, "its last restart failed").await?;
+        }
+        let _step = self.lifecycle.begin(Step::Pause).await.map_err(error_of)?;
+        self.lifecycle.wait_for_starting_runners().await;
+        // A process that takes its slot after this gets no runner until the pause has ended.
+        let has_processes = self.runners.running_processes() > 0;
+        self.is_frozen.send_replace(true);
         let engine = &self.containers.engine;
-        self.is_paused.send_replace(true);
-        let has_commands = self.running_commands() > 0;
-        let is_frozen = !has_commands || engine.pause(&self.spec.name).await.is_ok();
+        let is_frozen = !has_processes || engine.pause(&self.spec.name).await.is_ok();
         // Commands that could not be paused can prolong file work, and the sandbox's ending waits for this.
-        let result = match timeout(MAX_WAIT_FOR_FILE_WORK, self.workspace.write()).await {
-            Ok(workspace) => match &*workspace {
-                Some(workspace) => work(workspace.clone(), is_frozen).await,
+        let result = match timeout(MAX_WAIT_FOR_FILE_WORK, self.handles.write()).await {
+            Ok(handles) => match &*handles {
+                Some(handles) => work(handles.workspace.clone(), is_frozen).await,
                 None => Err(Error::no_sandbox()),
             },
             Err(_) => Err(ErrorKind::Busy.error("a long file operation is under way in the sandbox")),
         };
         // A pause that failed may have had its effect all the same. A container that stays paused is replaced by
         // the next command.
-        if has_commands
+        if has_processes
             && let Err(error) = engine.unpause(&self.spec.name).await
             && is_frozen
         {
             tracing::warn!(%error, "can't unpause the container");
         }
-        self.is_paused.send_replace(false);
+        self.is_frozen.send_replace(false);
         result
     }
 
     /// The folders on the host that hold all that the sandbox has written.
     pub fn written_folders(&self) -> Vec<PathBuf> {
         let writable = self.spec.writable.iter().map(|folder| &folder.layers);
-        let uppers = self
-            .spec
-            .overlay
-            .iter()
-            .chain(writable)
-            .map(|layers| layers.upper.clone());
+        let overlays = self.spec.overlay.iter().chain(writable);
+        let uppers = overlays.map(|layers| layers.upper.clone());
         uppers.chain([self.folders.workspace.clone()]).collect()
     }
 
@@ -396,13 +248,19 @@ impl Instance {
 
     /// Removes the sandbox's container and the egress proxy's, for good. The folders stay.
     pub async fn remove_containers(&self) -> Result<()> {
-        let _lifecycle = self.lifecycle_lock.lock().await;
-        let workspace = self.wait_for_file_work().await.take();
+        let _step = self.lifecycle.begin(Step::Remove).await;
+        let handles = self.wait_for_file_work().await.take();
         let remove_proxy = OptionFuture::from(self.egress_proxy.as_ref().map(EgressProxy::remove));
-        let (sandbox_removed, proxy_removed) = tokio::join!(self.remove_container(workspace), remove_proxy);
-        self.idle_runners.lock().await.clear();
-        *lock(&self.loopback) = None;
+        let (sandbox_removed, proxy_removed) = tokio::join!(self.remove_container(handles), remove_proxy);
+        self.runners.close_idle();
         sandbox_removed.and(proxy_removed.unwrap_or(Ok(())))
+    }
+}
+
+fn error_of(refusal: Refusal) -> Error {
+    match refusal {
+        Refusal::Removed => Error::no_sandbox(),
+        _ => ErrorKind::Conflict.error("the container's last restart failed"),
     }
 }
 

@@ -4,7 +4,7 @@ use crate::{
     egress::{Decision, Program, READY, SecretValue, Setup, VALUE_TAKEN},
     error::{ErrorCode, ErrorKind, Result},
     protocol::Request,
-    runner::{Chunk, ControlQueue, Controls, OutputSink, Runner, control_channel},
+    runner::{Chunk, ControlQueue, Controls, Runner, Streams, control_channel},
     task::lock,
 };
 use futures::{StreamExt, stream};
@@ -156,13 +156,8 @@ async fn run_proxy(
     listener: Listener,
     stopping: CancellationToken,
 ) {
-    let (output_tx, output_rx) = mpsc::channel(4);
-    let run = async {
-        let mut output = OutputSink::new(output_tx);
-        let mut controls = Some(controls);
-        let ending = runner.run_with_controls(request, &mut output, &mut controls, &stopping);
-        ending.await.map(|ending| ending.status)
-    };
+    let (mut streams, output_rx) = Streams::new(Some(controls), stopping.clone());
+    let run = async move { runner.run(request, &mut streams).await.map(|ending| ending.status) };
     let (ended, ()) = tokio::join!(run, listener.read(output_rx));
     if !stopping.is_cancelled() {
         tracing::warn!(?ended, "the egress proxy is gone, so the sandbox has no egress");

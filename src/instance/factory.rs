@@ -1,7 +1,7 @@
 //! Makes instances, and removes those whose workspace nobody wants.
 
 use super::{
-    container::{Instance, InstanceParts},
+    container::{Instance, MAX_FILE_THREADS},
     egress_proxy::EgressProxies,
     writable::{WritablePlan, make_layers},
 };
@@ -18,6 +18,7 @@ use crate::{
     workspace::{MODULES, Owner, copy::copy_contents},
 };
 use std::sync::Arc;
+use tokio::sync::Semaphore;
 
 /// Part of every sandbox's environment. `docs/runs.md` lists it.
 const ENVIRONMENT: [&str; 8] = [
@@ -119,17 +120,24 @@ impl InstanceFactory {
             };
             egress_proxy = Some(proxies.prepare(&folders, &trusted_image));
         }
-        Ok(Instance::new(InstanceParts {
+        Ok(Arc::new(Instance {
             spec,
             folders,
             template,
-            writable_originals: layers.originals,
             egress_proxy,
             owner: self.owner,
-            root: self.root.clone(),
+            runners: Default::default(),
+            lifecycle: Default::default(),
+            handles: Default::default(),
+            file_threads: Arc::new(Semaphore::new(MAX_FILE_THREADS)),
+            first_runner: Default::default(),
+            is_frozen: Default::default(),
+            oom: Default::default(),
             containers: self.containers.clone(),
             quotas: self.quotas.clone(),
             tasks: self.tasks.clone(),
+            _writable_originals: layers.originals,
+            _root: self.root.clone(),
         }))
     }
 

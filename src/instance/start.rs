@@ -11,9 +11,11 @@ use crate::{
 };
 use std::{path::Path, sync::Arc};
 
-pub struct Started {
-    pub workspace: Workspace,
-    pub loopback: Option<Loopback>,
+pub struct Handles {
+    /// The workspace as the container sees it.
+    pub workspace: Arc<Workspace>,
+    /// There is none if the container hands over no descriptors.
+    pub loopback: Option<Arc<Loopback>>,
 }
 
 pub async fn start_container(
@@ -22,12 +24,12 @@ pub async fn start_container(
     folders: &Folders,
     owner: Owner,
     quotas: Option<&Arc<ProjectQuotas>>,
-) -> Result<Started> {
+) -> Result<Handles> {
     let workspace = folders.workspace.clone();
     if !spec.mounts.iter().any(|mount| mount.target == HANDOFF_FOLDER) {
         engine.start(spec).await?;
-        return Ok(Started {
-            workspace: Workspace::open(&workspace, owner, Modules::Plain)?,
+        return Ok(Handles {
+            workspace: Arc::new(Workspace::open(&workspace, owner, Modules::Plain)?),
             loopback: None,
         });
     }
@@ -57,9 +59,9 @@ pub async fn start_container(
     };
     let handoff = blocking(move || handoff::receive(&handoff_folder, &workspace, owner, overlays)).await?;
     let loopback = Loopback::new(handoff.init).doing("keep the connection to the container")?;
-    Ok(Started {
-        workspace: handoff.workspace,
-        loopback: Some(loopback),
+    Ok(Handles {
+        workspace: Arc::new(handoff.workspace),
+        loopback: Some(Arc::new(loopback)),
     })
 }
 

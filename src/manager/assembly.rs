@@ -5,7 +5,7 @@ use crate::{
     disk::DiskWatcher,
     egress::{ALL_CAS_NAME, EXTRA_CA_NAME, SecretRule, SecretValue},
     error::{ErrorCode, Result},
-    exec::{ExecSettings, Executor, ExecutorParts, Journals, TrackedCommands},
+    exec::{ExecSettings, Executor, Journals, PreviewServer, RemotionTools, TrackedCommands},
     instance::Instance,
     metrics::Metrics,
     node::{ProjectQuotas, ca_variables},
@@ -87,7 +87,14 @@ impl Assembler {
         if let Some(quotas) = &self.quotas {
             quotas.set_limit(&instance.folders.workspace, disk.limits.bytes + QUOTA_MARGIN)?;
         }
-        let executor = Executor::new(ExecutorParts {
+        let preview_server = PreviewServer::of(&instance, &disk, &activity, &self.tasks)
+            .filter(|_| self.exec_settings.uses_preview_server);
+        if preview_server.is_some() {
+            let (name, value) = PreviewServer::ENABLED;
+            env.entry(name.into()).or_insert(value.into());
+        }
+        let executor = Arc::new(Executor {
+            tools: RemotionTools::new(instance.clone(), disk.clone(), preview_server, self.metrics.clone()),
             settings: self.exec_settings.clone(),
             env,
             workdir: workdir.clone(),

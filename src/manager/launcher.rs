@@ -208,7 +208,7 @@ impl Launcher {
 
     async fn fill_workspace(
         &self,
-        instance: &Instance,
+        instance: &Arc<Instance>,
         id: ExecutionId,
         image: &Image,
         options: &RunOptions,

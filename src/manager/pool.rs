@@ -3,7 +3,7 @@
 use super::pool_target::PoolTarget;
 use crate::{
     engine::Image,
-    error::Result,
+    error::{ErrorCode, Result},
     instance::{Instance, InstanceFactory, declared_writable},
     metrics::Metrics,
     node::Images,
@@ -73,7 +73,8 @@ impl Pool {
         lock(&self.target).note_create();
         self.was_taken_from.notify_one();
         while let Some(instance) = self.take() {
-            if instance.spec.image.id == image.id && instance.ping_idle_runner().await {
+            let alive = instance.check_alive().await;
+            if alive.is_ok() && instance.spec.image.id == image.id {
                 self.metrics.pool_claims.with_label_values(&["hit"]).inc();
                 return Ok(instance);
             }
@@ -83,6 +84,13 @@ impl Pool {
             );
             self.instances.discard(instance);
             self.was_taken_from.notify_one();
+            // Without the engine, each of the others would take as long to fail.
+            if alive
+                .as_ref()
+                .is_err_and(|error| error.has_code(ErrorCode::EngineUnavailable))
+            {
+                alive?;
+            }
         }
         self.metrics.pool_claims.with_label_values(&["miss"]).inc();
         self.create(image).await
@@ -145,7 +153,7 @@ impl Pool {
     async fn add_one(&self) -> Result<()> {
         let instance = self.create(&self.images.local_default().await?).await?;
         // This waits for the first runner to start, so that no create has to.
-        instance.ping_idle_runner().await;
+        let _ = instance.check_alive().await;
         lock(&self.ready).push_back(instance.clone());
         tracing::debug!(container = instance.spec.name, "pooled");
         Ok(())

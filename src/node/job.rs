@@ -9,6 +9,7 @@ use crate::{
     engine::{ContainerSpec, Image, Load},
     error::{ErrorKind, Result},
     protocol::Request,
+    runner::capture,
     task::blocking,
 };
 use std::{sync::Arc, time::Duration};
@@ -85,8 +86,9 @@ impl Job {
         };
         let runner = self.containers.start_runner(&self.spec.name).await;
         let mut runner = runner.map_err(|error| ErrorKind::Failed.error(error))?;
-        let (status, output) = runner.run_and_capture(request, &self.stopping).await;
-        let message = match status {
+        let run = |mut streams| async move { runner.run(request, &mut streams).await };
+        let (ending, output) = capture(&self.stopping, run).await;
+        let message = match ending.map(|ending| ending.status) {
             Ok(status) if status.code == 0 => return Ok(output),
             Ok(status) => {
                 let last_line = output

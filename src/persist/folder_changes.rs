@@ -7,7 +7,7 @@ use super::manifest::Manifest;
 use crate::{
     engine::Mount,
     error::{Doing, ErrorCode, ErrorKind, Result},
-    instance::{Instance, WritablePlan},
+    instance::{Instance, Process, Role, WritablePlan},
     node::{Folders, Images, Job, Jobs, ProjectQuotas, Templates, sync_parent},
     protocol::{CHANGES_TOO_LARGE, HELPER, Request, WORKSPACE},
     task::blocking,
@@ -111,7 +111,7 @@ impl FolderChanges {
 /// Applies the changes that a restored workspace holds. No command may have run in the instance.
 ///
 /// Returns the folders whose changes stay in the workspace, because they are not writable in this run.
-pub async fn apply_folder_changes(instance: &Instance) -> Result<Vec<String>> {
+pub async fn apply_folder_changes(instance: &Arc<Instance>) -> Result<Vec<String>> {
     let list = |workspace: &Arc<Workspace>| workspace.list(&CHANGES.parse()?, MAX_LISTED, &Default::default());
     let entries = match instance.with_workspace(list).await {
         // There is no such folder. After any other error, this run's save would replace changes that it never had.
@@ -138,7 +138,7 @@ pub async fn apply_folder_changes(instance: &Instance) -> Result<Vec<String>> {
     Ok(left)
 }
 
-async fn apply(instance: &Instance, name: &str, folder: &str) -> Result<()> {
+async fn apply(instance: &Arc<Instance>, name: &str, folder: &str) -> Result<()> {
     let kept = format!("{WORKSPACE}/{CHANGES}/{name}");
     let request = Request {
         argv: [HELPER, "apply-changes", &kept, folder].map(str::to_owned).into(),
@@ -147,13 +147,12 @@ async fn apply(instance: &Instance, name: &str, folder: &str) -> Result<()> {
         merge_output: true,
         ..Request::default()
     };
-    let mut ready = instance.runner_for_command().await?;
-    let (status, output) = ready.runner.run_and_capture(request, &CancellationToken::new()).await;
-    if !status.is_ok_and(|status| status.code == 0) {
+    let process = Process::reserve(instance, Role::Command)?;
+    let (exit, output) = process.run_and_capture(request, &CancellationToken::new()).await;
+    if !exit?.success() {
         return Err(ErrorKind::Failed
             .error(format!("can't apply the changes to {folder}"))
             .with_output(output));
     }
-    instance.return_runner(ready).await;
     Ok(())
 }

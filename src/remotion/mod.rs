@@ -62,7 +62,8 @@ pub fn is_preview(argv: &[String]) -> bool {
 /// What lets a render fit into less memory. An argument may be a whole shell script.
 pub fn memory_hint(argv: &[String]) -> Option<&'static str> {
     let mentions = |text: &str| argv.iter().any(|argument| argument.contains(text));
-    if !mentions("remotion") || !mentions("render") {
+    let may_be_remotion = mentions("remotion") || mentions("npm");
+    if !may_be_remotion || !mentions("render") {
         return None;
     }
     Some(if mentions("gif") {

@@ -3,22 +3,20 @@
 mod controls;
 pub mod decoder;
 mod frames;
+mod streams;
 
 pub use controls::{ControlQueue, Controls, control_channel};
 pub use decoder::Stream;
 pub use frames::{Pipe, RunnerError};
+pub use streams::{Chunk, Streams, capture};
 
-use crate::{
-    model::Transcript,
-    protocol::{self, Kind, Request, Status},
-};
-use bytes::Bytes;
+use crate::protocol::{self, Kind, Request, Status};
 use decoder::Reply;
 use frames::{FrameReceiver, FrameSender};
 use futures::future::OptionFuture;
-use std::{collections::VecDeque, time::Duration};
+use std::time::Duration;
 use tokio::{
-    sync::{mpsc, watch},
+    sync::watch,
     time::{sleep, timeout},
 };
 use tokio_util::sync::CancellationToken;
@@ -32,24 +30,6 @@ const GRACE: Duration = Duration::from_secs(4);
 const DEADLINE_MARGIN: Duration = Duration::from_millis(500);
 /// More than the pipes and the engine can hold between a runner and the daemon.
 const MAX_BACKLOG: usize = 16 << 20;
-
-pub type Chunk = (Stream, Bytes);
-
-/// Where output goes. A full channel holds the command back. Once the command must end, the rest
-/// goes to the backlog instead, so that a stalled reader can't hide a runner that fails to end it.
-pub struct OutputSink {
-    pub live: mpsc::Sender<Chunk>,
-    pub backlog: VecDeque<Chunk>,
-}
-
-impl OutputSink {
-    pub fn new(live: mpsc::Sender<Chunk>) -> Self {
-        Self {
-            live,
-            backlog: VecDeque::new(),
-        }
-    }
-}
 
 /// How a command's first process ended.
 pub struct Ending {
@@ -87,24 +67,14 @@ impl Runner {
         }
     }
 
-    /// Runs a command that keeps no children, and that nobody types into.
-    pub async fn run(
-        &mut self,
-        request: Request,
-        output: &mut OutputSink,
-        cancel: &CancellationToken,
-    ) -> Result<Status, RunnerError> {
-        Ok(self.run_with_controls(request, output, &mut None, cancel).await?.status)
-    }
-
     /// The controls are dropped as soon as the command must end. If it ends by itself, they are left to the caller.
-    pub async fn run_with_controls(
-        &mut self,
-        request: Request,
-        output: &mut OutputSink,
-        controls: &mut Option<ControlQueue>,
-        cancel: &CancellationToken,
-    ) -> Result<Ending, RunnerError> {
+    pub async fn run(&mut self, request: Request, streams: &mut Streams) -> Result<Ending, RunnerError> {
+        let Streams {
+            output_tx,
+            controls,
+            cancel,
+            ..
+        } = streams;
         let limit = Duration::from_millis(request.timeout_ms) + DEADLINE_MARGIN;
         let may_keep_children = request.keep_children;
         self.requests.queue(request.encode());
@@ -123,7 +93,7 @@ impl Runner {
         loop {
             let is_sending = !self.requests.is_idle();
             let next_control = OptionFuture::from(controls.as_mut().map(ControlQueue::next));
-            let next_reply = async { (output.live.reserve().await, self.replies.next().await) };
+            let next_reply = async { (output_tx.reserve().await, self.replies.next().await) };
             tokio::select! {
                 biased;
                 () = &mut deadline => break,
@@ -144,7 +114,7 @@ impl Runner {
         }
         *controls = None;
         let is_paused = self.is_paused.clone();
-        let last_reply = within(GRACE, is_paused, self.end(output, cancel.is_cancelled())).await?;
+        let last_reply = within(GRACE, is_paused, self.end(streams)).await?;
         ending_of(last_reply, may_keep_children)
     }
 
@@ -160,36 +130,19 @@ impl Runner {
         ending_of(reply, false).map(drop)
     }
 
-    /// Runs one of the daemon's own commands, and returns up to 64 KiB of its output.
-    pub async fn run_and_capture(
-        &mut self,
-        request: Request,
-        cancel: &CancellationToken,
-    ) -> (Result<Status, RunnerError>, String) {
-        let (live, mut chunks) = mpsc::channel(4);
-        let run = async { self.run(request, &mut OutputSink::new(live), cancel).await };
-        let collect = async {
-            let mut transcript = Transcript::with_limit(64 << 10);
-            while let Some((_, bytes)) = chunks.recv().await {
-                transcript.push(&bytes);
-            }
-            transcript.into_text()
-        };
-        tokio::join!(run, collect)
-    }
-
     /// Moves the rest of the output to the backlog, and returns the reply that follows it.
-    async fn end(&mut self, output: &mut OutputSink, cancelled: bool) -> Result<Reply, RunnerError> {
+    async fn end(&mut self, streams: &mut Streams) -> Result<Reply, RunnerError> {
+        let cancelled = streams.cancel.is_cancelled();
         if cancelled {
             self.requests.queue(protocol::frame(Kind::Cancel, &[]));
         }
         let mut held = 0;
         loop {
             match self.next_reply().await? {
-                Reply::Output(..) if output.live.is_closed() => {}
+                Reply::Output(..) if streams.output_tx.is_closed() => {}
                 Reply::Output(stream, bytes) if held < MAX_BACKLOG => {
                     held += bytes.len() + size_of::<Chunk>();
-                    output.backlog.push_back((stream, bytes));
+                    streams.backlog.push_back((stream, bytes));
                 }
                 Reply::InputTaken => {}
                 // The cancellation ends the children too.

@@ -94,7 +94,7 @@ impl ContainerFiles {
     /// A move between file systems copies, and hard links and holes can make the copy far larger than its source.
     async fn rename_within_disk_limit(self, from: ContainerPath, to: ContainerPath) -> Result<()> {
         let past_limit = |message| ErrorKind::NoSpace.error(message).with_code(ErrorCode::DiskLimit);
-        let disk_full = self
+        let admission = self
             .disk
             .admit_command()
             .await
@@ -104,8 +104,7 @@ impl ContainerFiles {
                 .finish()
                 .await
         };
-        let result = disk_full.run_until_cancelled(rename).await;
-        self.disk.note_command_ended();
+        let result = admission.revoked.run_until_cancelled(rename).await;
         let stopped =
             "the move reached the disk limit: its source is whole, and a partial copy named .upload-* is beside `to`";
         result.ok_or_else(|| past_limit(stopped))?

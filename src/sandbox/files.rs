@@ -159,11 +159,9 @@ impl Files {
             return Err(Error::invalid_path().with_hint("it names a folder: add the file's name".into()));
         }
         let transfer = self.begin_transfer()?;
-        // The generation is read first, so that a restart during the staging is noticed at the commit.
-        let staged_in = self.instance.generation();
-        let staged = self
+        let (staged, staged_in) = self
             .instance
-            .with_workspace(move |workspace| workspace.stage(&path))
+            .with_workspace(move |workspace| Ok((workspace.stage(&path)?, Arc::downgrade(workspace))))
             .await?;
         Ok(Upload {
             transfer,

@@ -151,7 +151,7 @@ impl Sandbox {
     }
 
     pub(crate) fn timeout_warning(&self, command: &Command) -> Option<String> {
-        self.parts.executor.timeout_warning(command)
+        self.parts.executor.settings.timeout_warning(command)
     }
 
     /// Replaces the value of one of the run's secrets.

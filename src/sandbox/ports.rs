@@ -32,7 +32,7 @@ impl Ports {
     pub async fn connect(&self, port: u16) -> Result<PortConnection> {
         let mut permit = self.connections.admit_to_port()?;
         let mut relay_task = None;
-        let stream = match self.instance.loopback() {
+        let stream = match self.instance.loopback().await {
             Some(loopback) => Either::Left(loopback.connect(port).await.map_err(|error| refusal(port, &error))?),
             None => {
                 let (helper, first_bytes) = self.connect_through_helper(port).await?;

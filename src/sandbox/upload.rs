@@ -7,7 +7,7 @@ use super::{
 use crate::{
     disk::UploadSpace,
     error::{Doing, Result},
-    instance::{Generation, Instance},
+    instance::Instance,
     model::ContainerPath,
     task::blocking,
     workspace::{Staged, Workspace},
@@ -18,7 +18,7 @@ use std::{
     fs::{File, Permissions},
     io::{self, Seek, Write},
     os::unix::fs::PermissionsExt,
-    sync::Arc,
+    sync::{Arc, Weak},
 };
 
 /// A file being written. Dropping it leaves the workspace as it was.
@@ -26,8 +26,8 @@ pub struct Upload {
     pub(super) transfer: Transfer,
     pub(super) instance: Arc<Instance>,
     pub(super) staged: Staged,
-    /// The container through whose mounts the file was staged.
-    pub(super) staged_in: Generation,
+    /// The view through which the file was staged. A restart of the container replaces it.
+    pub(super) staged_in: Weak<Workspace>,
     /// If there is one, the staged file is not put in place, but sent there through the helper.
     pub(super) container_path: Option<ContainerPath>,
     pub(super) container_files: ContainerFiles,
@@ -104,7 +104,7 @@ impl Upload {
     }
 
     fn commit_to(mut self, workspace: &Arc<Workspace>) -> Result<()> {
-        let was_restarted = self.instance.generation() != self.staged_in;
+        let was_restarted = Arc::as_ptr(workspace) != self.staged_in.as_ptr();
         let staged = if was_restarted {
             workspace.stage_again(self.staged)?
         } else {

@@ -3,6 +3,7 @@
 use super::fake;
 use crate::{
     Command, ErrorKind, ExecutionId, Sandboxes,
+    instance::{Process, Role},
     manager::RunOptions,
     node::{Root, RootSettings},
     task::lock,
@@ -56,7 +57,7 @@ async fn a_panic_costs_no_place_no_work_and_no_housekeeping() {
 
     let sandbox = sandboxes.create_with(id, &keyed()).await.unwrap().sandbox;
     sandbox.write("work", "").await.unwrap();
-    drop(sandbox.instance().take_idle_runner().await);
+    sandbox.instance().check_alive().await.unwrap();
     // The second panic is in the sweeper's first attempt to finish that ending.
     lock(&world).panics = 2;
     sandboxes.destroy(id).await.unwrap_err();
@@ -97,8 +98,8 @@ async fn beside_another_command_a_dying_container_is_restarted_and_a_full_one_is
     let folder = tempfile::tempdir().unwrap();
     let (sandboxes, world) = fake::start(folder.path(), &[("SANDBOX_POOL_SIZE", "0")]).await;
     let sandbox = sandboxes.create(ExecutionId::random()).await.unwrap().sandbox;
-    drop(sandbox.instance().take_idle_runner().await);
-    let _other_command = sandbox.instance().take_command_slot().unwrap();
+    let mut other_command = Process::reserve(sandbox.instance(), Role::Command).unwrap();
+    other_command.attach().await.unwrap();
 
     lock(&world).failing_runners = 2;
     let refusal = sandbox.exec(Command::new("first", [""; 0])).await.unwrap_err();

@@ -53,7 +53,7 @@ impl TempCleaner {
     fn remove_scratch_files(&self, workspace: &Arc<Workspace>) -> Result<()> {
         let entries = workspace.list(&TEMPORARY.parse()?, MAX_LISTED, &Exclusions::default());
         // This is checked after the listing, so that a command that starts later has no files in it.
-        let is_only_command = self.instance.running_commands_of_callers() == 1;
+        let is_only_command = self.instance.runners.running_commands() == 1;
         if is_only_command && self.is_needed.swap(false, Ordering::AcqRel) {
             for entry in entries?.iter().filter(|entry| remotion::is_scratch_file(&entry.name)) {
                 workspace.remove(&entry.path.parse()?)?;

@@ -4,16 +4,17 @@
 //! and ends by itself when idle. Like a service, it holds no lease.
 
 use crate::{
+    activity::Activity,
     disk::DiskAccount,
     engine::Image,
-    instance::{Instance, ReadyRunner},
+    instance::{Instance, Process, Role},
     model::Allowlist,
-    protocol::{HELPER, NO_TIMEOUT_MS, PREVIEW_SOCKET, Request, WORKSPACE},
-    runner::OutputSink,
+    protocol::{HELPER, NO_TIMEOUT_MS, PREVIEW_REPORT, PREVIEW_SOCKET, Request, WORKSPACE},
+    runner::Streams,
     task::Tasks,
 };
-use std::{pin::pin, sync::Arc, time::Duration};
-use tokio::sync::{Mutex, mpsc};
+use std::{sync::Arc, time::Duration};
+use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
@@ -24,18 +25,18 @@ const COMMANDS_LABEL: &str = "sandbox-executor.preview.commands";
 /// Its value is words with commas between them. A command that has one may start a tool that asks the server itself.
 const WORDS_LABEL: &str = "sandbox-executor.preview.words";
 /// The image's tools read this, and a run or a command can set it to `off`.
-pub(super) const SWITCH: &str = "SANDBOX_PREVIEW";
+const SWITCH: &str = "SANDBOX_PREVIEW";
 const MAX_START_TIME: Duration = Duration::from_secs(10);
 
 /// What an image's labels say.
-pub(super) struct Declaration {
+struct Declaration {
     argv: Vec<String>,
     commands: Allowlist,
     words: Vec<String>,
 }
 
 impl Declaration {
-    pub fn of(image: &Image) -> Option<Self> {
+    fn of(image: &Image) -> Option<Self> {
         let server = image.labels.get(SERVER_LABEL)?;
         let commands = image.labels.get(COMMANDS_LABEL)?;
         let words = image.labels.get(WORDS_LABEL).map_or("", String::as_str);
@@ -60,24 +61,39 @@ fn words_of(text: &str) -> impl Iterator<Item = &str> {
     names.filter(|name| !name.is_empty())
 }
 
-pub(super) struct PreviewServer {
-    pub declaration: Declaration,
-    pub instance: Arc<Instance>,
-    pub disk: Arc<DiskAccount>,
-    pub sandbox_ended: CancellationToken,
-    pub tasks: Tasks,
+pub struct PreviewServer {
+    declaration: Declaration,
+    instance: Arc<Instance>,
+    disk: Arc<DiskAccount>,
+    sandbox_ended: CancellationToken,
+    tasks: Tasks,
     /// The process that was started last.
-    pub process: Mutex<Option<ServerProcess>>,
+    process: Mutex<Option<ServerProcess>>,
 }
 
 #[derive(Clone)]
-pub(super) struct ServerProcess {
+struct ServerProcess {
     /// Cancelled by the server's first output, and at its end.
     is_listening: CancellationToken,
     has_ended: CancellationToken,
 }
 
 impl PreviewServer {
+    /// The default of a run's variable. The image's tools ask the server only where this is set.
+    pub const ENABLED: (&str, &str) = (SWITCH, "on");
+
+    /// There is none unless the instance's image declares one.
+    pub fn of(instance: &Arc<Instance>, disk: &Arc<DiskAccount>, activity: &Activity, tasks: &Tasks) -> Option<Self> {
+        Some(Self {
+            declaration: Declaration::of(&instance.spec.image)?,
+            instance: instance.clone(),
+            disk: disk.clone(),
+            sandbox_ended: activity.ended.clone(),
+            tasks: tasks.clone(),
+            process: Mutex::default(),
+        })
+    }
+
     /// Whether the server must be running for the command.
     pub fn is_wanted_by(&self, request: &Request) -> bool {
         let switch = request
@@ -113,9 +129,14 @@ impl PreviewServer {
     }
 
     fn spawn(&self, command: &Request) -> ServerProcess {
+        // Without a report to write to, the server's own tools don't ask the server.
+        let own_variables = [
+            format!("SANDBOX_PREVIEW_SOCKET={PREVIEW_SOCKET}"),
+            format!("{PREVIEW_REPORT}="),
+        ];
         let request = Request {
             argv: self.declaration.argv.clone(),
-            env: [&command.env[..], &[format!("SANDBOX_PREVIEW_SOCKET={PREVIEW_SOCKET}")]].concat(),
+            env: [&command.env[..], &own_variables].concat(),
             cwd: WORKSPACE.into(),
             timeout_ms: NO_TIMEOUT_MS,
             max_file_bytes: command.max_file_bytes,
@@ -126,70 +147,27 @@ impl PreviewServer {
             is_listening: has_ended.child_token(),
             has_ended,
         };
-        let supervisor = Supervisor {
-            process: process.clone(),
-            instance: self.instance.clone(),
-            disk: self.disk.clone(),
-            sandbox_ended: self.sandbox_ended.clone(),
+        let (mut streams, mut output_rx) = Streams::new(None, self.sandbox_ended.child_token());
+        let instance = self.instance.clone();
+        let disk = self.disk.clone();
+        let run = async move {
+            let mut process = Process::reserve(&instance, Role::Server).ok()?;
+            // The server could write to the workspace at any time, so the disk limit treats it as a command.
+            process.admission = Some(disk.admit_command().await?);
+            process.run(request, &mut streams).await.ok()
         };
-        self.tasks.spawn(supervisor.run(request).in_current_span());
-        process
-    }
-}
-
-struct Supervisor {
-    process: ServerProcess,
-    instance: Arc<Instance>,
-    disk: Arc<DiskAccount>,
-    sandbox_ended: CancellationToken,
-}
-
-impl Supervisor {
-    async fn run(self, request: Request) {
-        let _reports_the_end = self.process.has_ended.clone().drop_guard();
-        // The server could write to the workspace at any time, so the disk limit treats it as a command.
-        let _slot = self.instance.take_preview_server_slot().await;
-        let Some(disk_full) = self.disk.admit_command().await else {
-            return;
-        };
-        let ready = match self.instance.take_idle_runner().await {
-            Some(idle) => Ok(idle),
-            None => self.instance.start_runner().await,
-        };
-        if let Ok(ready) = ready {
-            self.run_on(ready, request, disk_full).await;
-        }
-        self.disk.note_command_ended();
-    }
-
-    async fn run_on(&self, mut ready: ReadyRunner, request: Request, disk_full: CancellationToken) {
-        let cancel = self.sandbox_ended.child_token();
-        let (output_tx, mut output_rx) = mpsc::channel(1);
-        let run = async {
-            let mut output = OutputSink::new(output_tx);
-            let mut run = pin!(ready.runner.run(request, &mut output, &cancel));
-            if let Some(result) = disk_full.run_until_cancelled(&mut run).await {
-                return result;
-            }
-            cancel.cancel();
-            run.await
-        };
+        let is_listening = process.is_listening.clone();
+        let reports_the_end = process.has_ended.clone().drop_guard();
         // What the server prints is the sandbox's text, and may hold its secrets, so it is dropped.
-        let read_output = async {
+        let read_output = async move {
+            let _reports_the_end = reports_the_end;
             while output_rx.recv().await.is_some() {
-                self.process.is_listening.cancel();
+                is_listening.cancel();
             }
         };
-        match tokio::join!(run, read_output).0 {
-            Ok(_) => self.instance.return_runner(ready).await,
-            // Teardown is removing the container.
-            Err(_) if self.sandbox_ended.is_cancelled() => {}
-            Err(error) => {
-                tracing::warn!(lost = %error, "the preview server's runner was lost");
-                // If the restart fails, the next command tries again and reports why.
-                let _ = self.instance.restart(ready.generation).await;
-            }
-        }
+        self.tasks
+            .spawn(futures::future::join(run, read_output).in_current_span());
+        process
     }
 }
 
