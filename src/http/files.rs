@@ -6,7 +6,6 @@ use super::{
     range::{self, Wanted},
     request::{Live, Query},
     request_limit::holding,
-    sendfile::FileQueue,
     state::App,
 };
 use crate::{
@@ -19,11 +18,11 @@ use crate::{
 use axum::{
     Json,
     body::{Body, HttpBody},
-    http::{Extensions, HeaderMap, StatusCode, header},
+    http::{HeaderMap, StatusCode, header},
     response::{IntoResponse, Response},
 };
 use bytes::Bytes;
-use futures::{Stream, StreamExt, stream};
+use futures::{Stream, stream};
 use std::time::Duration;
 use tokio::time::timeout;
 
@@ -148,12 +147,7 @@ pub async fn upload(Live(sandbox): Live, query: Query, headers: HeaderMap, body:
         (status = 206, description = "The range", content_type = "application/octet-stream", body = Binary),
         (status = 304, description = "Unchanged"),
         (status = 416, description = "The range lies beyond the end", body = ErrorBody)))]
-pub async fn download(
-    Live(sandbox): Live,
-    query: Query,
-    headers: HeaderMap,
-    extensions: Extensions,
-) -> Reply<Response> {
+pub async fn download(Live(sandbox): Live, query: Query, headers: HeaderMap) -> Reply<Response> {
     let mut download = sandbox.files().download(query.scope()?, &query.path()?).await?;
     let size = download.remaining();
     let tag = format!("\"{}\"", download.version());
@@ -163,14 +157,7 @@ pub async fn download(
             .any(|other| other.trim().trim_start_matches("W/") == tag)
     };
     let range = text(header::RANGE).filter(|_| text(header::IF_RANGE).is_none_or(|known| known == tag));
-    let send = |download: Download| {
-        let length = download.remaining();
-        sized(
-            "application/octet-stream",
-            length,
-            raw_chunks(download, extensions.get()),
-        )
-    };
+    let send = |download: Download| sized("application/octet-stream", download.remaining(), chunks(download));
 
     let response = match range.map_or(Wanted::Whole, |range| range::wanted(range, size)) {
         _ if text(header::IF_NONE_MATCH).is_some_and(is_cached) => StatusCode::NOT_MODIFIED.into_response(),
@@ -196,23 +183,6 @@ pub async fn download(
         response,
     )
         .into_response())
-}
-
-/// With a queue, most of a large file is sent by the kernel.
-fn raw_chunks(mut download: Download, queue: Option<&FileQueue>) -> impl Stream<Item = Result<Bytes>> + use<> {
-    let mut placeholders = stream::empty().boxed();
-    if let Some(queue) = queue
-        && let Some((file, range)) = download.take_front()
-    {
-        placeholders = queue.clone().placeholders(file, range).fuse().boxed();
-    }
-    stream::try_unfold((download, placeholders), async |(mut download, mut placeholders)| {
-        let chunk = match placeholders.next().await {
-            Some(placeholder) => download.note_sent(placeholder.len()).map(|()| Some(placeholder))?,
-            None => download.next().await?,
-        };
-        Ok(chunk.map(|chunk| (chunk, (download, placeholders))))
-    })
 }
 
 pub fn chunks(download: Download) -> impl Stream<Item = Result<Bytes>> {

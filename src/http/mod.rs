@@ -24,7 +24,6 @@ mod request;
 mod request_limit;
 mod routes;
 mod sandboxes;
-mod sendfile;
 mod server;
 mod state;
 mod trace;

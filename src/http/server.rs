@@ -3,7 +3,6 @@
 use super::{
     idle_connections::{IdleConnections, TrackedConnection},
     request_limit::{MAX_REQUESTS, holding},
-    sendfile::{Connection, FileQueue},
     unread::Unread,
     upgrade::{Takeover, take_takeover},
 };
@@ -92,13 +91,10 @@ async fn serve_connection(stream: TcpStream, router: Router, tracked: Arc<Tracke
     let router = TowerToHyperService::new(router);
     let takeover: Arc<Mutex<Option<Takeover>>> = Arc::default();
     let takeover_slot = takeover.clone();
-    let files = FileQueue::default();
-    let io = TokioIo::new(Connection::new(stream, files.clone()));
     let service = service_fn(move |request| {
         let busy = tracked.begin_request();
         let takeover_slot = takeover_slot.clone();
-        let (mut request, unread) = Unread::watch(request);
-        request.extensions_mut().insert(files.clone());
+        let (request, unread) = Unread::watch(request);
         let reply = router.call(request).and_then(|mut response| async move {
             unread.settle(&mut response).await;
             let mut response = holding(response, busy);
@@ -111,15 +107,14 @@ async fn serve_connection(stream: TcpStream, router: Router, tracked: Arc<Tracke
         .timer(TokioTimer::new())
         .header_read_timeout(HEAD_LIMIT)
         .max_header_size(MAX_HEAD)
-        .writev(true)
-        .serve_connection(io, service);
+        .serve_connection(TokioIo::new(stream), service);
     let Some(served) = stop.run_until_cancelled(&mut connection).await else {
         Pin::new(&mut connection).graceful_shutdown();
         let _ = connection.await;
         return;
     };
     let http1::Parts { io, read_buf, .. } = connection.into_parts();
-    let mut stream = io.into_inner().stream;
+    let mut stream = io.into_inner();
     let takeover = lock(&takeover).take();
     if let Some(takeover) = takeover.filter(|_| served.is_ok()) {
         let (reader, writer) = stream.into_split();

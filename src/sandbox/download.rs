@@ -19,11 +19,6 @@ use std::{
     sync::Arc,
 };
 
-/// Bytes that the kernel sends stay part of the file until the peer has them, and a file that shrinks can turn them
-/// into zeros. So this much of the end, which is more than a connection's buffers hold, is always read here. That
-/// read then fails.
-const ALWAYS_READ_BYTES: u64 = 40 << 20;
-
 /// A file being read. The sandbox does not expire meanwhile.
 pub struct Download {
     transfer: Transfer,
@@ -70,25 +65,6 @@ impl Download {
 
     pub(crate) fn limit_to(&mut self, range: Range<u64>) {
         self.unread = range;
-    }
-
-    /// Takes the first part of a large file, which the caller is to have the kernel send. It then calls
-    /// [`Download::note_sent`] as it goes, and reads the rest as usual.
-    pub(crate) fn take_front(&mut self) -> Option<(Arc<File>, Range<u64>)> {
-        let Source::Workspace(file, _) = &self.source else {
-            return None;
-        };
-        let front = self.unread.start..self.unread.end.saturating_sub(ALWAYS_READ_BYTES);
-        if front.is_empty() {
-            return None;
-        }
-        self.unread.start = front.end;
-        Some((file.clone(), front))
-    }
-
-    pub(crate) fn note_sent(&self, bytes: usize) -> Result<()> {
-        self.downloaded_bytes.inc_by(bytes as u64);
-        self.transfer.lease.check_not_ended()
     }
 
     /// The bytes still to come.
