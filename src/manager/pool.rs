@@ -16,15 +16,12 @@ use std::{
 };
 use tokio::{
     sync::Notify,
-    time::{Instant, sleep, timeout, timeout_at},
+    time::{Instant, sleep, timeout_at},
 };
 use tokio_util::sync::CancellationToken;
 
 /// Refilling waits this long, so that a new run's first requests get the processors first.
 const REFILL_DELAY: Duration = Duration::from_millis(100);
-/// If one instance is taken and another is still ready, refilling waits this much longer, or until the next create.
-/// That leaves the processors to a run's first still.
-const SINGLE_REFILL_DELAY: Duration = Duration::from_secs(2);
 const RETRY_DELAY: Duration = Duration::from_secs(5);
 const DEFAULT_MAX_SIZE: usize = 20;
 
@@ -125,9 +122,7 @@ impl Pool {
                 }
             } else if self.size() == target {
                 lock(&self.target).note_full();
-                stopping
-                    .run_until_cancelled(self.wait_while_full(target, period_end))
-                    .await;
+                stopping.run_until_cancelled(self.wait_while_full(period_end)).await;
             } else if let Err(error) = catch_panic(self.add_one()).await {
                 tracing::warn!(%error, "can't refill the pool");
                 stopping.run_until_cancelled(sleep(RETRY_DELAY)).await;
@@ -138,16 +133,9 @@ impl Pool {
         }
     }
 
-    async fn wait_while_full(&self, target: usize, period_end: Instant) {
+    async fn wait_while_full(&self, period_end: Instant) {
         let _ = timeout_at(period_end, self.was_taken_from.notified()).await;
         sleep(REFILL_DELAY).await;
-        let size = self.size();
-        if size > 0 && size + 1 == target {
-            let next_create = timeout(SINGLE_REFILL_DELAY, self.was_taken_from.notified()).await;
-            if next_create.is_ok() {
-                sleep(REFILL_DELAY).await;
-            }
-        }
     }
 
     async fn add_one(&self) -> Result<()> {
