@@ -98,7 +98,7 @@ fn images_are_built_through_the_engine_from_the_files_in_the_program() {
             "host",
             "--ca-file",
             "ca",
-            "--only",
+            "--kind",
             only,
         ];
         home.command(&[("SANDBOX_GIT_IMAGE", &built), ("SANDBOX_IMAGE", &built)])

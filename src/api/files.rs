@@ -17,7 +17,6 @@ pub struct FileEntry {
     size: u64,
     mod_time: String,
     /// Its permission bits in octal, such as `0644`.
-    #[serde(default)]
     mode: String,
     /// What it holds, if it is a link.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -36,7 +35,6 @@ pub struct FileInfo {
     /// Its size in bytes.
     pub size: u64,
     /// Its permission bits, such as `0o644`.
-    #[serde(default)]
     pub mode: u32,
     /// If it is a link, what that holds.
     #[serde(skip_serializing_if = "Option::is_none")]

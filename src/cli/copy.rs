@@ -138,8 +138,7 @@ async fn fetch_with_mode(
 ) -> Result<()> {
     fetch(client, id, &entry.path, to, bar).await?;
     let is_own_file = to.symlink_metadata().is_ok_and(|metadata| metadata.is_file());
-    // A daemon of an earlier release gives no mode.
-    if is_own_file && entry.mode != 0 {
+    if is_own_file {
         let permissions = fs::Permissions::from_mode(entry.mode & 0o777);
         fs::set_permissions(to, permissions).doing(format_args!("write {}", to.display()))?;
     }

@@ -47,7 +47,7 @@ pub struct BuildArguments {
     #[arg(long, value_name = "NAME[=VALUE]", value_parser = variable)]
     build_arg: Vec<(String, String)>,
     /// Build this one alone. `general`, for coding agents, is built only when it is named
-    #[arg(long, visible_alias = "only", value_parser = ["runtime", "git", "general"])]
+    #[arg(long, value_parser = ["runtime", "git", "general"])]
     kind: Option<String>,
 }
 

@@ -81,8 +81,6 @@ pub struct ResponseHead {
 /// A host's request about its claims. The answer is a list of booleans.
 #[derive(Serialize, Deserialize)]
 pub enum LedgerRequest {
-    /// Asks which of these runs, with these epochs, are still the host's. Only hosts of the first release send it.
-    Check(Vec<(ExecutionId, u64)>),
     /// Asks which of these runs are still the host's, and claims again those that nobody has.
     Confirm { host: String, runs: Vec<HeldRun> },
     /// Says that the run with this epoch is gone.

@@ -184,7 +184,8 @@ async fn metrics(app: App, query: Query, parts: Parts) -> Reply<Response> {
 }
 
 async fn list_sandboxes(app: App, query: Query, parts: Parts) -> Reply<Json<Vec<Value>>> {
-    let filters = query.label_filters()?;
+    // The hosts apply the filters. A mistake in them must not look like a fleet that does not answer.
+    query.label_filters()?;
     let mut sandboxes = merge_lists_of_hosts(&app.fleet, &parts).await?;
     sort_by_field(&mut sandboxes, "createdAt");
     // A host that was cut off may still have an older sandbox of a run, so only the newest of each is kept.
@@ -192,11 +193,6 @@ async fn list_sandboxes(app: App, query: Query, parts: Parts) -> Reply<Json<Vec<
     sandboxes.reverse();
     sandboxes.retain(|sandbox| seen.insert(sandbox["workflowExecutionId"].to_string()));
     sandboxes.reverse();
-    // A host of an earlier release ignores the filters.
-    sandboxes.retain(|sandbox| {
-        let labels = serde_json::from_value(sandbox["labels"].clone()).unwrap_or_default();
-        filters.iter().all(|filter| filter.matches(&labels))
-    });
     Ok(Json(sandboxes))
 }
 

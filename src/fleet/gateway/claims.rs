@@ -86,13 +86,6 @@ impl Claims {
     /// Answers a host of that pool, which learns and changes nothing of another pool's claims.
     pub async fn answer(&self, pool: &str, request: LedgerRequest) -> Result<Vec<bool>> {
         match request {
-            LedgerRequest::Check(runs) => {
-                let check = |(id, epoch): (ExecutionId, u64)| async move {
-                    let claim = self.get(&name_of_run(id)).await?;
-                    Ok(claim.revision == 0 || claim.is_of(pool, epoch))
-                };
-                stream::iter(runs).map(check).buffered(16).try_collect().await
-            }
             LedgerRequest::Confirm { host, runs } if is_pool_name(&host) => {
                 let address = HostAddress {
                     pool: pool.into(),
