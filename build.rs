@@ -22,6 +22,7 @@ fn main() {
     let variable = |name: &str| env::var(name).unwrap_or_else(|_| panic!("cargo sets {name}"));
     println!("cargo::rerun-if-changed=src/helper");
     println!("cargo::rerun-if-changed=src/protocol.rs");
+    println!("cargo::rerun-if-changed=src/workspace/appearance.rs");
     println!("cargo::rerun-if-changed=src/workspace/copy.rs");
 
     let mut entries = Vec::new();

@@ -3,7 +3,7 @@
 //! The copy has two parts: `files`, with all that was added or changed, and `removed`, with a NUL after each path.
 //! This runs in a container, as the sandbox's user, so a link that a run has planted can lead nowhere else.
 
-use crate::{copy::copy_entry, protocol::CHANGES_TOO_LARGE};
+use crate::{appearance::Appearance, copy::copy_entry, protocol::CHANGES_TOO_LARGE};
 use std::{
     ffi::OsStr,
     fs::{self, File, Metadata, Permissions},
@@ -110,9 +110,12 @@ impl Changes {
             } else {
                 None
             };
-            let looks_the_same = original
-                .as_ref()
-                .is_some_and(|original| look_the_same(original, &current));
+            let looks_the_same = match &original {
+                Some(original) => {
+                    appearance_of(&layers.original.join(&path), original)? == appearance_of(&entry.path(), &current)?
+                }
+                None => false,
+            };
             if looks_the_same && is_untouched(layers, &path, &current)? {
                 continue;
             }
@@ -132,10 +135,9 @@ impl Changes {
     }
 }
 
-/// A folder's size depends on its history, and a link's time is not kept.
-fn look_the_same(a: &Metadata, b: &Metadata) -> bool {
-    let has_same_time = a.is_symlink() || a.modified().ok() == b.modified().ok();
-    a.mode() == b.mode() && (a.is_dir() || a.len() == b.len()) && has_same_time
+fn appearance_of(path: &Path, metadata: &Metadata) -> io::Result<Appearance> {
+    let modified = (metadata.mtime(), metadata.mtime_nsec());
+    Appearance::new(metadata.mode(), modified, metadata.len(), || fs::read_link(path))
 }
 
 /// An edit can keep a file's size and time.
@@ -144,9 +146,8 @@ fn is_untouched(layers: &Layers<'_>, path: &Path, metadata: &Metadata) -> io::Re
     let original = layers.original.join(path);
     match layers.upper {
         Some(upper) => Ok(metadata_of(&upper.join(path))?.is_none()),
-        None if metadata.is_symlink() => Ok(fs::read_link(current)? == fs::read_link(original)?),
         None if metadata.is_file() => have_same_content(&File::open(current)?, &File::open(original)?),
-        None => Ok(false),
+        None => Ok(metadata.is_symlink()),
     }
 }
 

@@ -5,6 +5,8 @@
 //! `build.rs` compiles it with the standard library alone.
 #![expect(clippy::disallowed_types, reason = "starting commands is this program's job")]
 
+#[path = "../workspace/appearance.rs"]
+mod appearance;
 mod ask;
 mod cgroup;
 mod changes;

@@ -3,7 +3,9 @@
 //! Like all else here, it follows no link and names each entry by an open parent and a single name.
 
 use super::{
-    MODULES, TEMPORARY, Usage, Workspace, kind, names, open_folder, refusal,
+    MODULES, TEMPORARY, Usage, Workspace,
+    appearance::Appearance,
+    kind, names, open_folder, refusal,
     remove::enter,
     walk::{Found, MAX_DEPTH, Walk},
     write::{give, ids},
@@ -17,7 +19,10 @@ use std::{
     ffi::{OsStr, OsString},
     fs::File,
     io::{self, Read},
-    os::fd::{AsFd, BorrowedFd, OwnedFd},
+    os::{
+        fd::{AsFd, BorrowedFd, OwnedFd},
+        unix::ffi::OsStringExt,
+    },
     path::{Path, PathBuf},
     time::SystemTime,
 };
@@ -143,8 +148,8 @@ impl Copier<'_> {
         let in_target = stat_in(folders.target, name)?;
         if let Some(upper) = folders.upper
             && stat_in(upper, name)?.is_none()
-            // A folder that was renamed within the overlay has the template's entries of another place.
-            && in_target.is_some_and(|in_target| looks_the_same(&stat, &in_target))
+            && let Some(in_target) = &in_target
+            && appearance_of(folders.source, name, &stat)? == appearance_of(folders.target, name, in_target)?
         {
             return Ok(());
         }
@@ -215,8 +220,7 @@ impl Copier<'_> {
             self.allowance.bytes = self.allowance.bytes.checked_sub(offset - start).ok_or(Errno::FBIG)?;
             fs::seek(&source, SeekFrom::Start(start))?;
             fs::seek(&target, SeekFrom::Start(start))?;
-            io::copy(&mut (&source).take(offset - start), &mut target)
-                .map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::IO))?;
+            io::copy(&mut (&source).take(offset - start), &mut target).map_err(errno_of)?;
         }
         if offset != size {
             fs::ftruncate(&target, size)?;
@@ -230,9 +234,14 @@ fn mode_of(stat: &Stat) -> Mode {
     Mode::from_raw_mode(stat.st_mode & 0o777)
 }
 
-fn looks_the_same(a: &Stat, b: &Stat) -> bool {
-    let has_same_time = a.st_mtime == b.st_mtime && a.st_mtime_nsec == b.st_mtime_nsec;
-    a.st_mode == b.st_mode && a.st_size == b.st_size && has_same_time
+fn appearance_of(folder: BorrowedFd<'_>, name: &OsStr, stat: &Stat) -> Result<Appearance, Errno> {
+    let read_link = || Ok(OsString::from_vec(fs::readlinkat(folder, name, Vec::new())?.into_bytes()).into());
+    let modified = (stat.st_mtime, stat.st_mtime_nsec as i64);
+    Appearance::new(stat.st_mode, modified, stat.st_size as u64, read_link).map_err(errno_of)
+}
+
+fn errno_of(error: io::Error) -> Errno {
+    Errno::from_io_error(&error).unwrap_or(Errno::IO)
 }
 
 fn stat_in(folder: BorrowedFd<'_>, name: &OsStr) -> Result<Option<Stat>, Errno> {

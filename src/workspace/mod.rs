@@ -5,6 +5,7 @@
 //! whatever is changed is named by a confined parent and a single name. The worst that a race can
 //! do is to make an operation hit another entry of the same workspace.
 
+mod appearance;
 pub mod archive;
 mod beneath;
 pub mod copy;
