@@ -56,6 +56,28 @@ fn a_command_whose_stream_is_cut_fails_and_is_neither_left_running_nor_run_again
 }
 
 #[test]
+fn a_container_that_can_not_be_removed_stops_neither_shutdown_nor_start_up_and_is_tried_again() {
+    let home = Home::new();
+    let wire = Wire::to_engine(&home);
+    let settings = [("DOCKER_HOST", &*wire.address)];
+    let mut daemon = home.start(&settings);
+    let sandbox = daemon.create_with(json!({"workspaceKey": "work"}));
+    sandbox.write("file", "kept");
+    let stuck = sandbox.field("containerName");
+    daemon.create();
+    wire.refuse(Some(format!("DELETE /containers/{stuck}")));
+    assert!(daemon.stop(Signal::TERM).success());
+    assert_eq!(engine::containers(&home.host_id()), [stuck]);
+
+    daemon = home.start(&settings);
+    assert!(daemon.log().contains(stuck));
+    daemon.create().sh("true");
+    wire.refuse(None);
+    eventually("another attempt", || home.traces_of(sandbox.field("id")).is_empty());
+    assert_eq!(daemon.create_with(json!({"workspaceKey": "work"})).text("file"), "kept");
+}
+
+#[test]
 #[ignore = "it restarts the engine, so `make test-all` runs it by itself"]
 fn alone_a_real_restart_of_the_engine_is_survived() {
     let daemon = Daemon::start(&[("SANDBOX_POOL_SIZE", "1")]);

@@ -29,6 +29,8 @@ pub enum Link {
 pub struct Wire {
     pub address: String,
     state: Arc<Mutex<(Link, Vec<std::sync::Weak<File>>)>>,
+    /// A request that starts with this text gets a 500, and does not reach the server.
+    refused: Arc<Mutex<Option<String>>>,
 }
 
 impl Wire {
@@ -65,6 +67,10 @@ impl Wire {
         }
     }
 
+    pub fn refuse(&self, start_of_request: Option<String>) {
+        *self.refused.lock().unwrap() = start_of_request;
+    }
+
     fn start(address: String, connect: impl Fn() -> io::Result<[OwnedFd; 2]> + Send + 'static) -> Self {
         let wire = Self {
             address,
@@ -92,6 +98,11 @@ impl Wire {
         let mut buffer = vec![0; 64 << 10];
         loop {
             let count = from.read(&mut buffer).unwrap_or(0);
+            let refused = self.refused.lock().unwrap().clone();
+            if refused.is_some_and(|start| buffer[..count].starts_with(start.as_bytes())) {
+                let _ = from.write_all(b"HTTP/1.1 500 Refused\r\nContent-Length: 7\r\n\r\nrefused");
+                continue;
+            }
             while self.state.lock().unwrap().0 == Link::Frozen {
                 thread::sleep(Duration::from_millis(20));
             }

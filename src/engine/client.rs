@@ -2,7 +2,7 @@
 
 use super::{
     ContainerSpec, Engine, Image, Kind, Load, NetworkAccess, Settings,
-    connection::{Connection, found, log_if_slow, translate},
+    connection::{Connection, log_if_slow, translate},
     lockdown::{Surroundings, USER, lockdown, map, strings},
     turns::Turns,
 };
@@ -17,14 +17,12 @@ use bollard::{
     container::LogOutput,
     exec::{StartExecOptions, StartExecResults},
     models::ExecConfig,
-    query_parameters::{
-        CreateContainerOptions, DownloadFromContainerOptions, KillContainerOptions, ListVolumesOptions,
-        RemoveContainerOptions, RemoveVolumeOptions, StatsOptions,
-    },
+    query_parameters::{CreateContainerOptions, DownloadFromContainerOptions, KillContainerOptions, StatsOptions},
 };
 use bytes::Bytes;
 use futures::{StreamExt, stream::BoxStream};
 use std::{collections::HashMap, io, time::Duration};
+use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
 /// The label whose value is the host id, on all that a daemon creates.
@@ -34,6 +32,8 @@ pub(super) const HOST_LABEL: &str = "sandbox-executor.host";
 const FIRST_CREATE_LIMIT: Duration = Duration::from_secs(1800);
 
 const MAX_ARCHIVE_SILENCE: Duration = Duration::from_secs(120);
+/// Docker never finishes removing a container that is stuck in a pause.
+const MAX_REMOVAL_TIME: Duration = Duration::from_secs(30);
 
 pub struct EngineClient {
     pub(super) connection: Connection,
@@ -211,7 +211,7 @@ impl Engine for EngineClient {
         // The engine's stream borrows its client, so a task owns both. It ends when its reader leaves.
         tokio::spawn(async move {
             let mut chunks = std::pin::pin!(api.download_from_container(&container, Some(options)));
-            while let Ok(Some(chunk)) = tokio::time::timeout(MAX_ARCHIVE_SILENCE, chunks.next()).await {
+            while let Ok(Some(chunk)) = timeout(MAX_ARCHIVE_SILENCE, chunks.next()).await {
                 if chunks_tx.send(chunk.map_err(translate)).await.is_err() {
                     break;
                 }
@@ -244,37 +244,12 @@ impl Engine for EngineClient {
     }
 
     async fn remove(&self, container: &str) -> Result<()> {
-        let options = RemoveContainerOptions {
-            force: true,
-            v: true,
-            ..Default::default()
-        };
-        let mut attempts = 1..20;
-        loop {
-            let remove = async {
-                let Connection { api, facts } = &self.connection;
-                let remove = api.remove_container(container, Some(options.clone()));
-                found(self.connection.call("remove the container", remove).await)?;
-                if facts.kind == Kind::Docker {
-                    // The name of each of its volumes starts with its own.
-                    let filters = Some(HashMap::from([("name".to_owned(), vec![container.to_owned()])]));
-                    let list = api.list_volumes(Some(ListVolumesOptions { filters }));
-                    let listed = self.connection.call("list the container's volumes", list).await?;
-                    for volume in listed.volumes.unwrap_or_default() {
-                        let remove = api.remove_volume(&volume.name, None::<RemoveVolumeOptions>);
-                        found(self.connection.call("remove the container's volume", remove).await)?;
-                    }
-                }
-                Ok::<_, Error>(())
-            };
-            match remove.await {
-                // A removal under way elsewhere, or Podman's race with a runner that is just exiting.
-                Err(error) if error.kind() != ErrorKind::Unavailable && attempts.next().is_some() => {
-                    tokio::time::sleep(Duration::from_millis(100)).await;
-                }
-                result => return result.map_err(engine_fault),
-            }
-        }
+        let removed = timeout(MAX_REMOVAL_TIME, self.remove_with_retries(container)).await;
+        let too_slow = |_| ErrorKind::Failed.error("the engine does not finish removing it");
+        removed
+            .map_err(too_slow)
+            .flatten()
+            .map_err(|error| engine_fault(error).context(container))
     }
 
     async fn containers(&self) -> Result<Vec<String>> {

@@ -7,7 +7,7 @@ mod facts;
 mod images;
 mod lockdown;
 mod network;
-mod purge;
+mod removal;
 #[cfg(test)]
 mod tests;
 mod turns;
@@ -202,7 +202,7 @@ pub trait Engine: Send + Sync {
     /// Whether the engine answers.
     async fn ping(&self) -> Result<()>;
 
-    /// Removes all that carries this host's label.
+    /// Removes all that carries this host's label. A container that can't be removed is only named in the log.
     async fn purge(&self) -> Result<()>;
 
     /// Checks or creates the configured network.

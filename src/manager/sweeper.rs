@@ -91,11 +91,12 @@ impl Sweeper {
 
     /// Removes containers that the engine made after the daemon had given up waiting for them.
     pub async fn remove_stray_containers(&self) -> Result<()> {
+        let mut result = Ok(());
         for container in self.engine.containers().await? {
             if !self.root.has_folders_for(&container) {
-                self.engine.remove(&container).await?;
+                result = result.and(self.engine.remove(&container).await);
             }
         }
-        Ok(())
+        result
     }
 }
