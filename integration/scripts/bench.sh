@@ -6,7 +6,8 @@ set -euo pipefail
 cd "$REPO"
 read -ra engines <<<"${ENGINES:-docker podman}"
 
-need_packages jq docker.io nginx-light wrk python3-venv squid git nats-server
+need_programs jq dockerd=docker.io git
+need_packages nginx-light wrk squid nats-server
 prepare release "${engines[@]}"
 if [[ $# = 0 || " $* " = *" clients "* ]]; then install_clients; fi
 need_python_tool swerex-remote swe-rex aiohttp || say "SWE-ReX could not be installed, and is left out"

@@ -5,11 +5,22 @@ CLIENTS=$STATE/clients
 
 with_client_tools() { as_root env "PATH=$CLIENTS/python/bin:$CLIENTS/node/bin:$PATH" "$@"; }
 
-need_node() { [ -x "$CLIENTS/node/bin/node" ] || conda_create "$CLIENTS/node" nodejs=24; }
+# The tests are TypeScript files that Node runs as they are, which takes version 24.
+need_node() {
+  local node
+  [ ! -x "$CLIENTS/node/bin/node" ] || return 0
+  if node=$(node -p 'parseInt(process.versions.node) >= 24 ? process.execPath : process.exit(1)' 2>/dev/null); then
+    as_root mkdir -p "$CLIENTS"
+    as_root ln -sfn "${node%/bin/node}" "$CLIENTS/node"
+  else
+    conda_create "$CLIENTS/node" nodejs=24
+  fi
+}
 
 need_client_tools() {
   local wanted=$REPO/clients/python/requirements-dev.txt
-  need_packages python3-venv jq
+  need_venv
+  need_programs jq
   need_node
   if ! cmp -s "$wanted" "$CLIENTS/requirements-dev.txt"; then
     as_root python3 -m venv "$CLIENTS/python"

@@ -19,7 +19,7 @@ finish() {
 }
 trap finish EXIT
 
-need_packages curl
+need_programs curl
 choose_engine
 build_runtime_image
 cargo build --locked --release
