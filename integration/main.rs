@@ -1,60 +1,16 @@
-//! Black-box tests of the built binary on a real engine. `make integration` runs them on Docker,
-//! rootful Podman and rootless Podman in turn.
+//! Black-box tests of the built binary on a real engine. `CONTRIBUTING.md` explains their groups, and how to run them.
 #![allow(clippy::unwrap_used, clippy::disallowed_types, clippy::disallowed_methods)]
 
 mod api;
-mod archives;
-mod background;
-mod checkout;
-mod cli;
 mod clients;
-mod compose;
-mod disk;
-mod doctor;
-mod egress;
-mod exact_copies;
-mod exec;
-mod faults;
+mod commands;
+mod containers;
 mod files;
 mod fleet;
-mod fleet_faults;
-mod fonts;
-mod footage;
-mod forks;
-mod gvisor;
+mod guest;
 mod harness;
-mod hints;
-mod images;
-mod input;
-mod isolation;
-mod lifecycle;
-mod live;
-mod mcp;
-mod misreads;
-mod modules;
+mod network;
 mod operations;
-mod options;
-mod overload;
-mod paths;
-mod pool;
-mod ports;
-mod preview;
-mod processes;
-mod profile;
-mod quota;
-mod released;
-mod remote_media;
-mod render;
-mod render_cli;
-mod rust_client;
-mod saves;
-mod secrets;
-mod sendfile;
-mod shell;
+mod remotion;
 mod soak;
-mod startup;
-mod stock_tools;
-mod studio;
-mod template;
-mod transfers;
-mod writable;
+mod storage;

@@ -40,7 +40,7 @@ build_programs() {
   mkdir -p "$BUILT/tests"
   cp "$out_dir/helper" "$BUILT/$TARGET/debug/sandbox-executor" "$BUILT/tests/"
   OUT_DIR=/tests rustc --test --edition 2024 --target "$TARGET" -C "linker=$LINKER" -o "$BUILT/tests/suite" \
-    integration/arm64/helper.rs
+    integration/helper/main.rs
 }
 
 # The kernel unpacks both archives, and stops when its first process ends.

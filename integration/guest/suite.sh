@@ -9,13 +9,12 @@ export TEST_IN_GUEST=1 TEST_STATE=$STATE TEST_ENGINE=$setup
 
 # The emulated processor needs half a minute for the simplest test, and over an hour for all of them on one set-up.
 # So each set-up runs the tests whose outcome depends most on the engine and the kernel.
-chosen=(
-  checkout::an_empty_repository disk::past_its_limit egress::only_what exec::the_memory_limit files::a_write_is_whole
-  isolation::the_container isolation::the_operators_limits modules::what_one_sandbox processes::a_container_that_died
-  processes::a_timeout_holds rust_client::
-)
+chosen=(::each_kernel:: clients::rust::)
 
-run() { "$suite" --include-ignored --test-threads "${TEST_THREADS:-2}" "$@"; }
+run() {
+  check_groups "$suite" "$@"
+  "$suite" --include-ignored --test-threads "${TEST_THREADS:-2}" "$@"
+}
 
 # mount_with_quotas xfs|ext4: the tests' daemons get their roots on it.
 mount_with_quotas() {
@@ -29,18 +28,17 @@ mount_with_quotas() {
 }
 
 case $setup in
-  rootless) tests_that_run_alone=doctor::guest_ ;;
+  rootless) tests_that_run_alone=operations::doctor::guest:: ;;
   # This engine has containerd's image store.
-  rootless-docker) chosen+=(pool::a_rebuilt_image) ;;
+  rootless-docker) chosen+=(::image_store::) ;;
   gvisor)
     export TEST_ENGINE=docker TEST_RUNTIME=runsc
     # The others look for an overlay, or for a sandbox's processes and control groups, which gVisor hides.
-    chosen=(gvisor::guest_ checkout::an_empty_repository disk::past_its_limit egress::only_what
-      files::a_write_is_whole rust_client::)
+    chosen=(guest::gvisor:: network::{checkout,egress}::each_kernel:: {storage::disk,files::routes}::each_kernel:: clients::rust::)
     ;;
   xfs | ext4)
     export TEST_ENGINE=docker
-    chosen=(quota::guest_ disk::past_its_limit)
+    chosen=(guest::quota:: storage::disk::each_kernel::)
     mount_with_quotas "$setup"
     ;;
 esac

@@ -11,7 +11,9 @@ use std::{
 pub const ROOTLESS_USER: &str = "sandbox-executor-dev";
 
 fn variable(name: &str) -> String {
-    env::var(name).unwrap_or_else(|_| panic!("{name} is not set: these tests need real engines, so run `make test`"))
+    env::var(name).unwrap_or_else(|_| {
+        panic!("{name} is not set: these tests need real engines, so run `make test` or `make test-own-engine`")
+    })
 }
 
 pub fn name() -> String {
@@ -23,6 +25,9 @@ pub fn state() -> PathBuf {
 }
 
 pub fn socket() -> String {
+    if name().starts_with("own-") {
+        return variable("DOCKER_HOST");
+    }
     socket_of(&name())
 }
 

@@ -8,7 +8,7 @@
 set -euo pipefail
 # shellcheck source=integration/scripts/common.sh
 . "$(dirname "$0")/common.sh"
-[ "$(id -u)" = 0 ] || { as_root "$0" "$@"; exit; }
+[ "$(id -u)" = 0 ] || [[ ${2:-} = own-* ]] || { as_root "$0" "$@"; exit; }
 
 answers() { curl -fsS --max-time 5 --unix-socket "$(socket_of "$1")" http://engine/_ping >/dev/null 2>&1; }
 
@@ -20,6 +20,8 @@ select_cli() {
   case $1 in
     docker) CLI=(/usr/bin/docker --host "unix://$(socket_of docker)") ;;
     podman) CLI=("${podman[@]}" podman) ;;
+    own-docker) CLI=(docker --host "$DOCKER_HOST") ;;
+    own-podman) CLI=(podman --url "$DOCKER_HOST") ;;
     rootless)
       CLI=(setpriv --reuid "$ROOTLESS_USER" --regid "$ROOTLESS_USER" --init-groups
         env --ignore-environment --chdir "$home" "PATH=/usr/sbin:/usr/bin:/sbin:/bin" "HOME=$home"
@@ -78,7 +80,7 @@ BATCH
 up() {
   local engine=$1 home=$STATE/$1 serve
   if answers "$engine"; then return; fi
-  need_packages curl iproute2 iptables runc
+  need_programs curl ip=iproute2 iptables runc
   if ! in_namespace true 2>/dev/null; then
     ip netns delete "$NETNS" 2>/dev/null || true
     ip netns add "$NETNS"
@@ -94,7 +96,7 @@ up() {
   rm -f "$(socket_of "$engine")" "$home/run/dockerd.pid" "$home/run/exec/containerd/containerd.pid"
   select_cli "$engine"
   if [ "$engine" = docker ]; then
-    need_packages docker.io
+    need_programs dockerd=docker.io
     echo '{}' >"$home/daemon.json"
     serve=(dockerd --config-file "$home/daemon.json" --data-root "$home/data" --exec-root "$home/run/exec"
       --pidfile "$home/run/dockerd.pid" --host "unix://$(socket_of docker)" --shutdown-timeout 2

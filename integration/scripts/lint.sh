@@ -7,11 +7,11 @@ set -euo pipefail
 . "$SCRIPTS/clients.sh"
 cd "$REPO"
 
-need_packages shellcheck python3-venv
-need_tools
+need_programs shellcheck
+need_tool actionlint actionlint
 cargo fmt --check
 rustfmt --check --edition 2024 src/helper/main.rs
-cargo clippy --locked --all-targets -- -D warnings
+cargo clippy --locked --all-targets --test integration -- -D warnings
 shellcheck --external-sources .ci/run clients/*.sh integration/{arm64,guest,scripts}/*.sh .fuzz/run.sh runtime-image/*.sh src/checkout/*.sh
 need_python_tool mypy ruff mypy
 "$STATE/ruff/bin/ruff" check --no-cache .

@@ -74,7 +74,7 @@ impl Client<'_> {
 
     pub fn lifecycle(&mut self) {
         let id = new_id();
-        let key = fastrand::bool().then_some(&self.key);
+        let key = fastrand::bool().then(|| self.key.clone());
         let file = format!("/{id}/files/raw?path=file");
         self.container = None;
         let created = self.insist(
@@ -86,7 +86,7 @@ impl Client<'_> {
         self.container = serde_json::from_str::<Value>(&created.1).unwrap()["containerName"]
             .as_str()
             .map(Into::into);
-        if let Some(saved) = key.and(self.saved.as_ref()) {
+        if let Some(saved) = key.as_ref().and(self.saved.as_ref()) {
             assert_eq!(
                 &self.insist("GET", &file, "", &[200]).1,
                 saved,
@@ -98,6 +98,9 @@ impl Client<'_> {
             self.run_detached(&id)
         } else {
             self.run_attached(&id)
+        }
+        if fastrand::u8(..4) == 0 {
+            self.fork(&id);
         }
         if let Some(port) = self.outside_port {
             // The egress container may have been killed, and the request then fails inside the command.
@@ -121,6 +124,24 @@ impl Client<'_> {
         if key.is_some() {
             self.saved = Some(id);
         }
+    }
+
+    fn fork(&mut self, source: &str) {
+        // With a service, the source has to be paused.
+        let service = with(script("exec sleep 900"), json!({"service": true}));
+        self.attempt("POST", &format!("/{source}/execs"), &service.to_string(), &[202]);
+        let id = new_id();
+        let source_container = self.container.take();
+        self.insist(
+            "POST",
+            "",
+            &json!({"workflowExecutionId": id, "from": source}).to_string(),
+            &[200, 201],
+        );
+        let (_, content) = self.insist("GET", &format!("/{id}/files/raw?path=file"), "", &[200]);
+        assert_eq!(content, source, "a fork lacks an acknowledged write");
+        self.insist("POST", &format!("/{id}/complete"), "", &[200, 404]);
+        self.container = source_container;
     }
 
     fn run_attached(&self, id: &str) {

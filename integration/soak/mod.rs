@@ -2,6 +2,7 @@
 
 mod client;
 mod faults;
+mod forks;
 
 use crate::harness::{fleet::Nats, outside::*, *};
 use client::Client;

@@ -1,0 +1,8 @@
+//! Files and archives, in and out of a sandbox.
+
+mod archives;
+mod exact_copies;
+mod large_downloads;
+mod paths;
+mod routes;
+mod transfers;

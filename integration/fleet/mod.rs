@@ -1,0 +1,4 @@
+//! Hosts and gateways on NATS.
+
+mod nats_faults;
+mod runs;

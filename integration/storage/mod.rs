@@ -1,0 +1,5 @@
+//! Saved work, and the limits on the disk.
+
+mod disk;
+mod earlier_releases;
+mod saves;
