@@ -2,7 +2,7 @@
 //!
 //! [`serve`] is the whole daemon, and [`Client`] talks to one. To embed sandboxes without HTTP, start from [`Sandboxes`]:
 //!
-//! ```ignore
+//! ```ignore,standalone_crate
 //! use sandbox_executor::{Command, ExecutionId, Sandboxes, Settings};
 //!
 //! # #[tokio::main]

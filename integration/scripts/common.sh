@@ -28,9 +28,9 @@ as_root() {
 
 enabled_units() { find /etc/systemd -type l -path '*.wants/*' 2>/dev/null | sort; }
 
-# Installs those of the named Debian packages that are missing. It removes no package, and starts and enables no service.
+# Installs those of the named Debian packages that are missing. It removes no package, and has systemd start and enable no service.
 need_packages() {
-  local package enabled_before missing=()
+  local package enabled_before status=0 missing=()
   for package in "$@"; do
     dpkg-query -W -f '${Status}' "$package" 2>/dev/null | grep -q 'ok installed' || missing+=("$package")
   done
@@ -42,8 +42,9 @@ need_packages() {
   enabled_before=$(enabled_units || true)
   # With SYSTEMD_OFFLINE, systemctl ignores a package's request to start its service.
   as_root env DEBIAN_FRONTEND=noninteractive SYSTEMD_OFFLINE=1 \
-    apt-get install -y -qq --no-install-recommends --no-remove "${missing[@]}" >/dev/null
+    apt-get install -y -qq --no-install-recommends --no-remove "${missing[@]}" >/dev/null || status=$?
   comm -13 <(echo "$enabled_before") <(enabled_units) | as_root xargs --no-run-if-empty rm
+  return "$status"
 }
 
 has_program() { PATH=$PATH:/usr/sbin:/sbin command -v "$1" >/dev/null; }

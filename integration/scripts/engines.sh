@@ -18,7 +18,7 @@ select_cli() {
   local podman=(env "CONTAINERS_CONF=$home/containers.conf" "CONTAINERS_STORAGE_CONF=$home/storage.conf"
     "CONTAINERS_REGISTRIES_CONF=$home/registries.conf")
   case $1 in
-    docker) CLI=(/usr/bin/docker --host "unix://$(socket_of docker)") ;;
+    docker) CLI=("$(PATH=/usr/bin:$PATH command -v docker || echo docker)" --host "unix://$(socket_of docker)") ;;
     podman) CLI=("${podman[@]}" podman) ;;
     own-docker) CLI=(docker --host "$DOCKER_HOST") ;;
     own-podman) CLI=(podman --url "$DOCKER_HOST") ;;

@@ -11,7 +11,9 @@ need_programs shellcheck
 need_tool actionlint actionlint
 cargo fmt --check
 rustfmt --check --edition 2024 src/helper/main.rs
-cargo clippy --locked --all-targets --test integration -- -D warnings
+cargo clippy --locked --all-targets -- -D warnings
+# Cargo.toml keeps the black-box suite out of `cargo test`, and so out of --all-targets.
+cargo clippy --locked --test integration -- -D warnings
 shellcheck --external-sources .ci/run clients/*.sh integration/{arm64,guest,scripts}/*.sh .fuzz/run.sh runtime-image/*.sh src/checkout/*.sh
 need_python_tool mypy ruff mypy
 "$STATE/ruff/bin/ruff" check --no-cache .

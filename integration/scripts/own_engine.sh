@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# own_engine.sh [ARGUMENTS...]: runs black-box tests on the engine that DOCKER_HOST names, and installs nothing.
+# own_engine.sh [ARGUMENTS...]: runs black-box tests on the engine that DOCKER_HOST names.
 set -euo pipefail
 # shellcheck source=integration/scripts/prepare.sh
 . "$(dirname "$0")/prepare.sh"
@@ -14,6 +14,7 @@ build_small_image
 suite=$(built_by test --test integration)
 # The other groups need the private engines' network namespace, or more images and programs.
 [ $# -gt 0 ] || set -- commands:: files::
+check_groups "$suite" "$@"
 
 # Beside a rootful engine, sandboxes write as uid 1000, and the daemon must be able to change their files.
 as_daemon=(env)

@@ -57,7 +57,12 @@ fi
 
 if [ "$extent" = only ]; then
   if [[ $chosen_tests =~ clients::(sdks|mcp):: ]]; then install_clients; fi
-  for engine in "${engines[@]}"; do run "tests" "$engine" "${@:2}"; done
+  for engine in "${engines[@]}"; do
+    run "tests" "$engine" "${@:2}" --skip ::alone::
+    for test in $(grep -oP '^\S+::alone::\w+' <<<"$chosen_tests" || true); do
+      [[ $* != *ignored* ]] || run "a test that runs alone" "$engine" --ignored "$test"
+    done
+  done
 else
   say "tsc and eslint on the template and the scripts, and the preview server's own tests"
   tar -c runtime-image/*.?js runtime-image/preview/{src,test} integration/harness/*.js |
@@ -84,7 +89,10 @@ else
     fi
   done
   run "the fleet, the OpenAPI document and the docs" "${engines[0]}" --ignored fleet:: ::once::
-  [ "$extent" != all ] || TEST_THROUGH_GATEWAY=1 run "the contract through a gateway" "${engines[0]}" "${through_gateway[@]}"
+  if [ "$extent" = all ]; then
+    TEST_THROUGH_GATEWAY=1 run "the contract through a gateway" "${engines[0]}" "${through_gateway[@]}"
+    TEST_THROUGH_GATEWAY=1 run "a whole video through a gateway" "${engines[0]}" --ignored remotion::render::alone::
+  fi
 fi
 [ ${#failed[@]} = 0 ] || die "these failed: ${failed[*]}"
 say "all passed, after $SECONDS s"
