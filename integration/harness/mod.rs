@@ -25,7 +25,7 @@ pub use serde_json::{Value, json};
 pub use server::{Server, free_port};
 pub use std::time::Duration;
 pub use terminal::Terminal;
-pub use wire::{Link, Wire};
+pub use wire::{Link, Refusal, Wire};
 
 use std::{fs, process::Command, thread::sleep, time::Instant};
 

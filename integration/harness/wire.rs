@@ -29,8 +29,14 @@ pub enum Link {
 pub struct Wire {
     pub address: String,
     state: Arc<Mutex<(Link, Vec<std::sync::Weak<File>>)>>,
-    /// A request that starts with this text gets a 500, and does not reach the server.
-    refused: Arc<Mutex<Option<String>>>,
+    refused: Arc<Mutex<Option<Refusal>>>,
+}
+
+/// Requests that start with this text do not reach the server, and get this reply, which may be empty.
+#[derive(Clone)]
+pub struct Refusal {
+    pub start: String,
+    pub reply: &'static str,
 }
 
 impl Wire {
@@ -67,8 +73,8 @@ impl Wire {
         }
     }
 
-    pub fn refuse(&self, start_of_request: Option<String>) {
-        *self.refused.lock().unwrap() = start_of_request;
+    pub fn refuse(&self, refusal: Option<Refusal>) {
+        *self.refused.lock().unwrap() = refusal;
     }
 
     fn start(address: String, connect: impl Fn() -> io::Result<[OwnedFd; 2]> + Send + 'static) -> Self {
@@ -99,8 +105,8 @@ impl Wire {
         loop {
             let count = from.read(&mut buffer).unwrap_or(0);
             let refused = self.refused.lock().unwrap().clone();
-            if refused.is_some_and(|start| buffer[..count].starts_with(start.as_bytes())) {
-                let _ = from.write_all(b"HTTP/1.1 500 Refused\r\nContent-Length: 7\r\n\r\nrefused");
+            if let Some(refusal) = refused.filter(|refusal| buffer[..count].starts_with(refusal.start.as_bytes())) {
+                let _ = from.write_all(refusal.reply.as_bytes());
                 continue;
             }
             while self.state.lock().unwrap().0 == Link::Frozen {

@@ -55,8 +55,14 @@ fn a_command_whose_stream_is_cut_fails_and_is_neither_left_running_nor_run_again
     assert_eq!(processes_with(&mark), 0);
 }
 
-#[test]
-fn a_container_that_can_not_be_removed_stops_neither_shutdown_nor_start_up_and_is_tried_again() {
+const SERVER_ERROR: &str = "HTTP/1.1 500 Refused\r\nContent-Length: 7\r\n\r\nrefused";
+
+fn refuse_removal(wire: &Wire, sandbox: &Sandbox, reply: &'static str) {
+    let start = format!("DELETE /containers/{}", sandbox.field("containerName"));
+    wire.refuse(Some(Refusal { start, reply }));
+}
+
+fn stop_and_start_beside_a_stuck_container(reply_to_removal: &'static str) {
     let home = Home::new();
     let wire = Wire::to_engine(&home);
     let settings = [("DOCKER_HOST", &*wire.address)];
@@ -65,7 +71,7 @@ fn a_container_that_can_not_be_removed_stops_neither_shutdown_nor_start_up_and_i
     sandbox.write("file", "kept");
     let stuck = sandbox.field("containerName");
     daemon.create();
-    wire.refuse(Some(format!("DELETE /containers/{stuck}")));
+    refuse_removal(&wire, &sandbox, reply_to_removal);
     assert!(daemon.stop(Signal::TERM).success());
     assert_eq!(engine::containers(&home.host_id()), [stuck]);
 
@@ -75,6 +81,30 @@ fn a_container_that_can_not_be_removed_stops_neither_shutdown_nor_start_up_and_i
     wire.refuse(None);
     eventually("another attempt", || home.traces_of(sandbox.field("id")).is_empty());
     assert_eq!(daemon.create_with(json!({"workspaceKey": "work"})).text("file"), "kept");
+}
+
+#[test]
+fn a_container_that_can_not_be_removed_stops_neither_shutdown_nor_start_up_and_is_tried_again() {
+    stop_and_start_beside_a_stuck_container(SERVER_ERROR);
+}
+
+#[test]
+fn a_run_is_adopted_though_its_old_container_is_slow_to_go() {
+    let home = Home::new();
+    let wire = Wire::to_engine(&home);
+    let settings = [("DOCKER_HOST", &*wire.address), ("SANDBOX_ON_RESTART", "adopt")];
+    let sandbox = home.start(&settings).create();
+    refuse_removal(&wire, &sandbox, SERVER_ERROR);
+    let daemon = std::thread::scope(|scope| {
+        let starting = scope.spawn(|| home.start(&settings));
+        eventually("the purge to give up", || home.mentions("going on without removing"));
+        // The start-up's trial container comes and goes before the adoption begins.
+        std::thread::sleep(Duration::from_secs(8));
+        wire.refuse(None);
+        starting.join().unwrap()
+    });
+    daemon.sandbox(&sandbox.execution_id).sh("test -e package.json");
+    daemon.end_all();
 }
 
 #[test]
@@ -141,5 +171,15 @@ mod alone {
         output_of(engine::script().args(["up", &engine::name()]));
         assert_eq!((refused, sandbox.sh("cat node_modules/file")), (503, "kept".into()));
         daemon.create().sh("test -e package.json");
+    }
+}
+
+mod slow {
+    use super::*;
+
+    #[test]
+    #[ignore = "slow: `make test-all` runs it"]
+    fn a_removal_that_hangs_stops_neither_shutdown_nor_start_up() {
+        stop_and_start_beside_a_stuck_container("");
     }
 }

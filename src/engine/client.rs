@@ -21,7 +21,12 @@ use bollard::{
 };
 use bytes::Bytes;
 use futures::{StreamExt, stream::BoxStream};
-use std::{collections::HashMap, io, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    io,
+    sync::Mutex,
+    time::Duration,
+};
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -32,8 +37,6 @@ pub(super) const HOST_LABEL: &str = "sandbox-executor.host";
 const FIRST_CREATE_LIMIT: Duration = Duration::from_secs(1800);
 
 const MAX_ARCHIVE_SILENCE: Duration = Duration::from_secs(120);
-/// Docker never finishes removing a container that is stuck in a pause.
-const MAX_REMOVAL_TIME: Duration = Duration::from_secs(30);
 
 pub struct EngineClient {
     pub(super) connection: Connection,
@@ -41,6 +44,8 @@ pub struct EngineClient {
     pub(super) host_id: String,
     /// Held while the network is created, since Docker 20.10 would make two of one name.
     pub(super) creating_network: tokio::sync::Mutex<()>,
+    /// The containers whose last removal did not finish in time.
+    pub(super) stuck: Mutex<HashSet<String>>,
     turns: Option<Turns>,
     _keep_awake: Option<AbortOnDropHandle<()>>,
 }
@@ -81,6 +86,7 @@ impl EngineClient {
             settings,
             host_id,
             creating_network: Default::default(),
+            stuck: Mutex::default(),
             turns,
         })
     }
@@ -244,11 +250,8 @@ impl Engine for EngineClient {
     }
 
     async fn remove(&self, container: &str) -> Result<()> {
-        let removed = timeout(MAX_REMOVAL_TIME, self.remove_with_retries(container)).await;
-        let too_slow = |_| ErrorKind::Failed.error("the engine does not finish removing it");
-        removed
-            .map_err(too_slow)
-            .flatten()
+        self.remove_in_time(container)
+            .await
             .map_err(|error| engine_fault(error).context(container))
     }
 

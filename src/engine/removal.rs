@@ -1,24 +1,44 @@
 //! Removes containers with their volumes, and all that carries this host's label.
 
 use super::{Engine, EngineClient, Kind, client::HOST_LABEL, connection::found};
-use crate::error::{ErrorKind, Result};
+use crate::{
+    error::{ErrorKind, Result},
+    task::lock,
+};
 use bollard::query_parameters::{
     ListContainersOptions, ListNetworksOptions, ListVolumesOptions, PruneContainersOptions, RemoveContainerOptions,
     RemoveVolumeOptions,
 };
 use futures::{StreamExt, stream};
 use std::{collections::HashMap, time::Duration};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 const PURGE_TIMEOUT: Duration = Duration::from_secs(30);
+/// Docker never finishes removing a container that is stuck in a pause.
+const MAX_REMOVAL_TIME: Duration = Duration::from_secs(30);
+/// The engine goes on with a removal that was given up, so a later attempt only has to see whether it has finished.
+const MAX_REPEATED_REMOVAL_TIME: Duration = Duration::from_secs(3);
 const RETRY_DELAY: Duration = Duration::from_millis(100);
 const REMOVAL_ATTEMPTS: usize = 20;
 
 type Filters = Option<HashMap<String, Vec<String>>>;
 
 impl EngineClient {
+    pub(super) async fn remove_in_time(&self, container: &str) -> Result<()> {
+        let was_stuck = lock(&self.stuck).remove(container);
+        let limit = if was_stuck {
+            MAX_REPEATED_REMOVAL_TIME
+        } else {
+            MAX_REMOVAL_TIME
+        };
+        timeout(limit, self.remove_with_retries(container)).await.map_err(|_| {
+            lock(&self.stuck).insert(container.into());
+            ErrorKind::Failed.error("the engine does not finish removing it")
+        })?
+    }
+
     /// A removal may be under way elsewhere, and Podman has a race with a runner that is just exiting.
-    pub(super) async fn remove_with_retries(&self, container: &str) -> Result<()> {
+    async fn remove_with_retries(&self, container: &str) -> Result<()> {
         for _ in 1..REMOVAL_ATTEMPTS {
             match self.remove_once(container).await {
                 Err(error) if error.kind() != ErrorKind::Unavailable => sleep(RETRY_DELAY).await,

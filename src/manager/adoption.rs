@@ -13,10 +13,14 @@ use crate::{
     task::run_span,
 };
 use futures::{StreamExt, stream};
-use std::{sync::Arc, time::SystemTime};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant, SystemTime},
+};
 use tracing::Instrument;
 
 const ADOPTIONS_AT_ONCE: usize = 8;
+const MAX_WAIT_FOR_REMOVAL: Duration = Duration::from_secs(30);
 
 pub struct Adoption<'a> {
     pub root: &'a Root,
@@ -100,6 +104,13 @@ impl Adoption<'_> {
     }
 
     async fn resume(&self, instance: &Arc<Instance>, manifest: Manifest, last_activity: SystemTime) -> Result<Sandbox> {
+        // The purge may have given up on the run's old container, beside which no new one may start.
+        let deadline = Instant::now() + MAX_WAIT_FOR_REMOVAL;
+        while let Err(error) = self.instances.containers.engine.remove(&instance.spec.name).await {
+            if error.kind() == ErrorKind::Unavailable || Instant::now() > deadline {
+                return Err(error);
+            }
+        }
         instance.workspace_on_host()?.unlock()?;
         instance.start().await?;
         // The run's variables and the values of its secrets were never on disk, so it has none now.
