@@ -169,6 +169,17 @@ pub struct Request {
 }
 
 impl Request {
+    /// One of the daemon's own commands, which starts in the root folder.
+    pub fn new(argv: &[&str], timeout: Duration) -> Self {
+        Self {
+            argv: argv.iter().map(|&word| word.into()).collect(),
+            cwd: "/".into(),
+            timeout_ms: timeout.as_millis().try_into().unwrap_or(NO_TIMEOUT_MS),
+            merge_output: true,
+            ..Self::default()
+        }
+    }
+
     pub fn encode(&self) -> Vec<u8> {
         fn put(out: &mut Vec<u8>, bytes: &[u8]) {
             out.extend((bytes.len() as u64).to_be_bytes());

@@ -191,14 +191,9 @@ impl DiskAccount {
     }
 
     async fn ask_for_write_report(&self) -> Option<WriteReport> {
-        let mut argv = vec![HELPER.into(), "writes".into()];
-        argv.extend(self.instance.spec.writable.iter().map(|folder| folder.path.clone()));
-        let request = Request {
-            argv,
-            cwd: "/".into(),
-            timeout_ms: REPORT_COMMAND_TIMEOUT.as_millis() as u64,
-            ..Request::default()
-        };
+        let mut argv = vec![HELPER, "writes"];
+        argv.extend(self.instance.spec.writable.iter().map(|folder| folder.path.as_str()));
+        let request = Request::new(&argv, REPORT_COMMAND_TIMEOUT);
         let process = Process::reserve(&self.instance, Role::Inspection).ok()?;
         let (exit, output) = process.run_and_capture(request, &self.sandbox_ended).await;
         exit.ok()?;

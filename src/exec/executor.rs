@@ -4,7 +4,7 @@ use super::{
     event::Output,
     execution::{CommandHandle, Execution, Finished},
     remotion_tools::RemotionTools,
-    request::{RequestContext, StartFolder, request_for},
+    request::{StartFolder, request_for},
     settings::{ExecSettings, refuse_open_stdin, refuse_service},
 };
 use crate::{
@@ -65,9 +65,8 @@ struct AcceptedCommand {
     is_service: bool,
     process: Process,
     lease: Lease,
-    streams: Streams,
     started_tx: oneshot::Sender<Result<()>>,
-    /// Unlike the token of the streams, this is not cancelled by a reader who leaves.
+    /// Unlike the command, its kept children are not cancelled by a reader who leaves.
     cancel_children: CancellationToken,
     children_ended: CancellationToken,
 }
@@ -106,24 +105,23 @@ impl Executor {
         let cwd = StartFolder::of(&command, &self.workdir)?;
         let as_text = command.as_text;
         let is_service = command.is_service;
-        let context = RequestContext {
-            run_env: &self.env,
-            cwd: &cwd.path,
-            timeout: self.settings.timeout_for(&command),
+        let timeout = self.settings.timeout_for(&command);
+        let request = Request {
+            cwd: cwd.path.as_str().into(),
             max_file_bytes: self.disk.limits.bytes,
             merge_output: options.merge_output,
+            ..request_for(command, &self.env, timeout)
         };
         let (started_tx, started_rx) = oneshot::channel();
         let cancel_children = options.cancel.unwrap_or_else(|| self.activity.ended.child_token());
         let cancel = cancel_children.child_token();
-        let (streams, output_rx) = Streams::new(options.controls, cancel.clone());
+        let (mut streams, output_rx) = Streams::new(options.controls, cancel.clone());
         let accepted = AcceptedCommand {
-            request: request_for(command, context),
+            request,
             cwd: cwd.in_workspace,
             is_service,
             lease: self.activity.lease()?,
             process: Process::reserve(&self.instance, Role::Command)?,
-            streams,
             started_tx,
             cancel_children,
             children_ended: options.children_ended,
@@ -131,11 +129,12 @@ impl Executor {
         let executor = self.clone();
         let task = async move {
             // The slot is free by the time of the callback, so whoever learns of the exit can start another command.
-            let finished = executor.supervise(accepted).await;
+            let result = executor.supervise(accepted, &mut streams).await;
             if let Some(on_exit) = options.on_exit {
-                on_exit(&finished.result);
+                on_exit(&result);
             }
-            finished
+            let backlog = streams.backlog;
+            Finished { backlog, result }
         };
         let handle = CommandHandle {
             output_rx,
@@ -147,28 +146,17 @@ impl Executor {
     }
 
     /// The whole life of a command: it gets a runner, runs, is counted, and is cleaned up after.
-    async fn supervise(&self, command: AcceptedCommand) -> Finished {
-        let AcceptedCommand {
-            mut process,
-            mut lease,
-            mut streams,
-            ..
-        } = command;
+    async fn supervise(&self, command: AcceptedCommand, streams: &mut Streams) -> Result<Exit> {
+        let mut process = command.process;
+        let mut lease = command.lease;
         let attached = self.attach(&mut process, command.cwd).await;
         let _ = command.started_tx.send(attached.clone());
-        if let Err(error) = attached {
-            return Finished {
-                backlog: streams.backlog,
-                result: Err(error),
-            };
-        }
+        attached?;
         lease.count_as_activity();
         // A service does not keep its sandbox from expiring.
         let _lease = (!command.is_service).then_some(lease);
 
-        let result = self
-            .run_within_disk_limit(&mut process, command.request, &mut streams)
-            .await;
+        let result = self.run_within_disk_limit(&mut process, command.request, streams).await;
         streams.controls = None;
         if let Ok(exit) = &result {
             tracing::debug!(outcome = ?exit.outcome, exit.exit_code, ?exit.duration, "command ended");
@@ -176,7 +164,7 @@ impl Executor {
         }
 
         if result.as_ref().is_ok_and(|exit| exit.has_kept_children) {
-            // They hold no lease either. In all else they still count as a running command.
+            // Kept children hold no lease. In all else they still count as a running command.
             let watch_children = async move {
                 let _reports_their_end = command.children_ended.drop_guard();
                 // If a restart fails, the next command tries again and reports why.
@@ -186,10 +174,7 @@ impl Executor {
         } else if !self.activity.ended.is_cancelled() {
             self.tools.temp_cleaner.clean_up_after(&result).await;
         }
-        Finished {
-            backlog: streams.backlog,
-            result,
-        }
+        result
     }
 
     async fn attach(&self, process: &mut Process, cwd: Option<WorkspacePath>) -> Result<()> {

@@ -11,15 +11,6 @@ use std::{collections::BTreeMap, time::Duration};
 /// Without this, programs on a terminal use neither colours nor the cursor.
 const TERMINAL_TYPE: &str = "TERM=xterm-256color";
 
-/// What a request takes from its sandbox and from the way in which it is run.
-pub(super) struct RequestContext<'a> {
-    pub run_env: &'a BTreeMap<String, SecretString>,
-    pub cwd: &'a ContainerPath,
-    pub timeout: Option<Duration>,
-    pub max_file_bytes: u64,
-    pub merge_output: bool,
-}
-
 /// Where a command starts.
 pub(super) struct StartFolder {
     pub path: ContainerPath,
@@ -45,29 +36,28 @@ impl StartFolder {
     }
 }
 
-pub(super) fn request_for(command: Command, context: RequestContext<'_>) -> Request {
+/// There is no timeout for a service.
+pub(super) fn request_for(
+    command: Command,
+    run_env: &BTreeMap<String, SecretString>,
+    timeout: Option<Duration>,
+) -> Request {
     // Of two values for one name, the later counts.
     let mut env = Vec::from_iter(command.terminal.map(|_| TERMINAL_TYPE.to_owned()));
     env.extend(
-        context
-            .run_env
+        run_env
             .iter()
             .map(|(name, value)| format!("{name}={}", value.expose_secret())),
     );
     env.extend(command.env.iter().map(|(name, value)| format!("{name}={value}")));
     Request {
-        timeout_ms: context
-            .timeout
-            .map_or(NO_TIMEOUT_MS, |timeout| timeout.as_millis() as u64),
+        timeout_ms: timeout.map_or(NO_TIMEOUT_MS, |timeout| timeout.as_millis() as u64),
         keep_stdin_open: command.takes_input(),
         keep_children: command.keeps_children,
         terminal: command.terminal.map(window_size),
         env,
         argv: command.argv,
-        cwd: context.cwd.as_str().into(),
         stdin: command.stdin,
-        max_file_bytes: context.max_file_bytes,
-        merge_output: context.merge_output,
         ..Request::default()
     }
 }

@@ -44,7 +44,7 @@ pub struct Instance {
     /// Set once the first runner has started or failed, so that an early command waits for it and starts no other.
     pub(super) first_runner: OnceCell<()>,
     /// Tells the runners when their silence is no fault.
-    pub(super) is_frozen: watch::Sender<bool>,
+    pub(super) is_paused: watch::Sender<bool>,
     pub(super) oom: OomTracker,
     pub(super) containers: HelperContainers,
     pub(super) quotas: Option<Arc<ProjectQuotas>>,
@@ -125,15 +125,18 @@ impl Instance {
             };
             // If a restart has begun meanwhile, there is no telling which container this runner is in.
             if generation == self.generation() {
-                runner.follow_pauses(self.is_frozen.subscribe());
+                runner.follow_pauses(self.is_paused.subscribe());
                 return Ok(ReadyRunner { runner, generation });
             }
         }
     }
 
     /// Replaces the container of that generation, which ends every process and keeps the workspace.
-    /// It is no error if that container has been replaced or removed already.
+    /// It does nothing if that container has been replaced or removed already, or if the daemon is stopping.
     pub(super) async fn restart(&self, generation: Generation, why: &str) -> Result<()> {
+        if self.tasks.stopping.is_cancelled() {
+            return Ok(());
+        }
         let Ok(mut step) = self.lifecycle.begin(Step::Restart(generation)).await else {
             return Ok(());
         };
@@ -210,7 +213,7 @@ impl Instance {
         self.lifecycle.wait_for_starting_runners().await;
         // A process that takes its slot after this gets no runner until the pause has ended.
         let has_processes = self.runners.running_processes() > 0;
-        self.is_frozen.send_replace(true);
+        self.is_paused.send_replace(true);
         let engine = &self.containers.engine;
         let is_frozen = !has_processes || engine.pause(&self.spec.name).await.is_ok();
         // Commands that could not be paused can prolong file work, and the sandbox's ending waits for this.
@@ -229,7 +232,7 @@ impl Instance {
         {
             tracing::warn!(%error, "can't unpause the container");
         }
-        self.is_frozen.send_replace(false);
+        self.is_paused.send_replace(false);
         result
     }
 
@@ -264,11 +267,10 @@ fn error_of(refusal: Refusal) -> Error {
     }
 }
 
-/// Keeps an `Unavailable` error, which tells the caller to retry. Any other becomes "not running".
-fn not_running(error: Error) -> Error {
-    if error.kind() == ErrorKind::Unavailable {
-        error
-    } else {
-        Error::not_running(error)
+/// Keeps an error that tells the caller to retry, or that the sandbox is gone. Any other becomes "not running".
+pub(super) fn not_running(error: Error) -> Error {
+    match error.kind() {
+        ErrorKind::Unavailable | ErrorKind::NotFound => error,
+        _ => Error::not_running(error),
     }
 }

@@ -4,7 +4,7 @@ use crate::{
     egress::{Decision, Program, READY, SecretValue, Setup, VALUE_TAKEN},
     error::{ErrorCode, ErrorKind, Result},
     protocol::Request,
-    runner::{Chunk, ControlQueue, Controls, Runner, Streams, control_channel},
+    runner::{Chunk, Controls, Runner, Streams, control_channel},
     task::lock,
 };
 use futures::{StreamExt, stream};
@@ -30,7 +30,6 @@ use tracing::Instrument;
 const MAX_DECISIONS: usize = 1000;
 const MAX_LINE: usize = 8192;
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(20);
-const FOREVER: Duration = Duration::from_secs(10 * 365 * 86_400);
 
 #[derive(Clone)]
 pub struct LoggedDecision {
@@ -91,7 +90,7 @@ struct Listener {
 impl ProxyProcess {
     /// Returns once the proxy listens.
     pub async fn start(
-        runner: Runner,
+        mut runner: Runner,
         program: &Program,
         setup: &Setup,
         log: Arc<DecisionLog>,
@@ -100,12 +99,9 @@ impl ProxyProcess {
         let request = Request {
             argv: program.argv.clone(),
             env: program.env.clone(),
-            cwd: "/".into(),
             stdin: format!("{}\n", serde_json::json!(setup)).into(),
             keep_stdin_open: true,
-            timeout_ms: FOREVER.as_millis() as u64,
-            merge_output: true,
-            ..Request::default()
+            ..Request::new(&[], Duration::MAX)
         };
         let (stdin, controls) = control_channel(true);
         let (first_line_tx, first_line_rx) = oneshot::channel();
@@ -115,7 +111,14 @@ impl ProxyProcess {
             values_taken: values_taken_tx,
             log,
         };
-        let run = run_proxy(runner, request, controls, listener, stopping);
+        let (mut streams, output_rx) = Streams::new(Some(controls), stopping.clone());
+        let run = async move { runner.run(request, &mut streams).await.map(|ending| ending.status) };
+        let run = async move {
+            let (ended, ()) = tokio::join!(run, listener.read(output_rx));
+            if !stopping.is_cancelled() {
+                tracing::warn!(?ended, "the egress proxy is gone, so the sandbox has no egress");
+            }
+        };
         let process = Self {
             stdin,
             values_sent: 0,
@@ -146,21 +149,6 @@ impl ProxyProcess {
             let error = ErrorKind::Conflict.error("the run's egress proxy does not answer");
             error.with_code(ErrorCode::EgressFailed)
         })
-    }
-}
-
-async fn run_proxy(
-    mut runner: Runner,
-    request: Request,
-    controls: ControlQueue,
-    listener: Listener,
-    stopping: CancellationToken,
-) {
-    let (mut streams, output_rx) = Streams::new(Some(controls), stopping.clone());
-    let run = async move { runner.run(request, &mut streams).await.map(|ending| ending.status) };
-    let (ended, ()) = tokio::join!(run, listener.read(output_rx));
-    if !stopping.is_cancelled() {
-        tracing::warn!(?ended, "the egress proxy is gone, so the sandbox has no egress");
     }
 }
 

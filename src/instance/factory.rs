@@ -131,7 +131,7 @@ impl InstanceFactory {
             handles: Default::default(),
             file_threads: Arc::new(Semaphore::new(MAX_FILE_THREADS)),
             first_runner: Default::default(),
-            is_frozen: Default::default(),
+            is_paused: Default::default(),
             oom: Default::default(),
             containers: self.containers.clone(),
             quotas: self.quotas.clone(),

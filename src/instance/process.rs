@@ -1,12 +1,12 @@
 //! A process in a sandbox's container, as an owned handle. Nothing runs there by any other way.
 
 use super::{
-    container::Instance,
+    container::{Instance, not_running},
     runner_pool::{ReadyRunner, Role},
 };
 use crate::{
-    error::{Error, ErrorCode, ErrorKind, Result},
-    model::{Exit, Outcome},
+    error::{ErrorCode, ErrorKind, Result},
+    model::{Exit, KILLED, Outcome},
     protocol::{Cause, Request},
     runner::{RunnerError, Streams, capture},
 };
@@ -79,7 +79,7 @@ impl Process {
                     RunnerError::Silent => Outcome::TimedOut(timeout),
                     _ => Outcome::Interrupted,
                 };
-                return Ok(Exit::killed(outcome, duration));
+                return Ok(Exit::new(outcome, KILLED, duration));
             }
         };
         self.runner = Some(ready);
@@ -95,9 +95,8 @@ impl Process {
             Cause::Cancelled => self.outcome_of_cancellation(),
         };
         Ok(Exit {
-            exit_code: ending.status.code.into(),
             has_kept_children: ending.has_kept_children,
-            ..Exit::killed(outcome, duration)
+            ..Exit::new(outcome, ending.status.code.into(), duration)
         })
     }
 
@@ -164,10 +163,7 @@ async fn find_runner_or_restart(instance: &Instance) -> Result<ReadyRunner> {
         let may_be_full = error.has_code(ErrorCode::NoRunner) && instance.runners.running_processes() > 1;
         if !may_be_full {
             instance.restart(generation, &error.to_string()).await?;
-            return instance.take_runner().await.map_err(|error| match error.kind() {
-                ErrorKind::Conflict => Error::not_running(error),
-                _ => error,
-            });
+            return instance.take_runner().await.map_err(not_running);
         }
         if has_waited {
             return Err(ErrorKind::Busy.error(format!("the sandbox has no room for another command: {error}")));

@@ -16,7 +16,7 @@ const IDLE_RUNNER_TIMEOUT: Duration = Duration::from_secs(2);
 /// Whom a process works for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Role {
-    /// A caller waits for it. Only for such a process is a container restarted that gives no runner.
+    /// A caller waits for it. If the container gives it no runner, the container is restarted.
     Command,
     /// It runs the sandbox's code in the background, and does not count toward the limit on commands.
     Server,

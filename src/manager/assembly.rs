@@ -89,10 +89,6 @@ impl Assembler {
         }
         let preview_server = PreviewServer::of(&instance, &disk, &activity, &self.tasks)
             .filter(|_| self.exec_settings.uses_preview_server);
-        if preview_server.is_some() {
-            let (name, value) = PreviewServer::ENABLED;
-            env.entry(name.into()).or_insert(value.into());
-        }
         let executor = Arc::new(Executor {
             tools: RemotionTools::new(instance.clone(), disk.clone(), preview_server, self.metrics.clone()),
             settings: self.exec_settings.clone(),

@@ -70,24 +70,23 @@ impl Pool {
         lock(&self.target).note_create();
         self.was_taken_from.notify_one();
         while let Some(instance) = self.take() {
-            let alive = instance.check_alive().await;
-            if alive.is_ok() && instance.spec.image.id == image.id {
-                self.metrics.pool_claims.with_label_values(&["hit"]).inc();
-                return Ok(instance);
+            match instance.check_alive().await {
+                Ok(()) if instance.spec.image.id == image.id => {
+                    self.metrics.pool_claims.with_label_values(&["hit"]).inc();
+                    return Ok(instance);
+                }
+                // Without the engine, each of the others would take as long to fail.
+                Err(error) if error.has_code(ErrorCode::EngineUnavailable) => {
+                    self.instances.discard(instance);
+                    return Err(error);
+                }
+                _ => tracing::info!(
+                    container = instance.spec.name,
+                    "discarding a dead or outdated container"
+                ),
             }
-            tracing::info!(
-                container = instance.spec.name,
-                "discarding a pooled container that is dead or outdated"
-            );
             self.instances.discard(instance);
             self.was_taken_from.notify_one();
-            // Without the engine, each of the others would take as long to fail.
-            if alive
-                .as_ref()
-                .is_err_and(|error| error.has_code(ErrorCode::EngineUnavailable))
-            {
-                alive?;
-            }
         }
         self.metrics.pool_claims.with_label_values(&["miss"]).inc();
         self.create(image).await

@@ -56,13 +56,13 @@ impl Exit {
 
     /// For a command that was given up before it reached its runner.
     pub(crate) fn never_started(outcome: Outcome) -> Self {
-        Self::killed(outcome, Duration::ZERO)
+        Self::new(outcome, KILLED, Duration::ZERO)
     }
 
-    pub(crate) fn killed(outcome: Outcome, duration: Duration) -> Self {
+    pub(crate) fn new(outcome: Outcome, exit_code: i32, duration: Duration) -> Self {
         Self {
             outcome,
-            exit_code: KILLED,
+            exit_code,
             duration,
             warning: None,
             hint: None,

@@ -76,13 +76,9 @@ impl Job {
     /// Runs a command that must succeed, and returns its output.
     pub async fn run(&self, argv: &[&str]) -> Result<String> {
         let request = Request {
-            argv: argv.iter().map(|&word| word.into()).collect(),
             env: self.env.clone(),
-            cwd: "/".into(),
             max_file_bytes: self.max_file_bytes,
-            timeout_ms: TIME_LIMIT.as_millis() as u64,
-            merge_output: true,
-            ..Request::default()
+            ..Request::new(argv, TIME_LIMIT)
         };
         let runner = self.containers.start_runner(&self.spec.name).await;
         let mut runner = runner.map_err(|error| ErrorKind::Failed.error(error))?;

@@ -13,10 +13,10 @@ use crate::{
     task::blocking,
     workspace::{CHANGES, MAX_LISTED, Modules, Owner, Workspace},
 };
-use std::{fs::File, sync::Arc};
+use std::{fs::File, sync::Arc, time::Duration};
 use tokio_util::sync::CancellationToken;
 
-const MAX_APPLY_MS: u64 = 1_800_000;
+const MAX_APPLY_TIME: Duration = Duration::from_secs(1800);
 const LAYERS_IN_CONTAINER: &str = "/.sandbox/layers";
 
 pub struct FolderChanges {
@@ -140,13 +140,7 @@ pub async fn apply_folder_changes(instance: &Arc<Instance>) -> Result<Vec<String
 
 async fn apply(instance: &Arc<Instance>, name: &str, folder: &str) -> Result<()> {
     let kept = format!("{WORKSPACE}/{CHANGES}/{name}");
-    let request = Request {
-        argv: [HELPER, "apply-changes", &kept, folder].map(str::to_owned).into(),
-        cwd: "/".into(),
-        timeout_ms: MAX_APPLY_MS,
-        merge_output: true,
-        ..Request::default()
-    };
+    let request = Request::new(&[HELPER, "apply-changes", &kept, folder], MAX_APPLY_TIME);
     let process = Process::reserve(instance, Role::Command)?;
     let (exit, output) = process.run_and_capture(request, &CancellationToken::new()).await;
     if !exit?.success() {

@@ -62,8 +62,9 @@ pub fn is_preview(argv: &[String]) -> bool {
 /// What lets a render fit into less memory. An argument may be a whole shell script.
 pub fn memory_hint(argv: &[String]) -> Option<&'static str> {
     let mentions = |text: &str| argv.iter().any(|argument| argument.contains(text));
-    let may_be_remotion = mentions("remotion") || mentions("npm");
-    if !may_be_remotion || !mentions("render") {
+    let is_render =
+        mentions("remotion") && mentions("render") || argv.starts_with(&["npm", "run", "render"].map(String::from));
+    if !is_render {
         return None;
     }
     Some(if mentions("gif") {
@@ -138,6 +139,13 @@ mod tests {
             assert_eq!(request.needs, [browser]);
             assert_eq!(request.shortcut[1..], request.argv[2..]);
         }
+    }
+
+    #[test]
+    fn only_a_render_gets_a_hint_about_memory() {
+        let has_hint = |line| memory_hint(&adapted(line).argv).is_some();
+        assert!(has_hint("npm run render") && has_hint("npx remotion render"));
+        assert!(!has_hint("npm install react-test-renderer"));
     }
 
     #[test]

@@ -11,21 +11,13 @@ const FOLDER: u32 = 0o040_000;
 const LINK: u32 = 0o120_000;
 
 #[derive(PartialEq)]
-pub enum Appearance {
+pub struct Appearance {
+    mode: u32,
     /// A copy does not keep a link's time.
-    Link {
-        target: PathBuf,
-    },
+    modified: Option<Time>,
     /// A folder's size depends on its history.
-    Folder {
-        mode: u32,
-        modified: Time,
-    },
-    Other {
-        mode: u32,
-        modified: Time,
-        size: u64,
-    },
+    size: Option<u64>,
+    link_target: Option<PathBuf>,
 }
 
 /// Seconds and nanoseconds.
@@ -39,10 +31,12 @@ impl Appearance {
         size: u64,
         read_link: impl FnOnce() -> io::Result<PathBuf>,
     ) -> io::Result<Self> {
-        Ok(match mode & KIND_BITS {
-            LINK => Self::Link { target: read_link()? },
-            FOLDER => Self::Folder { mode, modified },
-            _ => Self::Other { mode, modified, size },
+        let kind = mode & KIND_BITS;
+        Ok(Self {
+            mode,
+            modified: (kind != LINK).then_some(modified),
+            size: (kind != FOLDER).then_some(size),
+            link_target: (kind == LINK).then(read_link).transpose()?,
         })
     }
 }

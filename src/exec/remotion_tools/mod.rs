@@ -16,6 +16,7 @@ use crate::{
 };
 use preview_report::PreviewReport;
 pub use preview_server::PreviewServer;
+use preview_server::SWITCH;
 use std::{sync::Arc, time::Duration};
 use temp_cleaner::TempCleaner;
 use tokio::{
@@ -50,6 +51,10 @@ impl RemotionTools {
 
     pub(super) async fn run(&self, process: &mut Process, mut request: Request, streams: &mut Streams) -> Result<Exit> {
         remotion::adapt(&mut request);
+        if self.preview_server.is_some() {
+            // A later value, of the run or of the command, takes the place of this one.
+            request.env.insert(0, format!("{SWITCH}=on"));
+        }
         let time_limit = Duration::from_millis(request.timeout_ms);
         let memory_hint = remotion::memory_hint(&request.argv);
         let mut exit = match &self.preview_server {

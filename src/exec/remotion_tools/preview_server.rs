@@ -25,7 +25,7 @@ const COMMANDS_LABEL: &str = "sandbox-executor.preview.commands";
 /// Its value is words with commas between them. A command that has one may start a tool that asks the server itself.
 const WORDS_LABEL: &str = "sandbox-executor.preview.words";
 /// The image's tools read this, and a run or a command can set it to `off`.
-const SWITCH: &str = "SANDBOX_PREVIEW";
+pub(super) const SWITCH: &str = "SANDBOX_PREVIEW";
 const MAX_START_TIME: Duration = Duration::from_secs(10);
 
 /// What an image's labels say.
@@ -79,9 +79,6 @@ struct ServerProcess {
 }
 
 impl PreviewServer {
-    /// The default of a run's variable. The image's tools ask the server only where this is set.
-    pub const ENABLED: (&str, &str) = (SWITCH, "on");
-
     /// There is none unless the instance's image declares one.
     pub fn of(instance: &Arc<Instance>, disk: &Arc<DiskAccount>, activity: &Activity, tasks: &Tasks) -> Option<Self> {
         Some(Self {
@@ -151,10 +148,10 @@ impl PreviewServer {
         let instance = self.instance.clone();
         let disk = self.disk.clone();
         let run = async move {
-            let mut process = Process::reserve(&instance, Role::Server).ok()?;
+            let mut server = Process::reserve(&instance, Role::Server).ok()?;
             // The server could write to the workspace at any time, so the disk limit treats it as a command.
-            process.admission = Some(disk.admit_command().await?);
-            process.run(request, &mut streams).await.ok()
+            server.admission = Some(disk.admit_command().await?);
+            server.run(request, &mut streams).await.ok()
         };
         let is_listening = process.is_listening.clone();
         let reports_the_end = process.has_ended.clone().drop_guard();
