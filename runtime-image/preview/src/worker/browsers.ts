@@ -73,6 +73,8 @@ class KeptBrowser {
   }
 
   async close(): Promise<void> {
+    // A command can fail before this page is ready, and Remotion can't close a browser that is still making one.
+    await this.blankPage;
     this.browser.connection.transport.websocket.off('close', this.onLost);
     await this.browser.close({silent: true});
   }
