@@ -97,7 +97,8 @@ fn exec_passes_input_on_as_it_comes_and_gives_a_terminal_when_asked() {
     output_of(&mut daemon.client(&["exec", "-it", &id, "cat"]));
     let (sleep, mark) = marked_sleep();
     output_of(&mut daemon.client(&["exec", "--keep-children", &id, "sh", "-c", &format!("{sleep} &")]));
-    assert_eq!(processes_with(&mark), 1);
+    // A process has no command line for a moment while it starts its program.
+    eventually("the child", || processes_with(&mark) == 1);
 }
 
 mod single_daemon {

@@ -45,8 +45,7 @@ fn a_command_whose_stream_is_cut_fails_and_is_neither_left_running_nor_run_again
     let sandbox = daemon.create();
     let (sleep, mark) = marked_sleep();
     let cut = sandbox.detach(script(&format!("echo >> node_modules/runs; touch started; {sleep}")));
-    eventually("the command", || sandbox.has("started"));
-    assert_ne!(processes_with(&mark), 0, "the control");
+    eventually("the command", || sandbox.has("started") && processes_with(&mark) > 0);
     wire.set(Link::Down);
     assert_eq!(sandbox.result(&cut)["code"], "ENGINE_UNAVAILABLE");
     assert!(sandbox.has("started"));
