@@ -204,7 +204,7 @@ export interface components {
             linkTarget?: string | null;
             modTime: string;
             /** @description Its permission bits in octal, such as `0644`. */
-            mode?: string;
+            mode: string;
             name: string;
             /** @description The path from the root of its scope. A listing that is not recursive leaves it out. */
             path?: string | null;

@@ -113,7 +113,7 @@ class Listed(TypedDict):
     What it holds, if it is a link.
     """
     modTime: str
-    mode: NotRequired[str]
+    mode: str
     """
     Its permission bits in octal, such as `0644`.
     """
