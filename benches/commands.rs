@@ -80,7 +80,7 @@ pub fn run() {
         GIB,
         &ours,
         ("the engine's stream", &theirs),
-        Target::SpeedAtLeast(0.7),
+        Target::SpeedAtLeast(0.85),
     );
 
     let mut ours = Samples::default();
@@ -145,7 +145,7 @@ pub fn run() {
             GIB,
             &ours,
             ("the engine's stream", &theirs),
-            Target::SpeedAtLeast(0.5),
+            Target::SpeedAtLeast(0.85),
         );
     }
 }

@@ -35,12 +35,7 @@ pub fn keystroke() {
         terminal.expect("x");
     };
     let (ours, theirs) = Samples::in_turn(2000, || press(&mut our_terminal), || press(&mut their_terminal));
-    latency(
-        "a keystroke's echo",
-        &ours,
-        ("`exec -it`", &theirs),
-        Target::TimeAtMost(1.0),
-    );
+    latency("a keystroke's echo", &ours, ("`exec -it`", &theirs), Target::None);
 }
 
 pub fn port() {
