@@ -111,10 +111,8 @@ impl Execution {
         while let Some((_, bytes)) = self.next_chunk().await {
             transcript.push(&bytes);
         }
-        match self
-            .result
-            .unwrap_or_else(|| Err(ErrorKind::Failed.error("the command has no result")))
-        {
+        let no_result = || Err(ErrorKind::Failed.error("the command has no result"));
+        match self.result.unwrap_or_else(no_result) {
             Ok(exit) => Ok(Output {
                 exit,
                 truncated: transcript.is_truncated(),

@@ -17,6 +17,7 @@ use crate::{
     protocol::Request,
     runner::{ControlQueue, Streams},
     task::Tasks,
+    workspace::Workspace,
 };
 use secrecy::SecretString;
 use std::{collections::BTreeMap, sync::Arc};
@@ -149,7 +150,14 @@ impl Executor {
     async fn supervise(&self, command: AcceptedCommand, streams: &mut Streams) -> Result<Exit> {
         let mut process = command.process;
         let mut lease = command.lease;
-        let attached = self.attach(&mut process, command.cwd).await;
+        let attach = async {
+            if let Some(cwd) = command.cwd {
+                let check = move |workspace: &Arc<Workspace>| workspace.check_cwd(&cwd);
+                self.instance.with_workspace(check).await?;
+            }
+            process.attach().await
+        };
+        let attached = attach.await;
         let _ = command.started_tx.send(attached.clone());
         attached?;
         lease.count_as_activity();
@@ -175,15 +183,6 @@ impl Executor {
             self.tools.temp_cleaner.clean_up_after(&result).await;
         }
         result
-    }
-
-    async fn attach(&self, process: &mut Process, cwd: Option<WorkspacePath>) -> Result<()> {
-        if let Some(cwd) = cwd {
-            self.instance
-                .with_workspace(move |workspace| workspace.check_cwd(&cwd))
-                .await?;
-        }
-        process.attach().await
     }
 
     async fn run_within_disk_limit(

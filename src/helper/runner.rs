@@ -77,10 +77,8 @@ impl Runner {
             Ok(child) => child,
             Err(error) => {
                 let message = format!("{error}\n");
-                self.replies.send(&protocol::frame(
-                    Kind::Stderr,
-                    &message.as_bytes()[..message.len().min(8192)],
-                ))?;
+                let start = &message.as_bytes()[..message.len().min(8192)];
+                self.replies.send(&protocol::frame(Kind::Stderr, start))?;
                 // A shell's numbers for "not found" and "can't be run".
                 let code = if error.kind() == ErrorKind::NotFound { 127 } else { 126 };
                 return Ok(counters_before.explain_failure(code));

@@ -8,7 +8,8 @@ use crate::{
     runner::{Chunk, Controls, Stream, Streams, control_channel},
 };
 use bytes::Bytes;
-use std::{io, sync::Arc};
+use rustix::io::Errno;
+use std::sync::Arc;
 use tokio::{sync::mpsc, task::JoinHandle};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tracing::Instrument;
@@ -28,7 +29,7 @@ pub struct HelperProcess {
 /// Why the helper did not finish its work.
 pub enum HelperFailure {
     /// One of its own system calls failed.
-    Io(io::Error),
+    SystemCall(Errno),
     Other(Error),
 }
 
@@ -66,11 +67,8 @@ impl HelperProcess {
         let Some(task) = self.task.take() else {
             return Ok(None);
         };
-        let exit = task
-            .await
-            .doing("run the helper")
-            .flatten()
-            .map_err(HelperFailure::Other)?;
+        let exit = task.await.doing("run the helper").flatten();
+        let exit = exit.map_err(HelperFailure::Other)?;
         if exit.success() {
             return Ok(None);
         }
@@ -82,7 +80,7 @@ fn failure_of(exit: &Exit, stderr: &str) -> HelperFailure {
     if exit.exit_code == i32::from(SYSTEM_CALL_FAILED)
         && let Ok(number @ 1..=4095) = stderr.parse()
     {
-        return HelperFailure::Io(io::Error::from_raw_os_error(number));
+        return HelperFailure::SystemCall(Errno::from_raw_os_error(number));
     }
     HelperFailure::Other(match exit.outcome {
         Outcome::Cancelled => Error::no_sandbox(),
@@ -90,11 +88,8 @@ fn failure_of(exit: &Exit, stderr: &str) -> HelperFailure {
             .error("the container was restarted")
             .with_code(ErrorCode::Interrupted),
         _ => {
-            let status = exit.exit_code;
-            ErrorKind::Failed.error(format!(
-                "the helper failed with status {status}: {}",
-                stderr.escape_debug()
-            ))
+            let message = format!("the helper failed with status {}: {stderr:?}", exit.exit_code);
+            ErrorKind::Failed.error(message)
         }
     })
 }

@@ -102,11 +102,8 @@ impl Process {
 
     /// Runs one of the daemon's own commands, and also returns its output.
     pub async fn run_and_capture(mut self, request: Request, cancel: &CancellationToken) -> (Result<Exit>, String) {
-        capture(
-            cancel,
-            |mut streams| async move { self.run(request, &mut streams).await },
-        )
-        .await
+        let run = |mut streams| async move { self.run(request, &mut streams).await };
+        capture(cancel, run).await
     }
 
     /// Returns once none of the children that the last request has kept is left.

@@ -8,7 +8,7 @@ use crate::{
     task::blocking,
     workspace::{
         Modules, Owner, Usage, Workspace,
-        fork::{self, Upper},
+        fork::{self, Uppers},
     },
 };
 use std::{
@@ -39,23 +39,19 @@ pub async fn copy_workspace(source: &Sandbox, target: &Instance) -> Result<()> {
         target.with_workspace(move |target| {
             let mut allowance = allowance;
             let must_stop = || ended.is_cancelled();
-            let modules = source_spec.overlay.as_ref();
-            let upper = modules.map_or(Upper::None, |overlay| Upper::OfModules(&overlay.upper));
-            fork::copy_tree(&workspace, target, upper, &mut allowance, &must_stop)?;
+            let uppers = Uppers {
+                of_modules: source_spec.overlay.as_ref().map(|overlay| &*overlay.upper),
+                of_whole_folder: None,
+            };
+            fork::copy_tree(&workspace, target, uppers, &mut allowance, &must_stop)?;
             for (from, to) in source_spec.writable.iter().zip(&target_folders) {
-                let upper = if from.is_copy {
-                    Upper::None
-                } else {
-                    Upper::OfWholeFolder(&from.layers.upper)
+                let uppers = Uppers {
+                    of_modules: None,
+                    of_whole_folder: (!from.is_copy).then_some(&*from.layers.upper),
                 };
                 let from_folder = open_writable(&workspace, from, owner)?;
-                let copied = fork::copy_tree(
-                    &from_folder,
-                    &open_writable(target, to, owner)?,
-                    upper,
-                    &mut allowance,
-                    &must_stop,
-                );
+                let to_folder = open_writable(target, to, owner)?;
+                let copied = fork::copy_tree(&from_folder, &to_folder, uppers, &mut allowance, &must_stop);
                 copied.map_err(|error| error.context(&from.path))?;
             }
             Ok(())

@@ -87,12 +87,8 @@ impl Job {
         let message = match ending.map(|ending| ending.status) {
             Ok(status) if status.code == 0 => return Ok(output),
             Ok(status) => {
-                let last_line = output
-                    .lines()
-                    .next_back()
-                    .unwrap_or_default()
-                    .escape_debug()
-                    .to_string();
+                let last_line = output.lines().next_back().unwrap_or_default();
+                let last_line = last_line.escape_debug().to_string();
                 format!("exit status {}: {last_line:.300}", status.code)
             }
             Err(error) => error.to_string(),

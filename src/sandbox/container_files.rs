@@ -62,10 +62,8 @@ impl ContainerFiles {
     }
 
     pub async fn list(&self, path: &ContainerPath, options: &ListOptions) -> Result<Vec<Entry>> {
-        let mut operation = self.start(
-            &[if options.is_recursive { "tree" } else { "list" }, path.as_str()],
-            refusal,
-        )?;
+        let verb = if options.is_recursive { "tree" } else { "list" };
+        let mut operation = self.start(&[verb, path.as_str()], refusal)?;
         let mut listing = Listing::new(options.max_entries);
         while let Some(entry) = operation.next_entry().await? {
             let below_the_folder = Path::new(&entry.path).strip_prefix(path.as_str());
@@ -191,9 +189,7 @@ impl Operation {
         match timeout(time_limit, self.helper.read()).await.map_err(|_| stalled())? {
             Ok(Some(bytes)) => self.unread.extend_from_slice(&bytes),
             Ok(None) => return Ok(false),
-            Err(HelperFailure::Io(error)) => {
-                return Err((self.explain)(Errno::from_io_error(&error).unwrap_or(Errno::IO)));
-            }
+            Err(HelperFailure::SystemCall(errno)) => return Err((self.explain)(errno)),
             Err(HelperFailure::Other(error)) => return Err(error),
         }
         Ok(true)

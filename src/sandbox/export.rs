@@ -46,16 +46,12 @@ impl Export {
         limits: Limits,
         downloaded_bytes: IntCounter,
     ) -> Result<Self> {
-        Self::begin(
-            Source::Sandbox {
-                transfer,
-                instance,
-                downloaded_bytes,
-            },
-            selection,
-            limits,
-        )
-        .await
+        let source = Source::Sandbox {
+            transfer,
+            instance,
+            downloaded_bytes,
+        };
+        Self::begin(source, selection, limits).await
     }
 
     pub async fn of_unpacked_save(
@@ -64,15 +60,11 @@ impl Export {
         selection: Selection,
         limits: Limits,
     ) -> Result<Self> {
-        Self::begin(
-            Source::Save {
-                workspace: Arc::new(workspace),
-                _folders: folders,
-            },
-            selection,
-            limits,
-        )
-        .await
+        let source = Source::Save {
+            workspace: Arc::new(workspace),
+            _folders: folders,
+        };
+        Self::begin(source, selection, limits).await
     }
 
     async fn begin(source: Source, selection: Selection, limits: Limits) -> Result<Self> {

@@ -56,7 +56,7 @@ impl Ports {
         let first_bytes = match helper.read().await {
             Ok(Some(bytes)) => bytes.slice(1..),
             Ok(None) => return Err(refusal(port, &io::ErrorKind::UnexpectedEof.into())),
-            Err(HelperFailure::Io(error)) => return Err(refusal(port, &error)),
+            Err(HelperFailure::SystemCall(errno)) => return Err(refusal(port, &errno.into())),
             Err(HelperFailure::Other(error)) => return Err(error),
         };
         Ok((helper, first_bytes))

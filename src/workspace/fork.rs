@@ -5,9 +5,9 @@
 use super::{
     MODULES, TEMPORARY, Usage, Workspace,
     appearance::Appearance,
-    kind, names, open_folder, refusal,
+    kind, open_folder, refusal,
     remove::enter,
-    walk::{Found, MAX_DEPTH, Walk},
+    walk::{Found, MAX_DEPTH, Walk, names_in, open_subfolder},
     write::{give, ids},
 };
 use crate::error::{Doing, ErrorCode, ErrorKind, Result};
@@ -45,28 +45,24 @@ struct Copier<'a> {
     path: PathBuf,
 }
 
-/// The upper layer that tells what a source has changed, if it has an overlay.
-pub enum Upper<'a> {
-    None,
-    OfModules(&'a Path),
-    OfWholeFolder(&'a Path),
+/// The upper layers that tell what a source has changed, where it has overlays.
+pub struct Uppers<'a> {
+    pub of_modules: Option<&'a Path>,
+    pub of_whole_folder: Option<&'a Path>,
 }
 
 /// `target` must have been made from the same template as `source`. What is copied is taken from the allowance.
 pub fn copy_tree(
     source: &Workspace,
     target: &Workspace,
-    upper: Upper<'_>,
+    uppers: Uppers<'_>,
     allowance: &mut Usage,
     must_stop: &dyn Fn() -> bool,
 ) -> Result<()> {
     source.reachable(&MODULES)?;
     let open = |folder| open_folder(folder).doing("open the overlay");
-    let (modules_upper, whole_upper) = match upper {
-        Upper::None => (None, None),
-        Upper::OfModules(folder) => (Some(open(folder)?), None),
-        Upper::OfWholeFolder(folder) => (None, Some(open(folder)?)),
-    };
+    let modules_upper = uppers.of_modules.map(open).transpose()?;
+    let whole_upper = uppers.of_whole_folder.map(open).transpose()?;
     let mut copier = Copier {
         target,
         modules_upper: modules_upper.as_ref(),
@@ -105,12 +101,7 @@ pub fn has_changed_since(folder: &Path, time: SystemTime) -> Result<bool> {
         has_changed |= counts && is_newer(found.stat);
         Ok(counts && !has_changed)
     };
-    Walk {
-        path: "".into(),
-        unlock: false,
-        visit,
-    }
-    .run(&top)?;
+    Walk::new(visit).run(&top)?;
     Ok(has_changed || is_newer(&fs::fstat(&top).map_err(refusal)?))
 }
 
@@ -249,22 +240,4 @@ fn stat_in(folder: BorrowedFd<'_>, name: &OsStr) -> Result<Option<Stat>, Errno> 
         Err(Errno::NOENT) => Ok(None),
         stat => stat.map(Some),
     }
-}
-
-fn open_subfolder(parent: BorrowedFd<'_>, name: &OsStr) -> Result<OwnedFd, Errno> {
-    fs::openat(
-        parent,
-        name,
-        OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC,
-        Mode::empty(),
-    )
-}
-
-fn names_in(folder: BorrowedFd<'_>) -> Result<impl Iterator<Item = Result<OsString, Errno>> + use<>, Errno> {
-    names(fs::openat(
-        folder,
-        ".",
-        OFlags::RDONLY | OFlags::CLOEXEC,
-        Mode::empty(),
-    )?)
 }

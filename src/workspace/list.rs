@@ -72,22 +72,15 @@ impl Workspace {
         let path = self.reachable(path)?;
         let mut listing = Listing::new(most);
         let visit = |found: Found<'_>| {
-            if exclusions.covers(
-                found.path.strip_prefix(path).unwrap_or(found.path),
-                kind(found.stat).is_dir(),
-            ) {
+            let below_the_folder = found.path.strip_prefix(path).unwrap_or(found.path);
+            if exclusions.covers(below_the_folder, kind(found.stat).is_dir()) {
                 return Ok(false);
             }
             listing
                 .add(self.entry(found.folder, found.path, found.name, *found.stat))
                 .map(|()| found.name != MODULES)
         };
-        Walk {
-            path: path.into(),
-            unlock: false,
-            visit,
-        }
-        .run(self.open_to_list(path)?)?;
+        Walk::new(visit).starting_at(path).run(self.open_to_list(path)?)?;
         Ok(listing.sorted())
     }
 

@@ -47,11 +47,6 @@ impl Usage {
         let top = open_folder(parent)
             .and_then(|parent| enter(parent.as_fd(), name))
             .doing("measure the workspace")?;
-        Walk {
-            path: "".into(),
-            unlock: true,
-            visit,
-        }
-        .run(top)
+        Walk::new(visit).unlocking(true).run(top)
     }
 }

@@ -7,7 +7,7 @@ use rustix::{
     io::Errno,
 };
 use std::{
-    ffi::OsStr,
+    ffi::{OsStr, OsString},
     os::fd::{AsFd, BorrowedFd, OwnedFd},
     path::{Path, PathBuf},
 };
@@ -24,20 +24,37 @@ pub struct Found<'a> {
 
 pub struct Walk<F> {
     /// The path of the folder that the walk starts in.
-    pub path: PathBuf,
+    path: PathBuf,
     /// Whether to give a folder's owner the right to read it, which a daemon that is not root needs.
-    pub unlock: bool,
-    /// Called for each entry, in no order but parents first. It says whether to go into a folder.
-    pub visit: F,
+    unlock: bool,
+    visit: F,
 }
 
 impl<F: FnMut(Found<'_>) -> Result<bool>> Walk<F> {
+    /// `visit` is called for each entry, in no order but parents first. It says whether to go into a folder.
+    pub fn new(visit: F) -> Self {
+        Self {
+            path: PathBuf::new(),
+            unlock: false,
+            visit,
+        }
+    }
+
+    pub fn starting_at(self, path: impl Into<PathBuf>) -> Self {
+        let path = path.into();
+        Self { path, ..self }
+    }
+
+    pub fn unlocking(self, unlock: bool) -> Self {
+        Self { unlock, ..self }
+    }
+
     pub fn run(mut self, top: impl AsFd) -> Result<()> {
         self.folder(top.as_fd(), 0)
     }
 
     fn folder(&mut self, folder: BorrowedFd<'_>, depth: usize) -> Result<()> {
-        let names = match fs::openat(folder, ".", OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty()).and_then(names) {
+        let names = match names_in(folder) {
             Err(Errno::NOENT) => return Ok(()),
             names => names.map_err(refusal)?,
         };
@@ -48,13 +65,13 @@ impl<F: FnMut(Found<'_>) -> Result<bool>> Walk<F> {
                 stat => stat.map_err(refusal)?,
             };
             self.path.push(&name);
-            if (self.visit)(Found {
+            let found = Found {
                 folder,
                 name: &name,
                 path: &self.path,
                 stat: &stat,
-            })? && kind(&stat).is_dir()
-            {
+            };
+            if (self.visit)(found)? && kind(&stat).is_dir() {
                 if depth + 1 == MAX_DEPTH {
                     return Err(ErrorKind::TooLarge.error(format!("folders are nested {MAX_DEPTH} or more deep")));
                 }
@@ -73,11 +90,16 @@ impl<F: FnMut(Found<'_>) -> Result<bool>> Walk<F> {
         if self.unlock && stat.st_mode & 0o500 != 0o500 && !rustix::process::geteuid().is_root() {
             return enter(folder, name);
         }
-        fs::openat(
-            folder,
-            name,
-            OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC,
-            Mode::empty(),
-        )
+        open_subfolder(folder, name)
     }
+}
+
+/// It follows no link.
+pub fn open_subfolder(parent: BorrowedFd<'_>, name: &OsStr) -> Result<OwnedFd, Errno> {
+    let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    fs::openat(parent, name, flags, Mode::empty())
+}
+
+pub fn names_in(folder: BorrowedFd<'_>) -> Result<impl Iterator<Item = Result<OsString, Errno>> + use<>, Errno> {
+    fs::openat(folder, ".", OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty()).and_then(names)
 }

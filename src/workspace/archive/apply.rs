@@ -29,27 +29,23 @@ impl Workspace {
             Some(selection) => self.prune(selection)?,
             None => self.check_merge(staged)?,
         }
-        let visit = |Found {
-                         folder,
-                         name,
-                         path,
-                         stat,
-                     }: Found<'_>| {
+        let visit = |found: Found<'_>| {
+            let Found { path, stat, .. } = found;
             let parent = self.real_folder(path.parent().unwrap_or(path)).map_err(refusal)?;
             // Without root, a folder can be moved or emptied only if it is writable.
             let unlocked = kind(stat)
                 .is_dir()
-                .then(|| enter(folder, name))
+                .then(|| enter(found.folder, found.name))
                 .transpose()
                 .map_err(refusal)?;
-            if kind(stat).is_dir() && enter(parent.as_fd(), name).is_ok() {
+            if kind(stat).is_dir() && enter(parent.as_fd(), found.name).is_ok() {
                 return Ok(true);
             }
             // A rename replaces a file or link in one step, but neither is nor replaces a folder.
-            match fs::renameat(folder, name, &parent, name) {
+            match fs::renameat(found.folder, found.name, &parent, found.name) {
                 Err(Errno::ISDIR | Errno::NOTDIR) => self
-                    .remove_in(parent.as_fd(), name)
-                    .and_then(|()| fs::renameat(folder, name, &parent, name)),
+                    .remove_in(parent.as_fd(), found.name)
+                    .and_then(|()| fs::renameat(found.folder, found.name, &parent, found.name)),
                 moved => moved,
             }
             .map_err(refusal)?;
@@ -58,21 +54,13 @@ impl Workspace {
             }
             Ok(false)
         };
-        Walk {
-            path: "".into(),
-            unlock: false,
-            visit,
-        }
-        .run(&staged.root)
+        Walk::new(visit).run(&staged.root)
     }
 
-    fn real_folder(&self, path: &Path) -> Result<OwnedFd, Errno> {
-        open_beneath(
-            &self.root,
-            path,
-            OFlags::PATH | OFlags::DIRECTORY,
-            ResolveFlags::NO_SYMLINKS,
-        )
+    /// Opens a folder to which no link leads.
+    pub(super) fn real_folder(&self, path: &Path) -> Result<OwnedFd, Errno> {
+        let flags = OFlags::PATH | OFlags::DIRECTORY;
+        open_beneath(&self.root, path, flags, ResolveFlags::NO_SYMLINKS)
     }
 
     /// A merge deletes no folder.
@@ -84,12 +72,7 @@ impl Workspace {
             ))),
             folder => Ok(folder.is_ok()),
         };
-        Walk {
-            path: "".into(),
-            unlock: false,
-            visit,
-        }
-        .run(&staged.root)
+        Walk::new(visit).run(&staged.root)
     }
 
     /// Removes all but the names that the selection leaves out.
@@ -99,31 +82,24 @@ impl Workspace {
     }
 
     fn prune_in(&self, folder: &OwnedFd, at: &Path, selection: &Selection) -> Result<()> {
-        let visit = |Found {
-                         folder,
-                         name,
-                         path,
-                         stat,
-                     }: Found<'_>| {
+        let visit = |found: Found<'_>| {
+            let Found { path, stat, .. } = found;
             if selection.leaves_out(path, kind(stat).is_dir()) {
                 return Ok(false);
             }
             if kind(stat).is_dir()
                 && path.iter().count() < MAX_DEPTH
-                && let Ok(child) = enter(folder, name)
+                && let Ok(child) = enter(found.folder, found.name)
             {
                 self.prune_in(&child, path, selection)?;
                 // It stays if a left-out name is in it.
-                let _ = fs::unlinkat(folder, name, AtFlags::REMOVEDIR);
+                let _ = fs::unlinkat(found.folder, found.name, AtFlags::REMOVEDIR);
                 return Ok(false);
             }
-            self.remove_in(folder, name).map(|()| false).map_err(refusal)
+            self.remove_in(found.folder, found.name)
+                .map(|()| false)
+                .map_err(refusal)
         };
-        Walk {
-            path: at.into(),
-            unlock: false,
-            visit,
-        }
-        .run(folder)
+        Walk::new(visit).starting_at(at).run(folder)
     }
 }

@@ -75,12 +75,8 @@ impl Workspace {
             totals.add(&selection.name, None, limits)?;
             items.push(Item::new(Path::new(""), Content::Folder, &stat, is_faithful));
         }
-        let visit = |Found {
-                         folder,
-                         name,
-                         path,
-                         stat,
-                     }: Found<'_>| {
+        let visit = |found: Found<'_>| {
+            let Found { path, stat, .. } = found;
             let content = match kind(stat) {
                 kind if selection.leaves_out(path, kind.is_dir()) => return Ok(false),
                 fs::FileType::Directory => Content::Folder,
@@ -94,9 +90,12 @@ impl Workspace {
                     }
                 }
                 fs::FileType::RegularFile => Content::File(stat.st_size as u64),
-                fs::FileType::Symlink if is_faithful => {
-                    Content::Link(fs::readlinkat(folder, name, []).map_err(refusal)?.into_bytes().into())
-                }
+                fs::FileType::Symlink if is_faithful => Content::Link(
+                    fs::readlinkat(found.folder, found.name, [])
+                        .map_err(refusal)?
+                        .into_bytes()
+                        .into(),
+                ),
                 _ => {
                     totals.skipped += 1;
                     return Ok(false);
@@ -121,16 +120,13 @@ impl Workspace {
             items.push(Item::new(path, content, stat, is_faithful));
             Ok(true)
         };
-        Walk {
-            path: "".into(),
-            unlock: is_save,
-            visit,
-        }
-        .run(&top.root)
-        .map_err(|error| match error.kind() {
-            ErrorKind::TooLarge if error.code().is_none() => too_large(error),
-            _ => error,
-        })?;
+        Walk::new(visit)
+            .unlocking(is_save)
+            .run(&top.root)
+            .map_err(|error| match error.kind() {
+                ErrorKind::TooLarge if error.code().is_none() => too_large(error),
+                _ => error,
+            })?;
         items.sort_unstable_by(|a, b| a.place_in_archive().cmp(&b.place_in_archive()));
         Ok(Packer::new(totals, selection, Arc::new(items)))
     }

@@ -238,9 +238,7 @@ impl Unpacker<'_> {
         let not_earlier = || invalid(format!("{} is a hard link to no earlier file", quoted(path)));
         self.totals.add(path, Some(0), self.limits)?;
         let (first_parent, first_name) = split(first).map_err(|_| not_earlier())?;
-        let flags = OFlags::PATH | OFlags::DIRECTORY;
-        let first_parent = open_beneath(&self.to.root, first_parent, flags, ResolveFlags::NO_SYMLINKS);
-        let first_parent = first_parent.map_err(|_| not_earlier())?;
+        let first_parent = self.to.real_folder(first_parent).map_err(|_| not_earlier())?;
         let (parent, name) = split(path)?;
         match fs::linkat(
             first_parent,
@@ -290,14 +288,7 @@ impl Unpacker<'_> {
 
     /// Makes what is missing of it.
     fn folder(&mut self, path: &Path, clash: &dyn Fn(Errno) -> Error) -> Result<&OwnedFd> {
-        let open = |path: &Path| {
-            open_beneath(
-                &self.to.root,
-                path,
-                OFlags::PATH | OFlags::DIRECTORY,
-                ResolveFlags::NO_SYMLINKS,
-            )
-        };
+        let open = |path: &Path| self.to.real_folder(path);
         let known = self.parent.take().filter(|(known, _)| known == path);
         let mut folders = path.ancestors().map(|path| Ok((path.to_owned(), open(path)?)));
         let existing = known
