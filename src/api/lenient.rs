@@ -1,6 +1,6 @@
 //! Reads JSON into structs as Go does: field names in any letter case, the last of a name counts,
 //! unknown fields are skipped, `null` is absent, and whatever follows the first value is ignored.
-//! Unlike Go, it also takes a field's name in snake case.
+//! Unlike Go, it also takes a field's name in snake case, and a whole number however it is written.
 //!
 //! It works on slices of the body, so it builds nothing that the struct does not keep. Its messages
 //! name the field and never its value, which may be a secret.
@@ -16,6 +16,8 @@ use serde_json::value::RawValue;
 use std::{collections::BTreeMap, fmt};
 
 const MAX_ITEMS: usize = 65_536;
+/// Below this, a float holds every whole number.
+const MAX_EXACT_FLOAT: f64 = (1u64 << 53) as f64;
 
 /// Unknown fields that are named, and the length of each name.
 const MAX_UNKNOWN: usize = 20;
@@ -173,7 +175,13 @@ impl<'de> Deserializer<'de> for Value<'de> {
             Some(b'n') => visitor.visit_str(""),
             _ => match self.0.parse() {
                 Ok(whole) => visitor.visit_i64(whole),
-                Err(_) => visitor.visit_f64(self.parse()?),
+                Err(_) => match self.parse::<f64>()? {
+                    // Python writes a computed number as 600.0.
+                    number if number.fract() == 0.0 && number.abs() < MAX_EXACT_FLOAT => {
+                        visitor.visit_i64(number as i64)
+                    }
+                    number => visitor.visit_f64(number),
+                },
             },
         }
     }
@@ -251,6 +259,14 @@ mod tests {
             assert_eq!(read(text).as_ref(), Ok(&expected), "{text}");
         }
         assert_eq!(read("null"), Ok(Sample::default()));
+    }
+
+    #[test]
+    fn a_whole_number_is_one_however_it_is_written() {
+        for number in ["600", "600.0", "6e2", "6.0E+2", "60000e-2"] {
+            assert_eq!(read(&format!(r#"{{"number":{number}}}"#)).unwrap().number, Some(600));
+        }
+        assert!(read(r#"{"number":1e19}"#).is_err());
     }
 
     #[test]

@@ -2,6 +2,7 @@
 
 use super::{commands, files, output_folder::OutputFolder, run::Run, video};
 use crate::{
+    api::lenient,
     error::{Doing, Error, ErrorKind, Result},
     model::Progress,
 };
@@ -122,8 +123,10 @@ fn tool<Arguments: JsonSchema + 'static>(name: &'static str, description: &'stat
 }
 
 fn parse<Arguments: DeserializeOwned>(arguments: JsonObject) -> Result<Arguments> {
-    serde_path_to_error::deserialize(serde_json::Value::Object(arguments))
-        .map_err(|error| ErrorKind::Invalid.error(format!("invalid arguments: {error}")))
+    let text = serde_json::Value::Object(arguments).to_string();
+    let parsed =
+        lenient::from_str(&text).map_err(|why| ErrorKind::Invalid.error(format!("invalid arguments: {why}")))?;
+    Ok(parsed.value)
 }
 
 fn describe(error: &Error) -> String {
