@@ -110,6 +110,50 @@ fn one_sandboxs_stalled_readers_and_large_bodies_starve_no_other() {
     );
 }
 
+#[test]
+fn with_every_place_taken_an_operator_can_still_see_and_end_a_run() {
+    allow_many_connections();
+    let daemon = Daemon::start(&[]);
+    let sandboxes = [(); 4].map(|()| daemon.create());
+    let mut waiting = Vec::new();
+    for sandbox in &sandboxes {
+        let url = sandbox.url(&format!("/execs/{}/events", sandbox.detach(script("sleep 600"))));
+        for _ in 0..512 {
+            let mut follower = daemon.begin("GET", &url, "");
+            assert_eq!(status(&mut follower), "200");
+            waiting.push(follower);
+        }
+    }
+    sandboxes[0].get("/files").error(503);
+    assert_eq!(daemon.send("GET", "/metrics", ()).status, 200);
+    assert_eq!(daemon.sandboxes().len(), 4);
+    sandboxes[0].send("DELETE", "", ()).json(200);
+    eventually("its places to be free", || {
+        daemon.send("GET", "/api/v1/hosts", ()).status == 200
+    });
+    sandboxes[1].get("/files").error(429);
+    sandboxes[1].complete();
+}
+
+#[test]
+fn a_websocket_message_past_the_limit_gets_the_close_code_for_that() {
+    use tokio_tungstenite::tungstenite::Message;
+    let daemon = Daemon::start(&[]);
+    let sandbox = daemon.create();
+    sandbox.start_servers();
+    let cat = sandbox.detach(json!({"command": "cat", "stdin": true}));
+    for route in [format!("/execs/{cat}/attach"), "/ports/7001".into()] {
+        let mut socket = sandbox.socket(&route);
+        socket.send([&vec![b'a'; (256 << 10) - 1][..], b"z"].concat());
+        socket.expect("z");
+        socket.send(vec![b'a'; 1 << 20]);
+        match socket.0.read().unwrap() {
+            Message::Close(Some(frame)) => assert_eq!(u16::from(frame.code), 1009),
+            other => panic!("{route}: {other:?}"),
+        }
+    }
+}
+
 mod slow {
     use super::*;
 

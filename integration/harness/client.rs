@@ -147,6 +147,30 @@ impl Api {
         listed.into_iter().map(handle).collect()
     }
 
+    /// It never panics, and gives up on a server that is broken or wants another token.
+    pub(super) fn try_to_end_all(&self) -> Option<()> {
+        let send = |method: &str, path: &str| {
+            let request = Request::builder()
+                .method(method)
+                .uri(format!("http://{}/api/v1/sandboxes{path}", self.address));
+            let request = request
+                .header("authorization", format!("Bearer {TOKEN}"))
+                .body(())
+                .ok()?;
+            let request = self
+                .agent
+                .configure_request(request)
+                .timeout_global(Some(Duration::from_secs(10)))
+                .build();
+            self.agent.run(request).ok()?.into_body().read_to_vec().ok()
+        };
+        let listed: Vec<Value> = serde_json::from_slice(&send("GET", "")?).ok()?;
+        for sandbox in listed {
+            send("DELETE", &format!("/{}", sandbox["workflowExecutionId"].as_str()?))?;
+        }
+        Some(())
+    }
+
     pub fn end_all(&self) {
         self.sandboxes().iter().for_each(Sandbox::complete);
     }

@@ -10,7 +10,7 @@ use tokio::{
 use tokio_tungstenite::{
     WebSocketStream,
     tungstenite::{
-        Message,
+        self, Message,
         protocol::{CloseFrame, Role, WebSocketConfig, frame::coding::CloseCode},
     },
 };
@@ -19,6 +19,7 @@ use tokio_tungstenite::{
 pub const PING_INTERVAL: Duration = Duration::from_secs(30);
 /// How long a peer has to read what is left, and to answer a close.
 pub const CLOSE_TIMEOUT: Duration = Duration::from_secs(300);
+const LINGER: Duration = Duration::from_secs(2);
 const MAX_MESSAGE_BYTES: usize = 256 << 10;
 const READ_BUFFER_BYTES: usize = 64 << 10;
 const CHUNK_BYTES: usize = 64 << 10;
@@ -48,11 +49,35 @@ pub fn close_message(code: CloseCode, reason: &'static str) -> Message {
     }))
 }
 
+/// Tells a peer whose message was past the limit why its connection ends. After any other error there is nobody to tell.
+pub async fn close_after(error: &tungstenite::Error, socket: &mut WebSocket) {
+    if !matches!(error, tungstenite::Error::Capacity(_)) {
+        return;
+    }
+    let close = async {
+        let _ = socket
+            .send(close_message(CloseCode::Size, "a message may have up to 256 KiB"))
+            .await;
+        let _ = socket.get_mut().shutdown().await;
+        // Closing with the rest of the message unread would reset the connection before the peer has read why.
+        let _ = tokio::io::copy(socket.get_mut(), &mut tokio::io::sink()).await;
+    };
+    let _ = timeout(LINGER, close).await;
+}
+
 /// Carries one TCP connection in both directions, until it has ended.
 ///
 /// When the client's stream has no more to send, the client says so with an empty message and goes on reading.
 /// When the server's has no more, the server closes the WebSocket.
-pub async fn carry(socket: WebSocket, stream: impl AsyncRead + AsyncWrite, role: Role) -> io::Result<()> {
+pub async fn carry(mut socket: WebSocket, stream: impl AsyncRead + AsyncWrite, role: Role) -> io::Result<()> {
+    let carried = carry_both_ways(&mut socket, stream, role).await;
+    if let Some(error) = carried.as_ref().err().and_then(|error| error.get_ref()?.downcast_ref()) {
+        close_after(error, &mut socket).await;
+    }
+    carried
+}
+
+async fn carry_both_ways(socket: &mut WebSocket, stream: impl AsyncRead + AsyncWrite, role: Role) -> io::Result<()> {
     let (mut sink, mut messages) = socket.split();
     let (mut reader, mut writer) = tokio::io::split(stream);
     let send = async {

@@ -10,14 +10,14 @@ use crate::{
         RemoteExit,
         events::{AttachedEvent, GapData},
         paths,
-        websocket::{CLOSE_TIMEOUT, PING_INTERVAL, WebSocket, close_message},
+        websocket::{CLOSE_TIMEOUT, PING_INTERVAL, WebSocket, close_after, close_message},
     },
     error::{ErrorKind, Result},
     exec::{Event, ExecRecord, Followed},
 };
 use axum::response::Response;
 use bytes::Bytes;
-use futures::{SinkExt, StreamExt, stream::SplitSink};
+use futures::{SinkExt, StreamExt, TryStreamExt, stream::SplitSink};
 use std::{pin::pin, time::Duration};
 use tokio::time::timeout;
 use tokio_tungstenite::tungstenite::{self, Message, protocol::frame::coding::CloseCode};
@@ -58,10 +58,16 @@ fn last_seen(query: &Query, record: &ExecRecord) -> Result<u64> {
 }
 
 /// A peer that leaves changes nothing for the command.
-async fn serve(socket: WebSocket, record: &ExecRecord, last_seen: u64) {
+async fn serve(mut socket: WebSocket, record: &ExecRecord, last_seen: u64) {
+    if let Err(error) = exchange_messages(&mut socket, record, last_seen).await {
+        close_after(&error, &mut socket).await;
+    }
+}
+
+async fn exchange_messages(socket: &mut WebSocket, record: &ExecRecord, last_seen: u64) -> tungstenite::Result<()> {
     let (sink, mut messages) = socket.split();
     let mut receive = pin!(async {
-        while let Some(Ok(message)) = messages.next().await {
+        while let Some(message) = messages.try_next().await? {
             match message {
                 Message::Binary(_) | Message::Text(_) if message.is_empty() => record.controls.close_input().await,
                 // Input for a command that takes none is dropped, so that a stray key does not end the connection.
@@ -69,20 +75,20 @@ async fn serve(socket: WebSocket, record: &ExecRecord, last_seen: u64) {
                 _ => {}
             }
         }
+        Ok(())
     });
     tokio::select! {
-        () = &mut receive => {}
+        received = &mut receive => received,
         sent = send_events(sink, record, last_seen) => {
-            if sent.is_ok() {
-                let _ = timeout(CLOSE_TIMEOUT, receive).await;
-            }
+            sent?;
+            timeout(CLOSE_TIMEOUT, receive).await.unwrap_or(Ok(()))
         }
     }
 }
 
 /// Each event is one message, so a peer can count them to know where to resume.
 async fn send_events(
-    mut sink: SplitSink<WebSocket, Message>,
+    mut sink: SplitSink<&mut WebSocket, Message>,
     record: &ExecRecord,
     mut last_sent: u64,
 ) -> tungstenite::Result<()> {

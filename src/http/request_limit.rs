@@ -5,6 +5,7 @@ use crate::{ErrorKind, ExecutionId, Result, api::paths, task::lock};
 use axum::{
     body::{Body, HttpBody},
     extract::{Request, State},
+    http::Method,
     middleware::Next,
     response::{IntoResponse, Response},
 };
@@ -20,6 +21,9 @@ use std::{
 /// Below the limit on connections, so that there is always one for `/health`.
 pub const MAX_REQUESTS: usize = 2048;
 const MAX_REQUESTS_EACH: usize = 512;
+/// Places beyond those, with which an operator can still find and end the run that has taken all others.
+const RESERVED: usize = 256;
+const RESERVED_EACH: usize = 8;
 
 /// Counts the requests under way.
 #[derive(Clone, Default)]
@@ -53,20 +57,25 @@ impl RequestLimiter {
         request: Request,
         handler: impl FnOnce(Request) -> F,
     ) -> Response {
-        match self.enter(paths::run_of(request.uri().path())) {
+        match self.enter(paths::run_of(request.uri().path()), may_use_reserve(&request)) {
             Ok(permit) => holding(handler(request).await, permit),
             Err(error) => Failure(error).into_response(),
         }
     }
 
-    fn enter(&self, run: Option<ExecutionId>) -> Result<RequestPermit> {
+    fn enter(&self, run: Option<ExecutionId>, may_use_reserve: bool) -> Result<RequestPermit> {
+        let (reserve, reserve_of_run) = if may_use_reserve {
+            (RESERVED, RESERVED_EACH)
+        } else {
+            (0, 0)
+        };
         let counts = &mut *lock(&self.counts);
-        if counts.total == MAX_REQUESTS {
+        if counts.total >= MAX_REQUESTS + reserve {
             return Err(ErrorKind::Unavailable.error(format!("{MAX_REQUESTS} requests are under way already")));
         }
         if let Some(run) = run {
             let count = counts.by_run.entry(run).or_default();
-            if *count == MAX_REQUESTS_EACH {
+            if *count >= MAX_REQUESTS_EACH + reserve_of_run {
                 return Err(ErrorKind::Busy.error(format!(
                     "{MAX_REQUESTS_EACH} requests for this sandbox are under way already"
                 )));
@@ -78,6 +87,15 @@ impl RequestLimiter {
             limiter: self.clone(),
             run,
         })
+    }
+}
+
+fn may_use_reserve(request: &Request) -> bool {
+    let path = request.uri().path();
+    let method = request.method();
+    match paths::split_run(path) {
+        Some((_, rest)) => method == Method::DELETE && rest.is_empty() || method == Method::POST && rest == "/complete",
+        None => method == Method::GET && [paths::METRICS, paths::SANDBOXES].contains(&path),
     }
 }
 
