@@ -1,16 +1,13 @@
-//! Archives and copies that keep a project whole, and what can be left out of them.
+//! Archives that keep a project whole, and what can be left out of them.
 
 use crate::harness::*;
-use std::{
-    fs,
-    os::unix::fs::{MetadataExt, PermissionsExt},
-};
+use std::{fs, os::unix::fs::MetadataExt};
 
-const MAKE_PROJECT: &str = "
+pub const MAKE_PROJECT: &str = "
     mkdir -p app/dist app/empty app/locked; cd app; git init -q; python3 -m venv --without-pip .venv
     printf '#!/bin/sh\\necho ran' >run; chmod 750 run; ln run same; ln -s run link; ln -s /absent dangling
     echo built >dist/a.pyc; touch locked/a; chmod 555 locked; touch -d 2001-02-03 run";
-const DESCRIBE: &str =
+pub const DESCRIBE: &str =
     r"find . -mindepth 1 \( -type d -printf '%p %M\n' -o -printf '%p %M %n %s %l\n' \) | sort; date -r run +%F";
 
 fn put_archive(sandbox: &Sandbox, query: &str, archive: &[u8]) -> Reply {
@@ -53,60 +50,6 @@ fn links_in_an_exact_archive_lead_nowhere_on_the_host() {
     }
     assert_eq!(fs::read_to_string(&victim).unwrap(), "of the host");
     assert_eq!(victim.metadata().unwrap().nlink(), 1);
-}
-
-#[test]
-fn cp_keeps_links_and_modes_both_ways() {
-    let daemon = Daemon::start(&[]);
-    let cp = |from: &str, to: &str| output_of(&mut daemon.client(&["cp", from, to]));
-    let source = daemon.create();
-    let target = daemon.create();
-    source.sh(MAKE_PROJECT);
-    cp(&format!("{}:app", source.execution_id), "local");
-    cp("local", &format!("{}:other/name", target.execution_id));
-    assert_eq!(
-        target.sh(&format!("cd other/name; {DESCRIBE}")),
-        source.sh(&format!("cd app; {DESCRIBE}"))
-    );
-
-    cp(&format!("{}:app/run", source.execution_id), "single");
-    assert_eq!(
-        daemon.home.path.join("single").metadata().unwrap().permissions().mode() & 0o777,
-        0o750
-    );
-    cp("single", &format!("{}:single", target.execution_id));
-    assert_eq!(target.sh("./single"), "ran");
-
-    target.sh("mkdir assets; ln -s assets public");
-    cp("local/dist", &format!("{}:public", target.execution_id));
-    target.sh("test -L public; test -f assets/a.pyc");
-}
-
-#[test]
-fn cp_of_more_than_an_archive_may_hold_goes_file_by_file_and_says_so() {
-    let daemon = Daemon::start(&[("SANDBOX_WORKSPACE_MAX_ENTRIES", "2")]);
-    let sandbox = daemon.create();
-    sandbox.sh("mkdir many; cd many; touch a b c; chmod +x c");
-    let remote = |path: &str| format!("{}:{path}", sandbox.execution_id);
-    for arguments in [["cp", &remote("many"), "local"], ["cp", "local", &remote("again")]] {
-        let output = daemon.client(&arguments).output().unwrap();
-        let said = String::from_utf8_lossy(&output.stderr);
-        assert!(
-            output.status.success() && said.contains("links become copies"),
-            "{said}"
-        );
-    }
-    assert_eq!(sandbox.sh("test -x again/c; ls again | xargs"), "a b c");
-
-    // A link from an earlier copy leads neither a folder nor a single file elsewhere.
-    let elsewhere = daemon.home.path.join("elsewhere");
-    fs::create_dir(&elsewhere).unwrap();
-    std::os::unix::fs::symlink(&elsewhere, daemon.home.path.join("local/inner")).unwrap();
-    std::os::unix::fs::symlink(elsewhere.join("d"), daemon.home.path.join("local/d")).unwrap();
-    sandbox.sh("mkdir many/inner; touch many/inner/file d");
-    output_of(&mut daemon.client(&["cp", &remote("many"), "local"]));
-    output_of(&mut daemon.client(&["cp", &remote("d"), "local/"]));
-    assert_eq!(fs::read_dir(&elsewhere).unwrap().count(), 0);
 }
 
 #[test]

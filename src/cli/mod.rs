@@ -5,6 +5,7 @@ mod copy_folder;
 mod doctor;
 mod exec;
 mod forward;
+mod git_folders;
 mod image;
 mod mcp;
 mod output;
