@@ -24,6 +24,7 @@ pub struct Metrics {
     oom_kills: IntCounter,
     pub egress_refusals: IntCounter,
     pub save_failures: IntCounter,
+    pub delete_failures: IntCounter,
     pub uploaded_bytes: IntCounter,
     pub downloaded_bytes: IntCounter,
     pub output_bytes: IntCounter,
@@ -107,6 +108,10 @@ impl Metrics {
             save_failures: counter(
                 "sandbox_save_failures_total",
                 "Attempts to save a workspace that failed.",
+            ),
+            delete_failures: counter(
+                "sandbox_save_delete_failures_total",
+                "Attempts to delete an outdated save that failed.",
             ),
             uploaded_bytes: bytes.with_label_values(&["upload"]),
             downloaded_bytes: bytes.with_label_values(&["download"]),

@@ -45,6 +45,8 @@ pub fn open(bucket: &str, prefix: &str, options: &Options, time_limit: Duration)
         ..RetryConfig::default()
     };
     let mut builder = AmazonS3Builder::new().with_client_options(client).with_retry(retry);
+    // Objects are deleted one at a time anyway, and some stores lack the request that deletes many.
+    builder = builder.with_disable_bulk_delete(true);
     for (name, value) in &options.0 {
         if let Ok(key) = name.to_lowercase().parse() {
             builder = builder.with_config(key, value.expose_secret());
