@@ -24,6 +24,7 @@ fn main() {
     println!("cargo::rerun-if-changed=src/protocol.rs");
     println!("cargo::rerun-if-changed=src/workspace/appearance.rs");
     println!("cargo::rerun-if-changed=src/workspace/copy.rs");
+    println!("cargo::rerun-if-changed=src/workspace/floor.rs");
 
     let mut entries = Vec::new();
     for path in [

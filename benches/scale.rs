@@ -25,6 +25,27 @@ fn compare(measure: &str, usual: u64, prepare: impl Fn(&Sandbox, u64), work: imp
     );
 }
 
+fn restore_of_a_writable_folder() {
+    let [small, large] = [10_000, 100_000].map(|count| {
+        let daemon = Daemon::start(&[]);
+        let create = || daemon.create_with(json!({"workspaceKey": "work", "writable": ["/srv"]}));
+        let first = create();
+        first.sh(&format!(
+            "cd /srv; for d in $(seq {}); do mkdir $d; head -c 100K /dev/urandom | split -b 1K - $d/; done",
+            count / 100
+        ));
+        first.complete();
+        let mut samples = Samples::default();
+        for _ in 0..3 {
+            settle();
+            samples.time(create).complete();
+        }
+        samples
+    });
+    let measure = "restore of a writable folder with 100,000 files";
+    latency(measure, &large, ("a tenth", &small), Target::TimeAtMost(12.0));
+}
+
 pub fn run() {
     let files = |sandbox: &Sandbox, count| {
         sandbox.sh(&format!(
@@ -48,6 +69,8 @@ pub fn run() {
         |_, _| (),
         |sandbox, size| drop(sandbox.sh(&format!("yes | head -c {size}"))),
     );
+
+    restore_of_a_writable_folder();
 
     let daemon = Daemon::start(&[("SANDBOX_DISK_LIMIT", "1g")]);
     let overshoot = |_| {

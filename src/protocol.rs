@@ -26,10 +26,12 @@ pub const WORKSPACE: &str = "/workspace";
 
 /// The home of the sandbox's user.
 pub const HOME: &str = "/workspace/.sandbox-home";
-/// What `helper keep-changes` prints if it has copied nothing for that reason.
-pub const CHANGES_TOO_LARGE: &str = "too large";
+/// Starts the name under which a file is written, until it is whole.
+pub const STAGING_PREFIX: &str = ".sandbox-upload-";
 /// After this exit status, the stderr of `helper files` or `helper connect` is the error's number alone, if it has one.
 pub const SYSTEM_CALL_FAILED: u8 = 74;
+/// The helper's exit code if a copy for the daemon has stopped for lack of free disk.
+pub const NO_ROOM: u8 = 73;
 /// Where an image's preview server listens.
 pub const PREVIEW_SOCKET: &str = "/tmp/.preview-socket";
 /// The exit status of `helper ask` if the preview server has left the command to be run as usual.
@@ -49,6 +51,11 @@ pub const MAX_REPLY: usize = 256 << 10;
 pub const INPUT_STEP: usize = 128 << 10;
 /// The timeout of a command that has no deadline.
 pub const NO_TIMEOUT_MS: u64 = u64::MAX;
+
+/// Such an entry is incomplete and about to vanish, so no archive, save or fork has it.
+pub fn is_staging_name(name: &std::ffi::OsStr) -> bool {
+    name.as_encoded_bytes().starts_with(STAGING_PREFIX.as_bytes())
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {

@@ -215,12 +215,21 @@ mod each_engine {
                         drop(stream);
                         eventually("the teardown to end", || home.traces_of(id).is_empty());
                     }
-                    "kill -9" => {
-                        daemon.stop(Signal::KILL);
-                        assert!(!home.traces_of(id).is_empty());
+                    _ => {
+                        let signal = if ending == "SIGTERM" {
+                            Signal::TERM
+                        } else {
+                            Signal::KILL
+                        };
+                        assert_eq!(daemon.stop(signal).success(), signal == Signal::TERM);
+                        assert!(signal == Signal::KILL || engine::everything(&home.host_id()).is_empty());
                         daemon = home.start(&[]);
+                        // No save can hold this mess, so it waits where it is until it is deleted.
+                        assert!(!home.traces_of(id).is_empty());
+                        let kept = format!("/api/v1/workspaces/{}", sandbox.execution_id);
+                        daemon.send("DELETE", &kept, ()).json(200);
+                        eventually("its removal", || home.traces_of(id).is_empty());
                     }
-                    _ => assert!(daemon.stop(Signal::TERM).success()),
                 }
                 assert_eq!((home.traces_of(id), processes_with(&mark)), (vec![], 0), "{ending}");
                 assert_eq!(engine::everything(&home.host_id()), [""; 0], "{ending}");

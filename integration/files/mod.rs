@@ -1,7 +1,7 @@
 //! Files and archives, in and out of a sandbox.
 
 mod archives;
-mod exact_copies;
+pub mod exact_copies;
 mod large_downloads;
 mod paths;
 mod routes;

@@ -234,12 +234,46 @@ fn the_containers_scope_has_the_rights_of_the_sandboxs_user_and_never_reaches_th
 fn a_move_that_copies_is_held_to_the_disk_limit() {
     let daemon = Daemon::start(&[("SANDBOX_DISK_LIMIT", "32m")]);
     let sandbox = daemon.create();
-    // Holes take no room, but a copy writes them out.
-    sandbox.sh("mkdir holes; for i in $(seq 400); do truncate -s 16M holes/$i; done");
+    // Hard links take no room, but a copy writes each of them out.
+    sandbox.sh("mkdir links; head -c 16M /dev/zero > links/0; for i in $(seq 399); do ln links/0 links/$i; done");
+    let before = sandbox.names("node_modules");
     assert_eq!(
-        rename(&sandbox, "holes", "node_modules/holes").json(507)["code"],
+        rename(&sandbox, "links", "node_modules/links").json(507)["code"],
         "DISK_LIMIT"
     );
-    assert_eq!(sandbox.names("holes").len(), 400);
-    assert!(sandbox.get("/stats").json(200)["diskBytes"].as_u64().unwrap() < 1600 << 20);
+    assert_eq!(sandbox.names("links").len(), 400);
+    assert_eq!(sandbox.names("node_modules"), before);
+}
+
+#[test]
+fn an_upload_through_the_container_reaches_no_archive_and_leaves_nothing_if_it_is_cut_off() {
+    let daemon = Daemon::start(&[]);
+    let sandbox = daemon.create_with(json!({"workspaceKey": "work"}));
+    // This stops the helper as soon as it has begun to write.
+    let stop_the_writer = r"until [ -e src/.sandbox-upload-* ]; do :; done
+        for process in /proc/[0-9]*; do grep -qa 'files.writ[e]' $process/cmdline && kill -STOP ${process#/proc/}; done; touch stopped";
+    sandbox.detach(script(stop_the_writer));
+    std::thread::scope(|scope| {
+        let upload =
+            scope.spawn(|| sandbox.send("PUT", "/files/raw?path=src/large&scope=container", &vec![1; 200 << 20]));
+        eventually("the upload to begin", || sandbox.has("stopped"));
+        assert!(sandbox.names("src")[0].starts_with(".sandbox-upload-"));
+        let fork = daemon.create_with(json!({"from": sandbox.execution_id}));
+        assert_eq!(fork.names("src"), ["index.ts"]);
+        fork.write("a.tgz", sandbox.get("/workspace/archive?path=src").bytes);
+        assert_eq!(fork.sh("tar tf a.tgz"), "src/\nsrc/index.ts");
+        engine::cli(&["kill", sandbox.field("containerName")]);
+        assert_eq!(upload.join().unwrap().json(409)["code"], "INTERRUPTED");
+    });
+    assert_eq!(sandbox.names("src"), ["index.ts"]);
+
+    // A crash of the daemon could leave such files.
+    sandbox.sh("touch src/.sandbox-upload-1 node_modules/.sandbox-upload-1");
+    sandbox.complete();
+    assert_eq!(
+        daemon
+            .create_with(json!({"workspaceKey": "work"}))
+            .sh("find -name '*upload*'"),
+        ""
+    );
 }

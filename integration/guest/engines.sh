@@ -86,8 +86,12 @@ up() {
   ip address replace 198.18.1.1/32 dev lo
   # QEMU drops all that takes this route, but without one a rootless engine's containers get no route at all.
   ip route replace default via 10.0.2.2
-  mkdir -p "$STATE/small-disk" "$STATE/$1/run"
-  mountpoint -q "$STATE/small-disk" || mount -t tmpfs -o size=256m,mode=755 small-disk "$STATE/small-disk"
+  local disk
+  mkdir -p "$STATE/$1/run"
+  for disk in "$STATE"/small-disk{,-saves,-creates}; do
+    mkdir -p "$disk"
+    mountpoint -q "$disk" || mount -t tmpfs -o size=256m,mode=755 small-disk "$disk"
+  done
   printf '[[registry]]\nlocation = "127.0.0.1:5000"\ninsecure = true\n' >/etc/containers/registries.conf.d/tests.conf
   ln -sf "$SOCKET" "$(socket_of "$1")"
   case $1 in

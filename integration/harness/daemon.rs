@@ -76,7 +76,6 @@ impl Home {
             )
             .envs([
                 ("SANDBOX_API_TOKEN", TOKEN),
-                ("SANDBOX_BIND", "127.0.0.1"),
                 ("PORT", "0"),
                 ("SANDBOX_IMAGE", SMALL_IMAGE),
                 ("SANDBOX_EXEC_ALLOW", "*"),
@@ -265,6 +264,10 @@ impl Deref for Daemon {
 
 impl Drop for Daemon {
     fn drop(&mut self) {
+        // A stop saves the runs that are left, and once the home is gone nobody could use those saves.
+        if Arc::strong_count(&self.home) == 1 && matches!(self.child.try_wait(), Ok(None)) {
+            self.api.try_to_end_all();
+        }
         self.stop(Signal::TERM);
         let log = self.log();
         if std::thread::panicking() {

@@ -361,7 +361,7 @@ mod single_daemon {
     use super::*;
 
     #[test]
-    fn a_value_is_missing_after_an_adoption_until_it_is_put() {
+    fn a_value_is_missing_after_an_adoption_until_it_is_put_or_its_create_is_repeated() {
         let setting = Setting::new();
         let adopt = [("SANDBOX_ON_RESTART", "adopt")];
         let daemon = setting.start(&adopt);
@@ -378,6 +378,24 @@ mod single_daemon {
         put(&adopted, "KEY", "third-3b7a").json(200);
         setting.assert_sends(&adopted, "third-3b7a");
         assert!(!setting.home.mentions("second-91fe") && !setting.home.mentions("third-3b7a"));
+
+        // A repeated create supplies it too, unless that means it for other requests.
+        drop(daemon);
+        let daemon = setting.start(&adopt);
+        let adopted = daemon.sandbox(&sandbox.execution_id);
+        let narrower = setting.create(json!({"allow": ["GET /only"]}));
+        daemon.try_create(&sandbox.execution_id, narrower).json(200);
+        assert!(setting.call(&adopted).contains("SECRET_MISSING"));
+        assert!(
+            adopted.exec(&["true"]).json(200)["warning"]
+                .to_string()
+                .contains("for KEY:")
+        );
+        daemon
+            .try_create(&sandbox.execution_id, setting.create(json!({})))
+            .json(200);
+        setting.assert_sends(&adopted, VALUE);
+        assert!(adopted.exec(&["true"]).json(200)["warning"].is_null());
     }
 }
 

@@ -36,9 +36,11 @@ fn the_start_is_logged_and_health_reports_it() {
         "{log}"
     );
 
-    let port = daemon.address.split_once(':').unwrap().1.to_owned();
+    let (default_address, port) = daemon.address.split_once(':').unwrap();
+    assert_eq!(default_address, "127.0.0.1");
+    let port = port.to_owned();
     let is_healthy = || {
-        home.command(&[("PORT", &port), ("SANDBOX_BIND", "")])
+        home.command(&[("PORT", &port)])
             .arg("health")
             .output()
             .unwrap()

@@ -250,7 +250,11 @@ mod slow {
         assert_eq!(processes_with(&mark), 1);
         sandbox.write("go", "");
         eventually("the writer's end", || processes_with(&mark) == 0);
-        assert_eq!(sandbox.try_sh("true", 0).json(500)["code"], "DISK_LIMIT");
+        assert!(
+            sandbox.try_sh("true", 0).json(200)["warning"]
+                .to_string()
+                .contains("past its disk limit")
+        );
     }
 
     #[test]

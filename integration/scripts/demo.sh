@@ -34,7 +34,7 @@ echo "$token" >"$scratch/token"
 say "starting the daemon"
 # shellcheck disable=SC2016
 "${as_daemon[@]}" "SANDBOX_API_TOKEN_FILE=$scratch/token" "DOCKER_HOST=$socket" "SANDBOX_ROOT=$scratch/root" \
-  SANDBOX_BIND=127.0.0.1 PORT=0 sh -c 'echo $$ >"$1" && exec "$0"' \
+  PORT=0 sh -c 'echo $$ >"$1" && exec "$0"' \
   "${CARGO_TARGET_DIR:-target}/release/sandbox-executor" "$scratch/pid" 2>"$scratch/log" &
 daemon=$!
 until address=$(grep -soP 'listening address=\K\S+' "$scratch/log"); do

@@ -89,9 +89,12 @@ up() {
   # Where the tests' servers stand in for the outside. The range is reserved for such tests.
   in_namespace ip address replace 198.18.0.1/32 dev lo
   in_namespace ip address replace 198.18.1.1/32 dev lo
-  # A disk that a test can fill. A rootless engine sees no mount that comes after its start.
-  mkdir -p "$STATE/small-disk"
-  mountpoint -q "$STATE/small-disk" || mount -t tmpfs -o size=256m,mode=755 small-disk "$STATE/small-disk"
+  # Disks that tests can fill, one for each. A rootless engine sees no mount that comes after its start.
+  local disk
+  for disk in "$STATE"/small-disk{,-saves,-creates}; do
+    mkdir -p "$disk"
+    mountpoint -q "$disk" || mount -t tmpfs -o size=256m,mode=755 small-disk "$disk"
+  done
   forget_earlier_boot "$home"
   rm -f "$(socket_of "$engine")" "$home/run/dockerd.pid" "$home/run/exec/containerd/containerd.pid"
   select_cli "$engine"

@@ -17,6 +17,10 @@ pub struct Client<'a> {
     pub outside_port: Option<u16>,
     /// The last write under its key that the daemon has acknowledged.
     pub saved: Option<String>,
+    /// Whether it keeps its file in a writable folder of the image.
+    pub uses_writable_folder: bool,
+    /// The body of its current run's create.
+    pub create: Value,
     /// That of its current run, once the create has answered.
     pub container: Option<String>,
 }
@@ -54,12 +58,18 @@ impl Client<'_> {
     }
 
     /// The status and body, if the status is one of these. The client may hang up, or a fault may come between.
-    fn attempt(&self, method: &str, path: &str, body: &str, statuses: &[u16]) -> Option<(u16, String)> {
+    fn attempt(&mut self, method: &str, path: &str, body: &str, statuses: &[u16]) -> Option<(u16, String)> {
         let sent = Instant::now();
         match self.send(method, path, body, fastrand::u8(..12) == 0)? {
+            Answer::Reply { status: 404, body } if body.contains("a create with the same id goes on") => {
+                self.start(&path[1..37]);
+                None
+            }
             Answer::Reply { status, body } if statuses.contains(&status) => Some((status, body)),
             answer => {
-                let is_explained = self.history.explains(&answer, sent, method, self.container.as_deref());
+                let is_explained = self
+                    .history
+                    .explains(&answer, sent, method, path, self.container.as_deref());
                 assert!(is_explained, "no fault explains {method} {path} {body}: {answer:?}");
                 sleep(Duration::from_millis(500));
                 None
@@ -67,31 +77,42 @@ impl Client<'_> {
         }
     }
 
-    fn insist(&self, method: &str, path: &str, body: &str, statuses: &[u16]) -> (u16, String) {
+    fn insist(&mut self, method: &str, path: &str, body: &str, statuses: &[u16]) -> (u16, String) {
         let answer = (0..600).find_map(|_| self.attempt(method, path, body, statuses));
         answer.unwrap_or_else(|| panic!("{method} {path} keeps failing"))
+    }
+
+    /// Creates the run, or goes on from the work that a restart has left under its id or its fork's.
+    fn start(&mut self, id: &str) {
+        let is_fork = self.create["workflowExecutionId"] != id;
+        let mut body = self.create.clone();
+        if is_fork {
+            body = with(body, json!({"workflowExecutionId": id, "workspaceKey": null}));
+        }
+        self.container = None;
+        let (_, created) = self.insist("POST", "", &body.to_string(), &[200, 201]);
+        let created: Value = serde_json::from_str(&created).unwrap();
+        self.container = created["containerName"].as_str().filter(|_| !is_fork).map(Into::into);
+    }
+
+    fn file_of(&self, id: &str) -> String {
+        let path = if self.uses_writable_folder {
+            "/srv/file&scope=container"
+        } else {
+            "file"
+        };
+        format!("/{id}/files/raw?path={path}")
     }
 
     pub fn lifecycle(&mut self) {
         let id = new_id();
         let key = fastrand::bool().then(|| self.key.clone());
-        let file = format!("/{id}/files/raw?path=file");
-        self.container = None;
-        let created = self.insist(
-            "POST",
-            "",
-            &json!({"workflowExecutionId": id, "workspaceKey": key}).to_string(),
-            &[200, 201],
-        );
-        self.container = serde_json::from_str::<Value>(&created.1).unwrap()["containerName"]
-            .as_str()
-            .map(Into::into);
-        if let Some(saved) = key.as_ref().and(self.saved.as_ref()) {
-            assert_eq!(
-                &self.insist("GET", &file, "", &[200]).1,
-                saved,
-                "a saved write was lost"
-            );
+        let file = self.file_of(&id);
+        let writable = self.uses_writable_folder.then_some(["/srv"]);
+        self.create = json!({"workflowExecutionId": id, "workspaceKey": key, "writable": writable});
+        self.start(&id);
+        if let Some(saved) = key.as_ref().and(self.saved.clone()) {
+            assert_eq!(self.insist("GET", &file, "", &[200]).1, saved, "a saved write was lost");
         }
         self.insist("PUT", &file, &id, &[200]);
         if fastrand::u8(..4) == 0 {
@@ -131,28 +152,36 @@ impl Client<'_> {
         let service = with(script("exec sleep 900"), json!({"service": true}));
         self.attempt("POST", &format!("/{source}/execs"), &service.to_string(), &[202]);
         let id = new_id();
-        let source_container = self.container.take();
-        self.insist(
-            "POST",
-            "",
-            &json!({"workflowExecutionId": id, "from": source}).to_string(),
-            &[200, 201],
-        );
-        let (_, content) = self.insist("GET", &format!("/{id}/files/raw?path=file"), "", &[200]);
+        let create = json!({"workflowExecutionId": id, "from": source}).to_string();
+        let is_created = (0..600).any(|_| {
+            self.container = None;
+            match self.attempt("POST", "", &create, &[200, 201, 404, 409]) {
+                // A restart has ended the source.
+                Some((404, _)) => {
+                    self.start(source);
+                    false
+                }
+                // A restart has ended the fork before its create was answered, and the next request resumes it.
+                Some((409, body)) => body.contains("saved work") || body.contains("SAVE_PENDING"),
+                answer => answer.is_some(),
+            }
+        });
+        assert!(is_created, "a fork keeps failing");
+        let (_, content) = self.insist("GET", &self.file_of(&id), "", &[200]);
         assert_eq!(content, source, "a fork lacks an acknowledged write");
         self.insist("POST", &format!("/{id}/complete"), "", &[200, 404]);
-        self.container = source_container;
+        self.start(source);
     }
 
-    fn run_attached(&self, id: &str) {
+    fn run_attached(&mut self, id: &str) {
         let ran = self
-            .attempt("POST", &format!("/{id}/exec"), &counted_command().to_string(), &[200])
+            .attempt("POST", &format!("/{id}/exec"), &counted_command(id).to_string(), &[200])
             .is_some();
         self.check_runs(id, ran);
     }
 
-    fn run_detached(&self, id: &str) {
-        let request = with(counted_command(), json!({"id": "detached"}));
+    fn run_detached(&mut self, id: &str) {
+        let request = with(counted_command(id), json!({"id": "detached"}));
         self.attempt("POST", &format!("/{id}/execs"), &request.to_string(), &[202]);
         // The daemon has no record of it if it never started, or if the daemon has been replaced.
         let (_, events) = self.insist("GET", &format!("/{id}/execs/detached/events"), "", &[200, 404]);
@@ -164,7 +193,7 @@ impl Client<'_> {
     }
 
     /// The command must have run once if it succeeded, and never twice.
-    fn check_runs(&self, id: &str, has_succeeded: bool) {
+    fn check_runs(&mut self, id: &str, has_succeeded: bool) {
         self.insist("POST", &format!("/{id}/exec"), r#"{"command":"true"}"#, &[200]);
         let (status, lines) = self.insist(
             "GET",
@@ -172,7 +201,8 @@ impl Client<'_> {
             "",
             &[200, 404],
         );
-        let count = if status == 200 { lines.len() } else { 0 };
+        // A key's earlier runs have their lines there too.
+        let count = lines.matches(id).count();
         assert!(
             count == 1 || count == 0 && !has_succeeded,
             "{has_succeeded} {status} {lines:?}"
@@ -188,6 +218,6 @@ fn is_complete(head: &str, body: &str) -> bool {
     }
 }
 
-fn counted_command() -> Value {
-    script("echo >> node_modules/runs; sleep 0.1")
+fn counted_command(id: &str) -> Value {
+    script(&format!("echo {id} >> node_modules/runs; sleep 0.1"))
 }

@@ -29,6 +29,8 @@ fn clients(port: u16, history: &History, outside_port: Option<u16>) -> Vec<Clien
         key: format!("client-{index}"),
         outside_port,
         saved: None,
+        uses_writable_folder: index % 4 == 0,
+        create: Value::Null,
         container: None,
     };
     (0..CLIENTS).map(client).collect()
@@ -73,6 +75,16 @@ fn fill_the_disk(history: &History, daemon: &Daemon) {
         let stopped = writer.try_sh("exec 3> hidden; rm hidden; head -c 150M /dev/zero >&3; sleep 200", 0);
         assert_eq!(stopped.json(500)["code"], "DISK_LIMIT");
         writer.complete();
+    });
+}
+
+/// Saves don't fit meanwhile, and no client is to blame.
+fn fill_the_disk_from_outside(history: &History, home: &Home) {
+    history.during(Fault::Disk, || {
+        let foreign = home.path.join("foreign");
+        std::fs::write(&foreign, vec![0; 150 << 20]).unwrap();
+        sleep(Duration::from_secs(4));
+        std::fs::remove_file(foreign).unwrap();
     });
 }
 
@@ -123,11 +135,11 @@ fn a_daemon_leaks_and_loses_nothing() {
     let home = Home::within("small-disk");
     let settings = [
         ("PORT", &*port),
-        ("SANDBOX_ON_RESTART", "adopt"),
         ("SANDBOX_POOL_SIZE", "2"),
         ("SANDBOX_MIN_FREE_DISK", "128m"),
     ];
-    let mut daemon = home.start(&settings);
+    let start = |on_restart| home.start(&[&settings[..], &[("SANDBOX_ON_RESTART", on_restart)]].concat());
+    let mut daemon = start("");
     let history = History::default();
     let mut clients = clients(port.parse().unwrap(), &history, None);
     // The kinds of fault take turns, so that a short soak has each of them too.
@@ -139,10 +151,11 @@ fn a_daemon_leaks_and_loses_nothing() {
                     output_of(engine::script().args([step, &engine::name()]));
                 }
             }),
-            6 | 16 => fill_the_disk(&history, &daemon),
-            2 | 12 if may_kill_the_daemon => history.during(Fault::Daemon, || {
+            6 => fill_the_disk(&history, &daemon),
+            0 | 16 => fill_the_disk_from_outside(&history, &home),
+            turn @ (2 | 12) if may_kill_the_daemon => history.during(Fault::Daemon, || {
                 daemon.stop(Signal::KILL);
-                daemon = home.start(&settings);
+                daemon = start(if turn == 2 { "" } else { "adopt" });
             }),
             _ => kill_a_container(&history, &home),
         });
@@ -156,6 +169,10 @@ fn a_daemon_leaks_and_loses_nothing() {
     println!(
         "{total} lifecycles; faults: {}; halfway {early:?}; at the end {late:?}",
         history.summary()
+    );
+    assert!(
+        home.mentions("less free disk than"),
+        "no save or create has met the full disk"
     );
     drop(daemon);
     check_nothing_is_left(&home, &early, &late);

@@ -65,6 +65,27 @@ fn deleted_files_that_are_still_open_count_toward_their_own_sandboxs_limit() {
 }
 
 #[test]
+fn commands_past_the_limit_can_not_take_more_in_small_steps() {
+    let daemon = Daemon::start(&[("SANDBOX_DISK_LIMIT", "20m")]);
+    let sandbox = daemon.create();
+    let fill = "for name in a b; do head -c 11M /dev/zero > $name; done; sleep 100";
+    assert_eq!(sandbox.try_sh(fill, 0).json(500)["code"], "DISK_LIMIT");
+    assert_eq!(sandbox.try_sh("sleep 2; ls absent", 0).json(500)["code"], "EXIT_STATUS");
+    let grow = "touch ran; for name in 1 2 3; do head -c 700K /dev/zero > $(mktemp); done; sleep 100";
+    let mut rounds = 0;
+    while rounds < 10 {
+        sandbox.remove("ran");
+        assert_eq!(sandbox.try_sh(grow, 0).json(500)["code"], "DISK_LIMIT");
+        if !sandbox.has("ran") {
+            break;
+        }
+        rounds += 1;
+    }
+    // Each round takes between 1 and 2.1 MiB, and a quarter of the limit is 5.
+    assert!((3..=6).contains(&rounds), "{rounds}");
+}
+
+#[test]
 fn what_a_killed_render_left_is_removed_once_no_other_command_runs() {
     let daemon = Daemon::start(&[]);
     let sandbox = daemon.create();
@@ -119,7 +140,7 @@ mod each_kernel {
     use super::*;
 
     #[test]
-    fn past_its_limit_a_sandbox_can_only_read_and_delete() {
+    fn past_its_limit_a_sandbox_can_read_and_delete_but_take_no_more() {
         let daemon = Daemon::start(&[("SANDBOX_DISK_LIMIT", "40m"), ("SANDBOX_DISK_FILE_LIMIT", "2000")]);
         let (sandbox, neighbour) = (daemon.create(), daemon.create());
         sandbox.sh("head -c 25M /dev/zero > a; ln a b; ln a c; truncate -s 30M sparse; sleep 1.2; rm a b c sparse");
@@ -142,11 +163,18 @@ mod each_kernel {
                 .try_sh(&format!("mkdir {folder}; cd {folder}; {filler}; sleep 100"), 0)
                 .json(500);
             assert_eq!(killed["code"], "DISK_LIMIT", "{folder}: {killed}");
-            assert_eq!(sandbox.exec(&["touch", "ran"]).json(500)["code"], "DISK_LIMIT");
+            let grow = sandbox.try_sh("head -c 2M /dev/zero > tmp/more && touch ran", 0);
+            assert_eq!(grow.json(500)["code"], "DISK_LIMIT", "{folder}");
             assert_eq!(sandbox.try_write("file", "x").json(507)["code"], "DISK_LIMIT");
             assert!(sandbox.has("package.json") && !sandbox.has("ran"));
             neighbour.sh("touch fine");
-            sandbox.remove(folder);
+            // What is too deep to measure can be deleted only through the API.
+            if folder == "deep" {
+                sandbox.remove(folder);
+            } else {
+                let removed = sandbox.try_sh(&format!("chmod -R u+rwx {folder}; rm -rf {folder} tmp/more"), 0);
+                assert!(removed.json(200)["warning"].to_string().contains("past its disk limit"));
+            }
             sandbox.write("file", "x");
         }
         assert_eq!(sandbox.sh("ulimit -Hf; ulimit -Hc"), "81920\n0");

@@ -2,4 +2,6 @@
 
 mod disk;
 mod earlier_releases;
+mod floor;
+mod restarts;
 mod saves;

@@ -25,16 +25,22 @@ fn start_s3(home: &Home) -> Server {
         8333,
     )
     .killed_on_drop();
-    let make = "-fs --noproxy * -X PUT --aws-sigv4 aws:amz:us-east-1:s3 --user test:sesame -H x-amz-content-sha256:UNSIGNED-PAYLOAD http://127.0.0.1:8333/bucket";
     eventually("a bucket", || {
-        Command::new("curl")
-            .args(make.split(' '))
-            .output()
-            .unwrap()
-            .status
-            .success()
+        s3_request("PUT");
+        s3_request("GET").contains("ListBucketResult")
     });
     server
+}
+
+/// The body of the reply, which is empty after a failure.
+fn s3_request(method: &str) -> String {
+    let options =
+        "-fs --noproxy * --aws-sigv4 aws:amz:us-east-1:s3 --user test:sesame -H x-amz-content-sha256:UNSIGNED-PAYLOAD";
+    let output = Command::new("curl")
+        .args(options.split(' '))
+        .args(["-X", method, "http://127.0.0.1:8333/bucket"])
+        .output();
+    String::from_utf8(output.unwrap().stdout).unwrap()
 }
 
 #[test]
@@ -52,6 +58,11 @@ fn a_commit_travels_through_s3_and_survives_an_outage_and_a_kill() {
         ("AWS_SECRET_ACCESS_KEY", "sesame"),
     ];
     let (mut first, second) = (Daemon::start(&settings), Daemon::start(&settings));
+    // Some stores lack the request that deletes many objects.
+    wire.refuse(Some(Refusal {
+        start: "POST /bucket?delete".into(),
+        reply: "HTTP/1.1 501 Not Implemented\r\nContent-Length: 0\r\nConnection: close\r\n\r\n",
+    }));
     let request = with(keyed(), checkout(&git, json!({})));
     let sandbox = first.create_with(request.clone());
     let commit = sandbox
@@ -96,6 +107,20 @@ fn a_commit_travels_through_s3_and_survives_an_outage_and_a_kill() {
         0
     );
     assert!(!first.home.mentions("sesame"));
+
+    let count_saves = || s3_request("GET").matches("<Key>some/prefix/keys/work/").count();
+    sandbox.complete();
+    assert_eq!(count_saves(), 1);
+    wire.refuse(Some(Refusal {
+        start: "DELETE ".into(),
+        reply: "HTTP/1.1 403 Forbidden\r\nContent-Length: 0\r\nConnection: close\r\n\r\n",
+    }));
+    second.create_with(keyed()).complete();
+    assert_eq!(count_saves(), 2);
+    let metrics = String::from_utf8(second.send("GET", "/metrics", ()).bytes).unwrap();
+    assert!(
+        metrics.contains("sandbox_save_delete_failures_total 1") && second.log().contains("can't delete an outdated")
+    );
 }
 
 #[test]
@@ -179,7 +204,7 @@ fn a_checkouts_own_tmp_is_saved_and_temporary_files_stay_out_of_git() {
 }
 
 #[test]
-fn a_restore_keeps_holes_and_is_held_to_the_disk_limit() {
+fn a_restore_keeps_holes_and_is_held_to_a_disk_limit_that_was_lowered() {
     let home = Home::new();
     let daemon = home.start(&[("SANDBOX_DISK_LIMIT", "60m")]);
     let sandbox = daemon.create_with(keyed());
@@ -191,12 +216,79 @@ fn a_restore_keeps_holes_and_is_held_to_the_disk_limit() {
     let sandbox = daemon.create_with(keyed());
     assert_eq!(sandbox.sh("cksum 1 2 3 solid"), sums);
     assert!(sandbox.get("/stats").json(200)["diskBytes"].as_u64().unwrap() < 21 << 20);
+    sandbox.complete();
     drop(daemon);
 
     let daemon = home.start(&[("SANDBOX_DISK_LIMIT", "10m")]);
     let refused = daemon.try_create(&new_id(), keyed()).json(507);
     assert!(refused["code"] == "DISK_LIMIT" && refused["error"].as_str().unwrap().contains("SANDBOX_DISK_LIMIT, 10m"));
     assert!(home.leftovers().is_empty() && daemon.send("GET", &format!("{LIST}/work"), ()).bytes.len() > 20 << 20);
+}
+
+#[test]
+fn whatever_was_saved_is_restored_under_the_same_settings() {
+    let daemon = Daemon::start(&[("SANDBOX_DISK_LIMIT", "20m")]);
+    let create = || daemon.create_with(with(keyed(), json!({"writable": ["/srv"]})));
+    let disk_mib = |sandbox: &Sandbox| sandbox.get("/stats").json(200)["diskBytes"].as_u64().unwrap() >> 20;
+    let sandbox = create();
+    let folders = "/workspace/src /srv /workspace/node_modules";
+    sandbox.sh(&format!(
+        "for folder in {folders}; do cd $folder; head -c 2M /dev/urandom >0; echo start >holes; truncate -s 19M holes
+         for i in $(seq 20); do ln 0 $i; cp --sparse=always holes holes-$i; done; done"
+    ));
+    let describe = format!("for folder in {folders}; do cd $folder; stat -c '%n %h %s' [0-9]*; cksum 7 holes-7; done");
+    let before = sandbox.sh(&describe);
+    sandbox.complete();
+    let sandbox = create();
+    assert_eq!(sandbox.sh(&describe), before);
+    assert_eq!(disk_mib(&sandbox), 6);
+    sandbox.complete();
+
+    // A writer can get this far past its limit before it is stopped.
+    let sandbox = daemon.create_with(json!({"workspaceKey": "past"}));
+    std::fs::write(format!("{}/large", sandbox.field("workspacePath")), vec![1; 40 << 20]).unwrap();
+    sandbox.complete();
+    let sandbox = daemon.create_with(json!({"workspaceKey": "past"}));
+    assert_eq!(sandbox.sh("wc -c <large; rm large"), (40 << 20).to_string());
+}
+
+#[test]
+fn saved_work_is_not_passed_off_as_another_repository() {
+    let servers = Home::new();
+    let git = GitServer::start(&servers);
+    make_project(&git);
+    git.sh("git clone -q project other");
+    let daemon = Daemon::start(&[("SANDBOX_IMAGE", GIT_IMAGE), ("SANDBOX_GIT_ALLOW", "*")]);
+    let request = |name: &str, dir: &str| {
+        with(
+            keyed(),
+            checkout(&git, json!({"url": format!("{}/{name}", git.url), "dir": dir})),
+        )
+    };
+    let first = daemon.create_with(request("project", "repo"));
+    first.sh(&format!(
+        "git -C repo remote set-url origin {}/other; mkdir plain; echo work >plain/file",
+        git.url
+    ));
+    first.complete();
+    let refusal = |name, dir| daemon.try_create(&new_id(), request(name, dir)).error(409);
+    assert!(refusal("other", "repo").contains(&format!("a checkout of {}/project", git.url)));
+    for dir in ["plain", "."] {
+        assert!(refusal("project", dir).contains("other files in checkout.dir"));
+    }
+    // A run without a checkout passes the record on, and a URL may be spelt in another way.
+    daemon.create_with(keyed()).complete();
+    refusal("other", "repo");
+    for (name, dir) in [
+        ("project.git/", "repo"),
+        ("project", "second"),
+        ("other", "third"),
+        ("project", "second"),
+    ] {
+        let sandbox = daemon.create_with(request(name, dir));
+        assert_eq!(sandbox.sh(&format!("cat plain/file {dir}/file")), "work\ntwo");
+        sandbox.complete();
+    }
 }
 
 #[test]
@@ -275,7 +367,7 @@ mod each_engine {
         assert_eq!(sandbox.sh(describe), before);
         assert!(
             !sandbox.has(".sandbox-tmp/a")
-                && !sandbox.has("node_modules/a")
+                && sandbox.has("node_modules/a")
                 && sandbox.has("node_modules/sample/index.js")
                 && !outside.exists()
         );
@@ -288,9 +380,9 @@ mod each_engine {
         daemon
             .create_with(with(keyed(), json!({"timeLimitSeconds": 2})))
             .write("expired", "");
-        eventually("the save", || {
-            daemon.send("GET", LIST, ()).json(200)[0]["state"] == "saved"
-        });
+        // The two runs that a restart has ended are listed too, by their ids.
+        let listed_key = || daemon.send("GET", LIST, ()).json(200)[2].clone();
+        eventually("the save", || listed_key()["state"] == "saved");
         daemon
             .try_create(&new_id(), with(keyed(), json!({"setup": script("rm killed; false")})))
             .error(500);
@@ -301,7 +393,7 @@ mod each_engine {
             reader.sh("tar tzf a.tgz killed stopped expired | xargs"),
             "expired killed stopped"
         );
-        assert_eq!(daemon.send("GET", LIST, ()).json(200)[0]["size"], stored.bytes.len());
+        assert_eq!(listed_key()["size"], stored.bytes.len());
         assert_eq!(
             std::fs::read_dir(daemon.home.root().join(".executor/store/keys/work"))
                 .unwrap()

@@ -1,14 +1,14 @@
 //! Replies about saved workspaces.
 
 use super::common::timestamp;
-use crate::{error::ErrorKind, manager::SavedWorkspace, persist::Reservation};
+use crate::{error::ErrorKind, manager::SavedWorkspace, persist::Reservation, store::SaveKind};
 use serde::Serialize;
 
 #[derive(Serialize, utoipa::ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct StoredWorkspace {
     key: String,
-    /// `saved`, `live`, `pending` or `setAside`.
+    /// `saved`, `interrupted`, `live`, `pending` or `setAside`.
     state: &'static str,
     /// The compressed size of the last save.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -25,7 +25,9 @@ pub struct StoredWorkspace {
 
 impl StoredWorkspace {
     pub fn new(key: String, workspace: SavedWorkspace) -> Self {
+        let kind = workspace.latest_save.as_ref().map(|save| save.kind);
         let state = match &workspace.reservation {
+            None if kind == Some(SaveKind::Interrupted) => "interrupted",
             None => "saved",
             Some(Reservation::Live { .. }) => "live",
             Some(Reservation::Unsaved { cause, .. }) if cause.kind() == ErrorKind::TooLarge => "setAside",

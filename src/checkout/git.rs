@@ -19,8 +19,6 @@ use std::{path::Path, sync::Arc, time::Duration};
 
 const MIRROR_IN_CONTAINER: &str = "/.sandbox/mirror";
 const OUTPUT_IN_CONTAINER: &str = "/.sandbox/out";
-/// The largest file of a repository's refs that is read.
-const MAX_REF_FILE_BYTES: u64 = 16 << 20;
 
 const GIT_CONFIG: [(&str, &str); 8] = [
     ("core.hooksPath", "/dev/null"),
@@ -60,7 +58,7 @@ struct Fetched {
 }
 
 impl Git {
-    /// Checks the repository out, unless a restored save has it already. Returns its commit, if it has one.
+    /// Checks the repository out. Returns its commit, if it has one.
     /// Nothing may have run in the instance yet.
     pub async fn check_out(
         &self,
@@ -70,9 +68,6 @@ impl Git {
     ) -> Result<Option<String>> {
         let workspace = instance.workspace_on_host()?;
         let git_folder = format!("./{}/.git", checkout.dir);
-        if is_restored && workspace.has(&checkout.dir) {
-            return blocking(move || Ok(read_head(&workspace, &git_folder))).await;
-        }
         let image = self.images.current(&self.settings.image).await?.image;
         let mirror = self.mirrors.lock_for_writing(checkout.url.as_str()).await?;
         let fetch_job = self.fetch_job(&image, checkout, &mirror.folder)?;
@@ -98,7 +93,7 @@ impl Git {
             // Git may still be writing to the mirror.
             let _ = fetch_job.remove_container().await;
         }
-        let _read_lock = mirror.finish_writing(fetched.is_ok()).await;
+        let _read_lock = mirror.finish_writing(fetched.as_ref().err()).await;
         let clone = async {
             clone_job_started?;
             let fetched = fetched?;
@@ -201,24 +196,4 @@ fn git_environment(config: &[(&str, &str)]) -> Vec<String> {
         env.push(format!("GIT_CONFIG_VALUE_{index}={value}"));
     }
     env
-}
-
-/// Reads the current commit from the files, because git must not run on a repository that a run has touched.
-fn read_head(workspace: &Workspace, git_folder: &str) -> Option<String> {
-    let read = |name: &str| workspace.text(&format!("{git_folder}/{name}"), MAX_REF_FILE_BYTES);
-    let read_packed = |name: &str| {
-        let packed_refs = read("packed-refs")?;
-        let commit = packed_refs
-            .lines()
-            .find_map(|line| line.strip_suffix(name)?.strip_suffix(' '))?;
-        Some(commit.to_owned())
-    };
-    let head = read("HEAD")?;
-    let text = match head.trim().strip_prefix("ref: ") {
-        Some(name) => read(name).or_else(|| read_packed(name))?,
-        None => head,
-    };
-    let commit = text.trim();
-    let is_commit_id = [40, 64].contains(&commit.len()) && commit.bytes().all(|byte| byte.is_ascii_hexdigit());
-    is_commit_id.then(|| commit.to_owned())
 }

@@ -1,7 +1,7 @@
 //! One bare mirror for each repository. A mirror has either one writer or many readers at a time.
 
 use crate::{
-    error::Result,
+    error::{Error, ErrorCode, Result},
     model::sha256,
     node::{make_folder, names_in, rename_for_removal},
     task::{blocking, lock},
@@ -80,17 +80,19 @@ impl Mirrors {
 }
 
 impl WritableMirror {
-    /// Turns the lock into a reader's, with no other writer in between. A new mirror whose fetch failed is removed.
-    pub async fn finish_writing(self, was_fetched: bool) -> OwnedRwLockReadGuard<()> {
+    /// Turns the lock into a reader's, with no other writer in between. After a failed fetch the mirror is removed
+    /// if it is new, or if it has run out of room.
+    pub async fn finish_writing(self, failure: Option<&Error>) -> OwnedRwLockReadGuard<()> {
         let Self {
             folder,
             is_new,
             write_lock,
         } = self;
-        if was_fetched {
+        let lacks_room = |error: &Error| error.has_code(ErrorCode::DiskFull) || error.has_code(ErrorCode::DiskLimit);
+        if failure.is_none() {
             let _ = File::open(folder).and_then(|folder| folder.set_modified(SystemTime::now()));
-        } else if is_new {
-            let _ = blocking(move || remove_tree(&folder)).await;
+        } else if is_new || failure.is_some_and(lacks_room) {
+            let _ = blocking(move || remove_tree(&rename_for_removal(&folder)?)).await;
         }
         write_lock.downgrade()
     }

@@ -3,7 +3,9 @@
 mod git;
 mod mirrors;
 mod request;
+mod restored;
 
 pub use git::{Git, GitSettings};
 pub use mirrors::Mirrors;
 pub use request::Checkout;
+pub use restored::check_restored;

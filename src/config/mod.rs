@@ -48,7 +48,7 @@ pub fn sandboxes(vars: &Vars) -> Result<Settings> {
         engine,
         root,
         disk,
-        min_free_disk_bytes: storage::min_free_disk_bytes(vars)?,
+        floor: storage::floor(vars)?,
         files: storage::files(vars)?,
         images: images(vars)?,
         trial: TrialSettings {
@@ -114,6 +114,7 @@ fn instances(vars: &Vars) -> Result<InstanceSettings> {
         shm: vars.size("SANDBOX_SHM_SIZE", 1 << 30)?,
     };
     Ok(InstanceSettings {
+        floor: storage::floor(vars)?,
         limits,
         npm_registry: egress::npm_registry(vars)?.map(Into::into),
     })
@@ -149,10 +150,11 @@ fn image(vars: &Vars, name: &str, default: &str) -> Result<ImageName> {
 }
 
 pub fn listen_address(vars: &Vars) -> Result<std::net::SocketAddr> {
+    let vars = vars.with_defaults(profile::read(vars)?.defaults);
     let address = |value: &str| value.trim_matches(['[', ']']).parse::<IpAddr>().ok();
     let bind = vars
         .get("SANDBOX_BIND", "an IP address", address)?
-        .unwrap_or([0, 0, 0, 0].into());
+        .unwrap_or([127, 0, 0, 1].into());
     Ok((
         bind,
         vars.get("PORT", "a port number", |value| value.parse().ok())?

@@ -17,6 +17,7 @@ const NONE: Profile = Profile {
 /// How the Go service that this daemon replaces behaves today.
 const REELBOLT: Profile = Profile {
     defaults: &[
+        ("SANDBOX_BIND", "0.0.0.0"),
         ("SANDBOX_EXEC_MAX_TIMEOUT", "6h"),
         ("SANDBOX_TTL", "168h"),
         ("SANDBOX_RETAIN", "168h"),

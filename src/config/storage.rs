@@ -8,7 +8,10 @@ use crate::{
     sandbox::FileSettings,
     store,
     vars::{Vars, is_name, refuse},
-    workspace::archive::{self, Limit},
+    workspace::{
+        DiskFloor,
+        archive::{self, Limit},
+    },
 };
 use std::path::{Path, PathBuf};
 
@@ -41,11 +44,11 @@ pub fn disk_limits(vars: &Vars) -> Result<DiskLimits> {
     })
 }
 
-pub fn min_free_disk_bytes(vars: &Vars) -> Result<u64> {
+pub fn floor(vars: &Vars) -> Result<DiskFloor> {
     if vars.text("SANDBOX_MIN_FREE_DISK")? == Some("0") {
-        return Ok(0);
+        return Ok(DiskFloor(0));
     }
-    Ok(vars.size("SANDBOX_MIN_FREE_DISK", 1 << 30)?.0)
+    Ok(DiskFloor(vars.size("SANDBOX_MIN_FREE_DISK", 1 << 30)?.0))
 }
 
 pub fn files(vars: &Vars) -> Result<FileSettings> {
@@ -59,6 +62,7 @@ pub fn files(vars: &Vars) -> Result<FileSettings> {
             bytes: size_limit(vars, "SANDBOX_WORKSPACE_MAX_BYTES", 2 << 30)?,
             file_bytes: size_limit(vars, "SANDBOX_WORKSPACE_MAX_FILE_BYTES", 512 << 20)?,
             packed_bytes: size_limit(vars, "SANDBOX_MAX_WORKSPACE_ARCHIVE_BYTES", 1 << 30)?,
+            floor: floor(vars)?,
             ..archive::Limits::NONE
         },
         status_is_activity: vars.flag("SANDBOX_STATUS_IS_ACTIVITY")?,
@@ -78,11 +82,14 @@ pub fn saves(vars: &Vars, root: &Path, disk: DiskLimits) -> Result<SaveSettings>
         },
         bytes: max_bytes,
         file_bytes: max_bytes,
+        floor: floor(vars)?,
         ..archive::Limits::NONE
     };
     Ok(SaveSettings {
         store: store(vars, root)?,
         retain,
+        keep_interrupted: vars.duration("SANDBOX_KEEP_INTERRUPTED", 24 * 3600)?,
+        disk_limit_bytes: disk.bytes,
         limits,
     })
 }

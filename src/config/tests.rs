@@ -41,8 +41,10 @@ fn empty_values_give_the_defaults() {
     assert_eq!(settings.root.path, PathBuf::from(state).join("reelbolt/sandboxes"));
     assert_eq!(
         listen_address(&Vars::new([("PORT", "")])).unwrap().to_string(),
-        "0.0.0.0:8080"
+        "127.0.0.1:8080"
     );
+    let with_profile = listen_address(&Vars::new([("SANDBOX_PROFILE", "reelbolt")]));
+    assert_eq!(with_profile.unwrap().to_string(), "0.0.0.0:8080");
 }
 
 #[test]

@@ -20,6 +20,8 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 const REPORT_COMMAND_TIMEOUT: Duration = Duration::from_secs(10);
+/// This is enough for a shell's own scratch files, and stops a large write before any measurement could.
+const MAX_FILE_BYTES_PAST_LIMIT: u64 = 1 << 20;
 
 pub struct DiskAccount {
     pub limits: DiskLimits,
@@ -86,11 +88,23 @@ impl DiskAccount {
         if self.is_over_limit().await {
             return None;
         }
+        Some(self.admission(None))
+    }
+
+    /// Lets a command start in a sandbox that is over its limit. It is stopped if it takes more space.
+    pub async fn admit_past_limit(self: &Arc<Self>) -> Option<DiskAdmission> {
+        self.measure().await;
+        let is_admitted = lock(&self.state).admit_past_limit();
+        is_admitted.then(|| self.admission(Some(MAX_FILE_BYTES_PAST_LIMIT)))
+    }
+
+    fn admission(self: &Arc<Self>, max_file_bytes: Option<u64>) -> DiskAdmission {
         lock(&self.state).note_command_started(self.free_space.latest_sample());
-        Some(DiskAdmission {
+        DiskAdmission {
             revoked: lock(&self.stop_commands).clone(),
+            max_file_bytes,
             _guard: Box::new(AdmittedCommand(self.clone())),
-        })
+        }
     }
 
     /// Measures first, but only if the answer may have changed.
@@ -127,8 +141,8 @@ impl DiskAccount {
             return Usage::default();
         };
         let mut state = lock(&self.state);
-        state.record_measurement(measurement, Instant::now());
-        if let Some(why) = &state.over_limit {
+        let must_stop = state.record_measurement(measurement, Instant::now());
+        if let Some(why) = state.over_limit.as_ref().filter(|_| must_stop) {
             self.span
                 .in_scope(|| tracing::warn!(why, "the sandbox is past its disk limit"));
             self.cancel_commands();
@@ -139,7 +153,7 @@ impl DiskAccount {
     async fn walk_folders(&self) -> Result<Measurement> {
         let started = Instant::now();
         let total_lost = self.free_space.sample().total_lost;
-        let max_files = self.limits.files;
+        let max_files = lock(&self.state).most_files_to_walk();
         let folders = self.instance.written_folders();
         let counted = if self.instance.folders.has_quota() {
             Counted::BlocksOfContent
@@ -185,7 +199,8 @@ impl DiskAccount {
         lock(&self.state).note_report_requested(Instant::now());
         let (usage, report) = tokio::join!(self.clone().measure_in_this_task(), self.ask_for_write_report());
         let hidden_bytes = lock(&self.state).record_report(report, total_lost.bytes);
-        if hidden_bytes > 0 && usage.bytes + hidden_bytes >= self.limits.bytes {
+        let allowed = lock(&self.state).allowed();
+        if hidden_bytes > 0 && usage.bytes + hidden_bytes >= allowed.bytes {
             self.stop_commands("it is past its disk limit with the deleted files that it keeps open");
         }
     }

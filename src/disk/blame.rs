@@ -26,6 +26,10 @@ pub struct Shortage {
 
 /// Returns the index of the sandbox to stop. There is none if stopping a sandbox would not help.
 pub fn find_culprit(suspects: &[Suspect], shortage: Shortage) -> Option<usize> {
+    // Space may have come back during the inspection, and the little that a sandbox holds would then explain all.
+    if shortage.missing == 0 {
+        return None;
+    }
     // First choice: a sandbox that has taken more than half of what is gone.
     let explains_shortage = |suspect: &Suspect| suspect.taken > suspect.lost_meanwhile.max(shortage.missing) / 2;
     let largest_taker = largest(
@@ -40,10 +44,8 @@ pub fn find_culprit(suspects: &[Suspect], shortage: Shortage) -> Option<usize> {
     let reported_writes = suspects
         .iter()
         .fold(0u64, |sum, suspect| sum.saturating_add(suspect.just_written));
-    if reported_writes < shortage.just_lost / 2
-        && let Some(unresponsive) = suspects.iter().position(|suspect| suspect.is_unresponsive)
-    {
-        return Some(unresponsive);
+    if reported_writes < shortage.just_lost / 2 {
+        return suspects.iter().position(|suspect| suspect.is_unresponsive);
     }
     largest(suspects, |suspect| suspect.just_written)
 }
@@ -86,7 +88,7 @@ mod tests {
     fn writer() -> impl Strategy<Value = Suspect> {
         prop_oneof![
             (LOST / 2 + 1..=LOST).prop_map(idle),
-            (NOTABLE_BYTES..1 << 30).prop_map(|just_written| Suspect {
+            (50u64 << 20..1 << 30).prop_map(|just_written| Suspect {
                 just_written,
                 ..idle(0)
             }),
@@ -107,6 +109,18 @@ mod tests {
             just_lost in 0..LOST,
         ) {
             prop_assert_eq!(find_culprit(&suspects, Shortage { missing, just_lost }), None);
+        }
+
+        #[test]
+        fn a_small_writer_is_not_stopped_for_a_loss_that_it_does_not_explain(
+            just_written in 0..50u64 << 20,
+            missing in 0..=LOST,
+        ) {
+            let small_writer = Suspect { just_written, ..idle(20 << 20) };
+            prop_assert_eq!(find_culprit(&[small_writer], Shortage { missing, just_lost: 100 << 20 }), None);
+
+            let once_space_is_back = Suspect { lost_meanwhile: 20 << 20, ..small_writer };
+            prop_assert_eq!(find_culprit(&[once_space_is_back], Shortage { missing: 0, just_lost: 100 << 20 }), None);
         }
 
         #[test]

@@ -16,6 +16,12 @@ const MIN_MEASUREMENT_INTERVAL: Duration = Duration::from_secs(1);
 /// A sandbox that has not reported its writes for this long is unresponsive. A busy machine may be nearly that slow.
 const REPORT_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// What a sandbox that is past its limit may still take, because even a removal can leave entries in an overlay.
+const TOLERANCE: Usage = Usage {
+    bytes: 1 << 20,
+    files: 100,
+};
+
 /// What one sandbox may use.
 #[derive(Clone, Copy, Debug)]
 pub struct DiskLimits {
@@ -47,6 +53,8 @@ pub struct DiskState {
     pub usage: Usage,
     /// Why the sandbox is over its limit, if it is.
     pub over_limit: Option<String>,
+    /// There is one if it is over its limit, and has been measured whole since.
+    excess: Option<Excess>,
     /// Whether the usage may have changed since it was measured.
     pub is_dirty: bool,
     failed_measurements: u32,
@@ -57,6 +65,15 @@ pub struct DiskState {
     reserved_bytes: u64,
     admitted_commands: usize,
     busy_period: BusyPeriod,
+}
+
+/// How far a sandbox is past its limit.
+#[derive(Clone, Copy)]
+struct Excess {
+    /// Its commands are stopped if it grows beyond this.
+    level: Usage,
+    /// The lowest level at which a command was let in. Each can overshoot a little, so their sum has a limit too.
+    lowest_admitted: Option<Usage>,
 }
 
 /// What is known about the time since the sandbox last had no command running.
@@ -82,6 +99,7 @@ impl DiskState {
             limits,
             usage: Usage::default(),
             over_limit: None,
+            excess: None,
             is_dirty: false,
             failed_measurements: 0,
             lost_at_measurement: Usage::default(),
@@ -143,10 +161,46 @@ impl DiskState {
     pub fn may_be_over_limit(&self, total_lost: Usage) -> bool {
         let most_bytes = self.usage.bytes + total_lost.bytes.saturating_sub(self.lost_at_measurement.bytes);
         let most_files = self.usage.files + total_lost.files.saturating_sub(self.lost_at_measurement.files);
-        self.is_dirty && (most_bytes >= self.limits.bytes || most_files > self.limits.files)
+        let allowed = self.allowed();
+        self.is_dirty && (most_bytes >= allowed.bytes || most_files > allowed.files)
     }
 
-    pub fn record_measurement(&mut self, measurement: Measurement, now: Instant) {
+    /// The usage at which running commands are stopped.
+    pub fn allowed(&self) -> Usage {
+        match self.excess {
+            Some(Excess { level, .. }) => Usage {
+                bytes: level.bytes + TOLERANCE.bytes,
+                files: level.files + TOLERANCE.files,
+            },
+            None => Usage {
+                bytes: self.limits.bytes,
+                files: self.limits.files,
+            },
+        }
+    }
+
+    /// The count at which a walk may give up. Past the limit it must be whole, to show whether the sandbox grows.
+    pub fn most_files_to_walk(&self) -> u64 {
+        if self.over_limit.is_some() {
+            u64::MAX
+        } else {
+            self.limits.files
+        }
+    }
+
+    /// Whether a command may start although the sandbox is over its limit, so that it can delete files.
+    pub fn admit_past_limit(&mut self) -> bool {
+        let Some(excess) = self.excess.as_mut().filter(|_| self.failed_measurements == 0) else {
+            return false;
+        };
+        let level = excess.level;
+        let lowest = excess.lowest_admitted.map_or(level, |earlier| lower_of(earlier, level));
+        excess.lowest_admitted = Some(lowest);
+        level.bytes - lowest.bytes <= self.limits.bytes / 4 && level.files - lowest.files <= self.limits.files / 4
+    }
+
+    /// Returns whether the running commands must be stopped.
+    pub fn record_measurement(&mut self, measurement: Measurement, now: Instant) -> bool {
         let Measurement {
             mut usage,
             result,
@@ -163,8 +217,12 @@ impl DiskState {
             usage.bytes = usage.bytes.max(self.usage.bytes);
             self.is_dirty = true;
         }
+        let is_whole = result.is_ok();
+        // A walk that gave up at the limit on files is repeated without it.
+        self.is_dirty |= !is_whole && self.over_limit.is_none();
         self.over_limit = match result {
             _ if usage.bytes >= self.limits.bytes => Some(format!("it has used up its {}", Size(self.limits.bytes))),
+            Ok(()) if usage.files > self.limits.files => Some(format!("it has more than {} files", self.limits.files)),
             Ok(()) => None,
             Err(_) if is_incomplete && self.failed_measurements < MAX_FAILED_MEASUREMENTS => self.over_limit.take(),
             Err(error) => Some(error.to_string()),
@@ -178,12 +236,34 @@ impl DiskState {
         self.lost_at_measurement = total_lost;
         // At most a tenth of one core goes into routine measurements of a sandbox.
         self.next_measurement = Some(now + MIN_MEASUREMENT_INTERVAL.max(duration * 10));
+        match self.over_limit {
+            None => self.excess = None,
+            Some(_) if is_whole => return self.record_excess(usage),
+            Some(_) => {}
+        }
+        self.over_limit.is_some()
+    }
+
+    /// Returns whether the sandbox has grown.
+    fn record_excess(&mut self, usage: Usage) -> bool {
+        let allowed = self.allowed();
+        let has_grown = usage.bytes >= allowed.bytes || usage.files > allowed.files;
+        let excess = self.excess.get_or_insert(Excess {
+            level: usage,
+            lowest_admitted: None,
+        });
+        excess.level = if has_grown {
+            usage
+        } else {
+            lower_of(excess.level, usage)
+        };
+        has_grown
     }
 
     /// Whether deleted, open files could have taken the sandbox over its limit since the last report.
     pub fn may_hide_too_much(&self, total_lost_bytes: u64) -> bool {
         let lost_since_report = total_lost_bytes.saturating_sub(self.busy_period.lost_at_last_report);
-        self.usage.bytes + self.busy_period.hidden_bytes + lost_since_report >= self.limits.bytes
+        self.usage.bytes + self.busy_period.hidden_bytes + lost_since_report >= self.allowed().bytes
     }
 
     pub fn note_report_requested(&mut self, now: Instant) {
@@ -229,6 +309,13 @@ impl DiskState {
     }
 }
 
+fn lower_of(a: Usage, b: Usage) -> Usage {
+    Usage {
+        bytes: a.bytes.min(b.bytes),
+        files: a.files.min(b.files),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -240,7 +327,7 @@ mod tests {
         files: 1000,
     };
 
-    fn measure(state: &mut DiskState, bytes: u64, result: Result<()>) {
+    fn measure(state: &mut DiskState, bytes: u64, result: Result<()>) -> bool {
         let usage = Usage { bytes, files: 1 };
         let measurement = Measurement {
             usage,
@@ -248,7 +335,7 @@ mod tests {
             total_lost: Usage::default(),
             duration: Duration::ZERO,
         };
-        state.record_measurement(measurement, Instant::now());
+        state.record_measurement(measurement, Instant::now())
     }
 
     #[test]
@@ -286,6 +373,25 @@ mod tests {
                 }
                 if fits && ends_at_once {
                     state.end_reservation(bytes);
+                }
+            }
+        }
+
+        #[test]
+        fn past_the_limit_commands_may_free_space_and_can_not_keep_taking_more(
+            changes_in_mib in prop::collection::vec(-8..16i64, 1..40),
+        ) {
+            let mut state = DiskState::new(DiskLimits { bytes: 100 << 20, ..LIMITS });
+            let mut used_mib = 500;
+            let mut lowest_mib = used_mib;
+            prop_assert!(measure(&mut state, 500 << 20, Ok(())));
+            for change in changes_in_mib {
+                lowest_mib = lowest_mib.min(used_mib);
+                let is_admitted = state.admit_past_limit();
+                prop_assert_eq!(is_admitted, used_mib <= lowest_mib + 25);
+                if is_admitted {
+                    used_mib += change;
+                    prop_assert_eq!(measure(&mut state, (used_mib as u64) << 20, Ok(())), change > 0);
                 }
             }
         }

@@ -79,6 +79,11 @@ impl SecretRule {
         })
     }
 
+    /// Whether they differ in nothing but their placeholders.
+    pub fn is_for_the_same_use(&self, other: &Self) -> bool {
+        self.name == other.name && self.hosts == other.hosts && self.allow == other.allow
+    }
+
     /// Checks a value for this secret. A key is often pasted with a line break after it, so it is trimmed.
     pub fn parse_value(&self, text: &SecretString) -> Result<SecretString, &'static str> {
         match text.expose_secret().trim() {

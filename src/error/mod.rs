@@ -123,6 +123,12 @@ impl Error {
         ErrorKind::NotFound.error("the sandbox named in `from` was not found")
     }
 
+    /// A write of the daemon's own has stopped at the disk's floor.
+    pub(crate) fn no_room() -> Self {
+        let error = ErrorKind::NoSpace.error("it would leave less free disk than SANDBOX_MIN_FREE_DISK");
+        error.with_code(ErrorCode::DiskLimit)
+    }
+
     pub(crate) fn stopping() -> Self {
         ErrorKind::Unavailable.error("the service is stopping")
     }

@@ -1,6 +1,7 @@
 //! Starts one sandbox's commands, and supervises each until none of its processes is left.
 
 use super::{
+    environment::RunEnvironment,
     event::Output,
     execution::{CommandHandle, Execution, Finished},
     remotion_tools::RemotionTools,
@@ -19,8 +20,7 @@ use crate::{
     task::Tasks,
     workspace::Workspace,
 };
-use secrecy::SecretString;
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
@@ -46,8 +46,7 @@ type ExitCallback = Box<dyn FnOnce(&Result<Exit>) + Send>;
 
 pub struct Executor {
     pub settings: Arc<ExecSettings>,
-    /// The run's variables. They may hold secrets, so they are kept in memory alone.
-    pub env: BTreeMap<String, SecretString>,
+    pub environment: RunEnvironment,
     pub workdir: ContainerPath,
     pub instance: Arc<Instance>,
     pub activity: Arc<Activity>,
@@ -64,6 +63,8 @@ struct AcceptedCommand {
     /// There is one if the command's folder must be checked to lie inside the workspace.
     cwd: Option<WorkspacePath>,
     is_service: bool,
+    /// Names the variables and secrets that it has to run without.
+    environment_warning: Option<String>,
     process: Process,
     lease: Lease,
     started_tx: oneshot::Sender<Result<()>>,
@@ -111,7 +112,7 @@ impl Executor {
             cwd: cwd.path.as_str().into(),
             max_file_bytes: self.disk.limits.bytes,
             merge_output: options.merge_output,
-            ..request_for(command, &self.env, timeout)
+            ..request_for(command, self.environment.assignments(), timeout)
         };
         let (started_tx, started_rx) = oneshot::channel();
         let cancel_children = options.cancel.unwrap_or_else(|| self.activity.ended.child_token());
@@ -121,6 +122,7 @@ impl Executor {
             request,
             cwd: cwd.in_workspace,
             is_service,
+            environment_warning: self.environment.warning(),
             lease: self.activity.lease()?,
             process: Process::reserve(&self.instance, Role::Command)?,
             started_tx,
@@ -165,6 +167,7 @@ impl Executor {
         let _lease = (!command.is_service).then_some(lease);
 
         let result = self.run_within_disk_limit(&mut process, command.request, streams).await;
+        let result = result.map(|exit| self.explain(exit, command.environment_warning));
         streams.controls = None;
         if let Ok(exit) = &result {
             tracing::debug!(outcome = ?exit.outcome, exit.exit_code, ?exit.duration, "command ended");
@@ -193,7 +196,7 @@ impl Executor {
     ) -> Result<Exit> {
         process.admission = self.disk.admit_command().await;
         if process.admission.is_none() {
-            return Ok(Exit::never_started(Outcome::DiskLimit));
+            return self.run_past_disk_limit(process, request, streams).await;
         }
         let mut exit = self.tools.run(process, request, streams).await?;
         if exit.outcome == Outcome::Exited && exit.exit_code != 0 {
@@ -206,5 +209,41 @@ impl Executor {
             }
         }
         Ok(exit)
+    }
+
+    /// An agent may have nothing but a shell with which to delete files.
+    async fn run_past_disk_limit(
+        &self,
+        process: &mut Process,
+        request: Request,
+        streams: &mut Streams,
+    ) -> Result<Exit> {
+        process.admission = self.disk.admit_past_limit().await;
+        if process.admission.is_none() {
+            // Files may have been deleted between the two measurements.
+            process.admission = self.disk.admit_command().await;
+        }
+        if process.admission.is_none() {
+            return Ok(Exit::never_started(Outcome::DiskLimit));
+        }
+        let mut exit = process.run(request, streams).await?;
+        if exit.outcome == Outcome::Exited && exit.exit_code == FILE_TOO_LARGE {
+            exit.outcome = Outcome::DiskLimit;
+        }
+        exit.add_warning("the sandbox was past its disk limit, so this command could take no more space".into());
+        Ok(exit)
+    }
+
+    /// Adds what the command's caller must know about the run as a whole.
+    fn explain(&self, mut exit: Exit, environment_warning: Option<String>) -> Exit {
+        if exit.outcome == Outcome::Cancelled && self.tasks.stopping.is_cancelled() {
+            exit.outcome = Outcome::Interrupted;
+            exit.hint =
+                Some("the daemon is stopping: once it is back, a create with the same id goes on with the work");
+        }
+        if let Some(warning) = environment_warning {
+            exit.add_warning(warning);
+        }
+        exit
     }
 }

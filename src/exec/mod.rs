@@ -1,5 +1,6 @@
 //! Commands: checking them, running them, reading their output, and remembering them by id.
 
+mod environment;
 mod event;
 mod execution;
 mod executor;
@@ -11,6 +12,7 @@ mod settings;
 mod throttle;
 mod tracked;
 
+pub use environment::RunEnvironment;
 pub use event::{Event, Output};
 pub use execution::Execution;
 pub use executor::Executor;

@@ -5,8 +5,7 @@ use crate::{
     model::{Command, ContainerPath, Scope, TerminalSize, WorkspacePath},
     protocol::{NO_TIMEOUT_MS, Request, WindowSize},
 };
-use secrecy::{ExposeSecret, SecretString};
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
 /// Without this, programs on a terminal use neither colours nor the cursor.
 const TERMINAL_TYPE: &str = "TERM=xterm-256color";
@@ -37,18 +36,10 @@ impl StartFolder {
 }
 
 /// There is no timeout for a service.
-pub(super) fn request_for(
-    command: Command,
-    run_env: &BTreeMap<String, SecretString>,
-    timeout: Option<Duration>,
-) -> Request {
+pub(super) fn request_for(command: Command, run_env: Vec<String>, timeout: Option<Duration>) -> Request {
     // Of two values for one name, the later counts.
     let mut env = Vec::from_iter(command.terminal.map(|_| TERMINAL_TYPE.to_owned()));
-    env.extend(
-        run_env
-            .iter()
-            .map(|(name, value)| format!("{name}={}", value.expose_secret())),
-    );
+    env.extend(run_env);
     env.extend(command.env.iter().map(|(name, value)| format!("{name}={value}")));
     Request {
         timeout_ms: timeout.map_or(NO_TIMEOUT_MS, |timeout| timeout.as_millis() as u64),

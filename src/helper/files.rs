@@ -1,6 +1,6 @@
 //! File operations on paths as a command sees them. `sandbox/container_files.rs` is the daemon's side.
 
-use crate::{copy::copy_entry, protocol::WORKSPACE};
+use crate::{copy::TreeCopier, protocol::WORKSPACE};
 use std::{
     fs::{self, File, Permissions},
     io::{self, BufWriter, ErrorKind, Read, Seek, SeekFrom, Write},
@@ -12,7 +12,6 @@ use std::{
         },
     },
     path::{Path, PathBuf},
-    time::SystemTime,
 };
 
 const EISDIR: i32 = 21;
@@ -32,10 +31,16 @@ pub fn run(arguments: &[&str]) -> io::Result<()> {
         ["list", path] => list(path.into(), false, &mut out)?,
         ["tree", path] => list(path.into(), true, &mut out)?,
         ["read", path] => read(path.as_ref(), &mut out)?,
-        ["write", path, size] => write(path.into(), number(size)?, None)?,
-        ["write", path, size, mode] => write(path.into(), number(size)?, Some(number(mode)? as u32))?,
+        ["write", path, staged, size] => write(&behind_links(path), staged, number(size)?, None)?,
+        ["write", path, staged, size, mode] => {
+            write(&behind_links(path), staged, number(size)?, Some(number(mode)? as u32))?;
+        }
         ["mkdir", path] => fs::create_dir_all(path)?,
-        ["move", from, to] => rename(from.as_ref(), to.as_ref())?,
+        ["move", to, staged, from] => rename(from.as_ref(), to.as_ref(), staged)?,
+        ["remove-staged", path, staged] => {
+            remove(&Path::new(path).with_file_name(staged))?;
+            remove(&behind_links(path).with_file_name(staged))?;
+        }
         ["remove", path] => remove(path.as_ref())?,
         _ => return Err(invalid()),
     }
@@ -137,12 +142,18 @@ fn read(path: &Path, out: &mut BufWriter<File>) -> io::Result<()> {
     }
 }
 
-/// Takes the content from stdin. It is all or nothing, and goes through a final link.
-fn write(mut path: PathBuf, size: u64, mode: Option<u32>) -> io::Result<()> {
+/// Where a write to this path lands, if it ends in a link.
+fn behind_links(path: &str) -> PathBuf {
+    let mut path = PathBuf::from(path);
     for _ in 0..MAX_LINKS {
         let Ok(target) = fs::read_link(&path) else { break };
         path.set_file_name(target);
     }
+    path
+}
+
+/// Takes the content from stdin. It is all or nothing.
+fn write(path: &Path, staging_name: &str, size: u64, mode: Option<u32>) -> io::Result<()> {
     let earlier_mode = match path.symlink_metadata() {
         Ok(metadata) if metadata.is_file() => metadata.mode() & 0o777,
         Ok(metadata) if metadata.is_symlink() => return Err(io::Error::from_raw_os_error(ELOOP)),
@@ -154,13 +165,13 @@ fn write(mut path: PathBuf, size: u64, mode: Option<u32>) -> io::Result<()> {
     if let Err(error) = File::options()
         .write(true)
         .custom_flags(O_NONBLOCK_AND_O_NOCTTY)
-        .open(&path)
+        .open(path)
         && error.kind() == ErrorKind::PermissionDenied
     {
         return Err(error);
     }
-    make_parent(&path)?;
-    replace(&path, |staged| {
+    make_parent(path)?;
+    replace(path, staging_name, |staged| {
         let mut file = File::options().write(true).create_new(true).mode(0o600).open(staged)?;
         if io::copy(&mut io::stdin().take(size), &mut file)? < size {
             return Err(ErrorKind::UnexpectedEof.into());
@@ -170,7 +181,7 @@ fn write(mut path: PathBuf, size: u64, mode: Option<u32>) -> io::Result<()> {
 }
 
 /// Like `mv`, it copies from one file system to another.
-fn rename(from: &Path, to: &Path) -> io::Result<()> {
+fn rename(from: &Path, to: &Path, staging_name: &str) -> io::Result<()> {
     from.symlink_metadata()?;
     let real_from = from
         .parent()
@@ -182,7 +193,7 @@ fn rename(from: &Path, to: &Path) -> io::Result<()> {
     }
     match fs::rename(from, to) {
         Err(error) if error.kind() == ErrorKind::CrossesDevices => {
-            replace(to, |staged| copy_entry(from, staged, None))?;
+            replace(to, staging_name, |staged| TreeCopier::default().copy_entry(from, staged))?;
             remove(from)
         }
         renamed => renamed,
@@ -196,9 +207,8 @@ fn make_parent(path: &Path) -> io::Result<&Path> {
 }
 
 /// Has the new entry made under another name beside `path`, and then renames it.
-fn replace(path: &Path, make: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
-    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
-    let staged = path.with_file_name(format!(".upload-{}-{now}", std::process::id()));
+fn replace(path: &Path, staging_name: &str, make: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
+    let staged = path.with_file_name(staging_name);
     let replaced = make(&staged).and_then(|()| fs::rename(&staged, path));
     if replaced.is_err() {
         let _ = remove(&staged);

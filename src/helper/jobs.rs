@@ -1,6 +1,6 @@
 //! Chores that the daemon has done in short-lived containers.
 
-use crate::{cgroup, changes, copy, protocol::HOME, sys};
+use crate::{cgroup, copy::TreeCopier, protocol::HOME, sys};
 use std::{
     fs,
     io::{self, Read},
@@ -29,9 +29,9 @@ pub fn probe(file: &str) -> io::Result<()> {
 }
 
 /// Copies the image's template out, if it has one.
-pub fn unpack(from: &str, to: &str) -> io::Result<()> {
+pub fn unpack(from: &str, to: &str, copier: TreeCopier) -> io::Result<()> {
     if fs::exists(from)? {
-        copy::copy_contents(Path::new(from), Path::new(to), None, None)
+        copier.copy_contents(Path::new(from), Path::new(to), None)
     } else {
         Ok(())
     }
@@ -70,14 +70,4 @@ pub fn check_folder(path: &str) {
         }
         _ => println!("is not a folder of the image"),
     }
-}
-
-/// `upper` is empty if there is no overlay.
-pub fn keep_changes([current, original, upper, out, max_bytes]: [&str; 5]) -> io::Result<()> {
-    let layers = changes::Layers {
-        current: current.as_ref(),
-        original: original.as_ref(),
-        upper: (!upper.is_empty()).then(|| upper.as_ref()),
-    };
-    changes::keep(&layers, out.as_ref(), max_bytes.parse().map_err(io::Error::other)?)
 }

@@ -8,6 +8,7 @@
 #[path = "../workspace/appearance.rs"]
 mod appearance;
 mod ask;
+mod blocks;
 mod cgroup;
 mod changes;
 mod child;
@@ -16,6 +17,8 @@ mod connect;
 mod copy;
 mod files;
 mod filter;
+#[path = "../workspace/floor.rs"]
+mod floor;
 mod init;
 mod input;
 mod jobs;
@@ -49,16 +52,22 @@ fn main() -> ExitCode {
         }
         ["connect", port] => connect::run(port),
         ["files", ..] => files::run(&arguments[1..]),
-        ["unpack", from, to] => jobs::unpack(from, to),
+        ["unpack", from, to, floor] => jobs::unpack(from, to, copier_with(floor)?),
         ["passwd"] => jobs::print_passwd(),
         ["check-folder", path] => {
             jobs::check_folder(path);
             Ok(())
         }
-        ["keep-changes", current, original, upper, out, max_bytes] => {
-            jobs::keep_changes([current, original, upper, out, max_bytes])
+        ["keep-changes", current, original, upper, out, floor, ..] => {
+            let layers = changes::Layers {
+                current: current.as_ref(),
+                original: (!original.is_empty()).then(|| original.as_ref()),
+                upper: (!upper.is_empty()).then(|| upper.as_ref()),
+                left_out: &arguments[6..],
+            };
+            changes::keep(&layers, out.as_ref(), copier_with(floor)?)
         }
-        ["apply-changes", kept, folder] => changes::apply(kept.as_ref(), folder.as_ref()),
+        ["apply-changes", kept, folder, floor] => changes::apply(kept.as_ref(), folder.as_ref(), copier_with(floor)?),
         _ => Err(io::Error::other("this program is for sandbox-executor's own use")),
     });
     match result {
@@ -66,9 +75,17 @@ fn main() -> ExitCode {
         Err(error) if matches!(arguments[..], ["files" | "connect", ..]) => report_number_of(&error),
         Err(error) => {
             eprintln!("{error}");
-            ExitCode::FAILURE
+            match error.kind() {
+                io::ErrorKind::StorageFull => protocol::NO_ROOM.into(),
+                _ => ExitCode::FAILURE,
+            }
         }
     }
+}
+
+fn copier_with(floor_bytes: &str) -> io::Result<copy::TreeCopier> {
+    let floor = floor::DiskFloor(floor_bytes.parse().map_err(io::Error::other)?);
+    Ok(copy::TreeCopier { owner: None, floor })
 }
 
 fn report_number_of(error: &io::Error) -> ExitCode {

@@ -199,7 +199,7 @@ async fn list_sandboxes(app: App, query: Query, parts: Parts) -> Reply<Json<Vec<
 async fn list_workspaces(app: App, parts: Parts) -> Reply<Json<Vec<Value>>> {
     let mut workspaces = merge_lists_of_hosts(&app.fleet, &parts).await?;
     // Every host sees the store, but only one knows that a key is in use, and that host's entry is kept.
-    workspaces.sort_by_key(|workspace| workspace["state"] == "saved");
+    workspaces.sort_by_key(|workspace| workspace["state"] == "saved" || workspace["state"] == "interrupted");
     sort_by_field(&mut workspaces, "key");
     workspaces.dedup_by(|a, b| a["key"] == b["key"]);
     Ok(Json(workspaces))

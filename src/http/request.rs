@@ -95,7 +95,11 @@ impl FromRequestParts<Arc<AppState>> for Live {
     type Rejection = Failure;
 
     async fn from_request_parts(parts: &mut Parts, app: &Arc<AppState>) -> Result<Self, Failure> {
-        Ok(Self(app.sandboxes.get(Id::from_request_parts(parts, app).await?.0)?))
+        let Id(id) = Id::from_request_parts(parts, app).await?;
+        match app.sandboxes.get(id) {
+            Ok(sandbox) => Ok(Self(sandbox)),
+            Err(error) => Err(app.sandboxes.explain(id, error).await.into()),
+        }
     }
 }
 

@@ -82,7 +82,7 @@ pub async fn destroy(app: App, Id(id): Id) -> Reply<Json<DestroyResult>> {
         Err(error) if error.has_code(ErrorCode::SavePending) => {
             Ok(Json(DestroyResult::with_save_pending(error.to_string())))
         }
-        Err(error) => Err(error.into()),
+        Err(error) => Err(app.sandboxes.explain(id, error).await.into()),
     }
 }
 

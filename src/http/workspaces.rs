@@ -8,7 +8,7 @@ use crate::{
 use axum::{Json, response::Response};
 use futures::StreamExt;
 
-/// Lists the workspaces that have a key.
+/// Lists the workspaces that have a key, and those of runs that a restart has ended.
 #[utoipa::path(get, path = paths::WORKSPACES, operation_id = "listWorkspaces", tag = "workspaces",
     responses((status = 200, description = "Done", body = Vec<StoredWorkspace>)))]
 pub async fn list(app: App) -> Reply<Json<Vec<StoredWorkspace>>> {

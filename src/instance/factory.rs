@@ -15,7 +15,7 @@ use crate::{
     },
     protocol::{EGRESS_FOLDER, HANDOFF_FOLDER, HOME, WORKSPACE},
     task::{Tasks, blocking},
-    workspace::{MODULES, Owner, copy::copy_contents},
+    workspace::{DiskFloor, MODULES, Owner, copy::TreeCopier},
 };
 use std::sync::Arc;
 use tokio::sync::Semaphore;
@@ -41,6 +41,7 @@ pub struct InstanceSettings {
     /// The most that a container may use. A run may ask for less.
     pub limits: Limits,
     pub npm_registry: Option<String>,
+    pub floor: DiskFloor,
 }
 
 pub struct InstanceFactory {
@@ -74,7 +75,8 @@ impl InstanceFactory {
         let start = async {
             let to_fill = instance.clone();
             let quotas = self.quotas.clone();
-            blocking(move || fill_from_template(&to_fill, quotas.as_deref())).await?;
+            let floor = self.settings.floor;
+            blocking(move || fill_from_template(&to_fill, quotas.as_deref(), floor)).await?;
             instance.start().await
         };
         if let Err(error) = start.await {
@@ -193,7 +195,7 @@ fn add_modules_overlay(spec: &mut ContainerSpec, folders: &Folders, template: &T
     }
 }
 
-fn fill_from_template(instance: &Instance, quotas: Option<&ProjectQuotas>) -> Result<()> {
+fn fill_from_template(instance: &Instance, quotas: Option<&ProjectQuotas>, floor: DiskFloor) -> Result<()> {
     let owner = Some(instance.owner);
     let folders = &instance.folders;
     make_folder(&folders.private, 0o755, None)?;
@@ -208,6 +210,8 @@ fn fill_from_template(instance: &Instance, quotas: Option<&ProjectQuotas>) -> Re
         }
         skipped = Some(MODULES);
     }
-    make_layers(&instance.spec.writable, folders, instance.owner)?;
-    copy_contents(&instance.template.folder, &folders.workspace, skipped, owner).doing("copy the template")
+    let copier = TreeCopier { owner, floor };
+    make_layers(&instance.spec.writable, folders, copier)?;
+    let copied = copier.copy_contents(&instance.template.folder, &folders.workspace, skipped);
+    copied.doing("copy the template")
 }

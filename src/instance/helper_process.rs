@@ -23,7 +23,7 @@ pub struct HelperProcess {
     stderr: Transcript,
     /// It is taken when its result has been read.
     task: Option<JoinHandle<Result<Exit>>>,
-    _cancel_on_drop: DropGuard,
+    cancel_on_drop: DropGuard,
 }
 
 /// Why the helper did not finish its work.
@@ -52,8 +52,16 @@ impl HelperProcess {
             output_rx,
             stderr: Transcript::with_limit(MAX_STDERR_BYTES),
             task: Some(tokio::spawn(run.in_current_span())),
-            _cancel_on_drop: cancel.drop_guard(),
+            cancel_on_drop: cancel.drop_guard(),
         })
+    }
+
+    /// Ends it, and returns once it has ended.
+    pub async fn stop(self) {
+        drop(self.cancel_on_drop);
+        if let Some(task) = self.task {
+            let _ = task.await;
+        }
     }
 
     /// The next piece of its stdout, or `None` once it has succeeded. Like all that comes from a sandbox, it is untrusted.
@@ -64,10 +72,11 @@ impl HelperProcess {
                 Stream::Stderr => self.stderr.push(&bytes),
             }
         }
-        let Some(task) = self.task.take() else {
+        let Some(task) = &mut self.task else {
             return Ok(None);
         };
         let exit = task.await.doing("run the helper").flatten();
+        self.task = None;
         let exit = exit.map_err(HelperFailure::Other)?;
         if exit.success() {
             return Ok(None);

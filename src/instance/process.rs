@@ -21,6 +21,8 @@ const DEATH_NOTICE_TIME: Duration = Duration::from_secs(1);
 pub struct DiskAdmission {
     /// Cancelled if the process must be killed.
     pub revoked: CancellationToken,
+    /// Replaces the usual limit on the size of a file, in a sandbox that is over its disk limit.
+    pub max_file_bytes: Option<u64>,
     /// Dropping this tells the disk's account that the process has ended.
     pub _guard: Box<dyn Send + Sync>,
 }
@@ -58,7 +60,8 @@ impl Process {
     }
 
     /// Returns once the request's processes have ended, but for children that it keeps. Another request may follow.
-    pub async fn run(&mut self, request: Request, streams: &mut Streams) -> Result<Exit> {
+    pub async fn run(&mut self, mut request: Request, streams: &mut Streams) -> Result<Exit> {
+        request.max_file_bytes = self.lowered_file_limit().unwrap_or(request.max_file_bytes);
         let mut ready = self.take_runner().await?;
         let instance = &self.instance;
         let timeout = Duration::from_millis(request.timeout_ms);
@@ -117,6 +120,10 @@ impl Process {
         Ok(())
     }
 
+    fn lowered_file_limit(&self) -> Option<u64> {
+        self.admission.as_ref()?.max_file_bytes
+    }
+
     fn outcome_of_cancellation(&self) -> Outcome {
         match &self.admission {
             Some(admission) if admission.revoked.is_cancelled() => Outcome::DiskLimit,
@@ -135,8 +142,10 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
-        // A runner that still has children is closed instead, which makes it kill them.
-        if let Some(ready) = self.runner.take().filter(|_| !self.has_kept_children) {
+        // A runner that still has children is closed instead, which makes it kill them. So is one that has
+        // lowered its limit on files, because it can't raise that again.
+        let is_reusable = !self.has_kept_children && self.lowered_file_limit().is_none();
+        if let Some(ready) = self.runner.take().filter(|_| is_reusable) {
             self.instance.runners.put_back(ready);
         }
         self.admission = None;

@@ -5,7 +5,7 @@ use crate::{
     error::{Doing, Result},
     model::{WRITABLE_LABEL, WritableFolders},
     node::{Folders, Template, Templates, make_folder},
-    workspace::{Owner, copy::copy_contents},
+    workspace::copy::TreeCopier,
 };
 use std::sync::Arc;
 
@@ -55,17 +55,18 @@ impl WritablePlan {
     }
 }
 
-pub(super) fn make_layers(writable: &[WritableFolder], folders: &Folders, owner: Owner) -> Result<()> {
+pub(super) fn make_layers(writable: &[WritableFolder], folders: &Folders, copier: TreeCopier) -> Result<()> {
     if !writable.is_empty() {
         make_folder(&folders.writable_layers_folder(), 0o755, None)?;
     }
     for WritableFolder { path, layers, is_copy } in writable {
         make_folder(layers.upper.parent().unwrap_or(&layers.upper), 0o755, None)?;
-        folders.make_folder_like_workspace(&layers.upper, 0o755, Some(owner))?;
+        folders.make_folder_like_workspace(&layers.upper, 0o755, copier.owner)?;
         if *is_copy {
-            copy_contents(&layers.lower, &layers.upper, None, Some(owner)).doing(format_args!("copy {path}"))?;
+            let copied = copier.copy_contents(&layers.lower, &layers.upper, None);
+            copied.doing(format_args!("copy {path}"))?;
         } else {
-            folders.make_folder_like_workspace(&layers.work, 0o755, Some(owner))?;
+            folders.make_folder_like_workspace(&layers.work, 0o755, copier.owner)?;
         }
     }
     Ok(())

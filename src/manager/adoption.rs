@@ -1,14 +1,11 @@
 //! At start-up, takes over the runs and the unsaved work that an earlier daemon left.
 
-use super::{
-    assembly::{Assembler, Confidential},
-    registry::Registry,
-};
+use super::{assembly::Assembler, registry::Registry};
 use crate::{
     error::{ErrorKind, Result},
     instance::{Instance, InstanceFactory, WritablePlan},
     node::{Folders, Images, Root},
-    persist::{Manifest, Reservations, StoredManifest},
+    persist::{FolderChanges, Manifest, Reservations, StoredManifest},
     sandbox::Sandbox,
     task::run_span,
 };
@@ -44,7 +41,7 @@ impl Adoption<'_> {
             let cause = ErrorKind::Unavailable.error("an earlier daemon left it");
             self.reservations
                 .mark_unsaved(&stored.manifest.save_names(), &folders, cause);
-            self.keep_image_folders(&stored.manifest).await;
+            self.folder_changes().hold_originals(&folders, &stored.manifest);
             if self.registry.settings.adopt_on_restart && !stored.manifest.ended {
                 let span = run_span(stored.manifest.execution_id);
                 adoptions.push(self.adopt_or_end(folders, stored).instrument(span));
@@ -58,11 +55,8 @@ impl Adoption<'_> {
         results.into_iter().collect()
     }
 
-    /// Keeps the cache from dropping what the run's save will need. If this fails, the save does too, and says why.
-    async fn keep_image_folders(&self, manifest: &Manifest) {
-        for path in manifest.writable.paths() {
-            let _ = self.instances.templates.get_folder(&manifest.image_by_id(), path).await;
-        }
+    fn folder_changes(&self) -> &FolderChanges {
+        &self.registry.teardown.folder_changes
     }
 
     async fn adopt_or_end(&self, folders: Folders, stored: StoredManifest) -> Result<()> {
@@ -112,12 +106,11 @@ impl Adoption<'_> {
             }
         }
         instance.workspace_on_host()?.unlock()?;
+        // An attempt to save the run may have begun, and would otherwise count as done at its real ending.
+        self.folder_changes().undo_keep(&instance.folders, &manifest).await?;
         instance.start().await?;
         // The run's variables and the values of its secrets were never on disk, so it has none now.
-        let sandbox = self
-            .assembler
-            .assemble(instance.clone(), manifest, Confidential::default(), None)
-            .await?;
+        let sandbox = self.assembler.assemble(instance.clone(), manifest, None, None).await?;
         sandbox.activity().backdate(last_activity);
         sandbox.disk().measure().await;
         sandbox.manifest().write().await?;

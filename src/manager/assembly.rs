@@ -5,7 +5,7 @@ use crate::{
     disk::DiskWatcher,
     egress::{ALL_CAS_NAME, EXTRA_CA_NAME, SecretRule, SecretValue},
     error::{ErrorCode, Result},
-    exec::{ExecSettings, Executor, Journals, PreviewServer, RemotionTools, TrackedCommands},
+    exec::{ExecSettings, Executor, Journals, PreviewServer, RemotionTools, RunEnvironment, TrackedCommands},
     instance::Instance,
     metrics::Metrics,
     node::{ProjectQuotas, ca_variables},
@@ -26,7 +26,7 @@ const QUOTA_MARGIN: u64 = 1 << 20;
 
 type Variables = BTreeMap<String, SecretString>;
 
-/// What a caller gives a run that is never written to disk.
+/// What a caller gives a run that is never written to disk. An adopted run has none of it.
 #[derive(Default)]
 pub struct Confidential {
     pub env: Variables,
@@ -36,7 +36,6 @@ pub struct Confidential {
 pub struct Assembler {
     pub exec_settings: Arc<ExecSettings>,
     pub file_settings: FileSettings,
-    pub adopt_on_restart: bool,
     /// Whether the operator gives sandboxes a network that leads outside.
     pub has_open_network: bool,
     pub disk_watcher: Arc<DiskWatcher>,
@@ -54,9 +53,14 @@ impl Assembler {
         &self,
         instance: Arc<Instance>,
         mut manifest: Manifest,
-        confidential: Confidential,
+        confidential: Option<Confidential>,
         warning: Option<String>,
     ) -> Result<Sandbox> {
+        let is_adopted = confidential.is_none();
+        let confidential = confidential.unwrap_or_default();
+        let secret_names = manifest.secrets.iter().map(|rule| &rule.name);
+        let given_names = manifest.env_names.iter().chain(secret_names);
+        let missing_names = given_names.filter(|_| is_adopted).cloned().collect();
         let mut has_proxy = false;
         if let Some(proxy) = &instance.egress_proxy {
             let enabled = proxy.enable(
@@ -78,7 +82,7 @@ impl Assembler {
 
         let workdir = manifest.workdir.clone();
         let span = run_span(manifest.execution_id);
-        let manifest = LiveManifest::new(manifest, instance.folders.clone(), self.adopt_on_restart);
+        let manifest = LiveManifest::new(manifest, instance.folders.clone());
         let activity = Activity::new(self.tasks.stopping.child_token());
         let disk = self
             .disk_watcher
@@ -92,7 +96,7 @@ impl Assembler {
         let executor = Arc::new(Executor {
             tools: RemotionTools::new(instance.clone(), disk.clone(), preview_server, self.metrics.clone()),
             settings: self.exec_settings.clone(),
-            env,
+            environment: RunEnvironment::new(env, missing_names),
             workdir: workdir.clone(),
             instance: instance.clone(),
             activity: activity.clone(),
@@ -125,6 +129,7 @@ impl Assembler {
             },
             connections,
             tokens: RunTokens::new(manifest.clone()),
+            is_adopted,
             has_egress: has_proxy || self.has_open_network,
             instance,
             activity,

@@ -7,8 +7,8 @@ use crate::{
     sandbox::Sandbox,
     task::blocking,
     workspace::{
-        Modules, Owner, Usage, Workspace,
-        fork::{self, Uppers},
+        DiskFloor, Modules, Owner, Usage, Workspace,
+        fork::{self, Allowance, Uppers},
     },
 };
 use std::{
@@ -21,12 +21,12 @@ const ATTEMPTS_WITHOUT_PAUSE: usize = 5;
 /// The clock that gives files their times lags by less than this.
 const FILE_CLOCK_LAG: Duration = Duration::from_millis(20);
 
-pub async fn copy_workspace(source: &Sandbox, target: &Instance) -> Result<()> {
+pub async fn copy_workspace(source: &Sandbox, target: &Instance, floor: DiskFloor) -> Result<()> {
     let mut lease = source.activity().lease()?;
     lease.count_as_activity();
     // The disk limit is sampled, so the source may be somewhat past it.
     let limits = source.disk().limits;
-    let allowance = Usage {
+    let usage = Usage {
         bytes: limits.bytes.saturating_add(limits.bytes / 4),
         files: limits.files.saturating_add(limits.files / 4),
     };
@@ -37,7 +37,7 @@ pub async fn copy_workspace(source: &Sandbox, target: &Instance) -> Result<()> {
         let owner = instance.owner;
         let ended = source.activity().ended.clone();
         target.with_workspace(move |target| {
-            let mut allowance = allowance;
+            let mut allowance = Allowance { usage, floor };
             let must_stop = || ended.is_cancelled();
             let uppers = Uppers {
                 of_modules: source_spec.overlay.as_ref().map(|overlay| &*overlay.upper),

@@ -18,7 +18,6 @@ pub struct Housekeeping {
     pub mirrors: Arc<Mirrors>,
     pub mirror_ttl: Duration,
     pub saves: Arc<SaveStore>,
-    pub retain: Option<Duration>,
     pub disk_watcher: Arc<DiskWatcher>,
     pub stopping: CancellationToken,
 }
@@ -35,9 +34,9 @@ impl Housekeeping {
         };
         let expiry_interval = (self.registry.settings.ttl / 4).min(Duration::from_millis(500));
         let mirror_interval = (self.mirror_ttl / 4).min(MAX_INTERVAL);
-        let retention_interval = self
-            .retain
-            .map_or(MAX_INTERVAL, |retain| (retain / 4).min(MAX_INTERVAL));
+        let keep_interrupted = self.saves.settings.keep_interrupted;
+        let shortest_retention = keep_interrupted.min(self.saves.settings.retain.unwrap_or(Duration::MAX));
+        let retention_interval = (shortest_retention / 4).min(MAX_INTERVAL);
         tokio::join!(
             self.every(expiry_interval, "end expired sandboxes", end_expired),
             self.every(Duration::from_secs(2), "note activity", record_activity),

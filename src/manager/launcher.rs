@@ -7,17 +7,17 @@ use super::{
     pool::Pool,
 };
 use crate::{
-    checkout::Git,
+    checkout::{Checkout, Git, check_restored},
     egress::SecretValue,
     engine::Image,
     error::{Error, ErrorCode, ErrorKind, Result},
     instance::{Instance, InstanceFactory, declared_writable},
     model::{Command, ContainerPath, ExecutionId, RequestedLimits, Scope},
     node::{CurrentImage, Images},
-    persist::{Manifest, RestoreRequest, Restored, SaveStore, apply_folder_changes},
+    persist::{CheckoutNote, FoundSaves, Manifest, RestoreRequest, SaveNote, SaveStore, apply_folder_changes},
     sandbox::Sandbox,
-    store::{SaveName, Version},
-    task::catch_panic,
+    store::Version,
+    task::{blocking, catch_panic},
 };
 use std::{
     sync::Arc,
@@ -32,7 +32,6 @@ pub struct Launcher {
     pub saves: Arc<SaveStore>,
     pub git: Git,
     pub assembler: Arc<Assembler>,
-    pub disk_limit_bytes: u64,
     pub default_setup_timeout: Duration,
 }
 
@@ -40,18 +39,15 @@ pub struct Launcher {
 #[derive(Default)]
 struct WorkspaceOrigin {
     restored: Option<Version>,
+    follows_interruption: bool,
     commit: Option<String>,
     checkout_ref: Option<String>,
+    checkout: Option<CheckoutNote>,
     /// How that differs from what the create has asked for.
     warnings: Vec<String>,
 }
 
 impl Launcher {
-    /// The names that such a run's workspace will be saved under.
-    pub fn save_names(&self, id: ExecutionId, options: &RunOptions) -> Vec<SaveName> {
-        SaveName::all_of(options.key.as_deref(), self.saves.retains_runs().then_some(id))
-    }
-
     /// Makes a sandbox that is ready for use, which is a fork if there is a source. After a failure, nothing is left of it.
     pub async fn launch(
         &self,
@@ -144,7 +140,7 @@ impl Launcher {
         };
         let sandbox = self
             .assembler
-            .assemble(instance.clone(), manifest, confidential, warning)
+            .assemble(instance.clone(), manifest, Some(confidential), warning)
             .await?;
         if has_added_files {
             // Otherwise the first command would be blamed for writing all of them.
@@ -169,13 +165,13 @@ impl Launcher {
         Ok(sandbox)
     }
 
-    fn restore_request<'a>(&self, id: ExecutionId, options: &'a RunOptions) -> RestoreRequest<'a> {
-        RestoreRequest {
+    async fn find_saves(&self, id: ExecutionId, options: &RunOptions) -> Result<FoundSaves> {
+        let request = RestoreRequest {
             execution_id: id,
             key: options.key.as_deref(),
             claim: options.claim,
-            disk_limit_bytes: self.disk_limit_bytes,
-        }
+        };
+        self.saves.find_saves(request).await.map_err(restore_failed)
     }
 
     async fn fill_from_source(
@@ -185,23 +181,19 @@ impl Launcher {
         options: &RunOptions,
         source: &Sandbox,
     ) -> Result<WorkspaceOrigin> {
-        if self
-            .saves
-            .find_save_to_restore(&self.restore_request(id, options))
-            .await?
-            .is_some()
-        {
+        if self.find_saves(id, options).await?.to_restore.is_some() {
             let advice = "choose another, or delete that work first";
             return Err(ErrorKind::Conflict.error(format!(
                 "the fork would replace the saved work of its key or id: {advice}"
             )));
         }
-        let copied = fork::copy_workspace(source, instance).await;
+        let copied = fork::copy_workspace(source, instance, self.saves.floor()).await;
         copied.map_err(|error| error.at_step("fork", ErrorCode::ForkFailed))?;
         let manifest = source.manifest().lock();
         Ok(WorkspaceOrigin {
             commit: manifest.commit.clone(),
             checkout_ref: manifest.checkout_ref.clone(),
+            checkout: manifest.checkout.clone(),
             ..WorkspaceOrigin::default()
         })
     }
@@ -213,34 +205,69 @@ impl Launcher {
         image: &Image,
         options: &RunOptions,
     ) -> Result<WorkspaceOrigin> {
-        let restore_failed = |error: Error| error.at_step("restore", ErrorCode::RestoreFailed);
-        let restored = self.saves.restore(self.restore_request(id, options), instance).await;
-        let restored = restored.map_err(restore_failed)?;
-        let mut origin = WorkspaceOrigin::default();
-        if let Some(Restored { version, note }) = &restored {
-            origin.restored = Some(*version);
+        let found = self.find_saves(id, options).await?;
+        let mut origin = WorkspaceOrigin {
+            follows_interruption: found.has_interrupted_run,
+            ..WorkspaceOrigin::default()
+        };
+        let mut note = None;
+        if let Some(stored) = &found.to_restore {
+            let note = note.insert(self.saves.restore(stored, instance).await.map_err(restore_failed)?);
+            origin.restored = Some(stored.version);
             origin.checkout_ref = note.checkout_ref.clone();
-            origin.warnings.extend(note.image_warning(image.digest_or_id()));
+            origin.checkout = note.checkout.clone();
         }
         if let Some(checkout) = &options.checkout {
-            let workspace = instance.workspace_on_host()?;
-            match restored.as_ref().filter(|_| workspace.has(&checkout.dir)) {
-                Some(Restored { note, .. }) => origin.warnings.extend(note.ref_warning(&checkout.reference)),
-                None => origin.checkout_ref = Some(checkout.reference.clone()),
-            }
-            let checked_out = self.git.check_out(instance, checkout, restored.is_some()).await;
-            origin.commit = checked_out.map_err(|error| error.at_step("checkout", ErrorCode::CheckoutFailed))?;
+            let checked_out = self.check_out(instance, checkout, note.as_ref(), &mut origin).await;
+            checked_out.map_err(|error| error.at_step("checkout", ErrorCode::CheckoutFailed))?;
         }
-        if restored.is_some() {
-            let left = apply_folder_changes(instance).await.map_err(restore_failed)?;
-            if !left.is_empty() {
-                let folders = format!("{:.1000}", left.join(", "));
-                origin.warnings.push(format!(
-                    "the saved changes to {folders} are kept but not applied: name them in writable"
-                ));
+        let Some(note) = note else { return Ok(origin) };
+        let changes = apply_folder_changes(instance, self.saves.floor()).await;
+        let changes = changes.map_err(restore_failed)?;
+        if let Some(warning) = note.image_warning(image.digest_or_id()) {
+            origin.warnings.push(warning);
+            if changes.has_applied_modules {
+                let advice = "install the project's packages again if they don't fit";
+                let warning = format!("its changes to node_modules now lie on this image's packages: {advice}");
+                origin.warnings.push(warning);
             }
+        }
+        if !changes.not_applied.is_empty() {
+            let folders = format!("{:.1000}", changes.not_applied.join(", "));
+            origin.warnings.push(format!(
+                "the saved changes to {folders} are kept but not applied: name them in writable"
+            ));
         }
         Ok(origin)
+    }
+
+    /// There is a note if the workspace has been restored. A checkout that this has already is left as it is.
+    async fn check_out(
+        &self,
+        instance: &Instance,
+        checkout: &Checkout,
+        note: Option<&SaveNote>,
+        origin: &mut WorkspaceOrigin,
+    ) -> Result<()> {
+        let workspace = instance.workspace_on_host()?;
+        if let Some(note) = note.filter(|_| workspace.has(&checkout.dir)) {
+            let recorded = note
+                .checkout
+                .as_ref()
+                .filter(|saved| saved.dir == checkout.dir.as_str());
+            let recorded_url = recorded.map(|saved| saved.url.clone());
+            let asked = checkout.clone();
+            origin.commit = blocking(move || check_restored(&workspace, &asked, recorded_url.as_deref())).await?;
+            origin.warnings.extend(note.ref_warning(&checkout.reference));
+        } else {
+            origin.commit = self.git.check_out(instance, checkout, note.is_some()).await?;
+            origin.checkout_ref = Some(checkout.reference.clone());
+        }
+        origin.checkout = Some(CheckoutNote {
+            url: checkout.url.to_string(),
+            dir: checkout.dir.as_str().into(),
+        });
+        Ok(())
     }
 
     fn new_manifest(
@@ -277,12 +304,15 @@ impl Launcher {
             copies_writable: instance.spec.writable.iter().any(|folder| folder.is_copy),
             workdir: options.workdir.clone().unwrap_or(default_workdir),
             checkout_ref: origin.checkout_ref,
+            checkout: origin.checkout,
+            env_names: options.env.keys().cloned().collect(),
+            follows_interruption: origin.follows_interruption,
             limits: options.limits,
             egress: options.egress.clone(),
             secrets: options.secrets.iter().map(|secret| secret.rule.clone()).collect(),
             commit: origin.commit,
             key: options.key.clone(),
-            retain: self.saves.retains_runs(),
+            retain: self.saves.settings.retain.is_some(),
             version: Version {
                 stamp,
                 epoch: options.claim.map_or(0, |claim| claim.epoch),
@@ -329,6 +359,10 @@ fn inherit_from(source: &Sandbox, options: &mut RunOptions) -> Result<CurrentIma
         ..source.instance().spec.image.clone()
     };
     Ok(CurrentImage { image, warning: None })
+}
+
+fn restore_failed(error: Error) -> Error {
+    error.at_step("restore", ErrorCode::RestoreFailed)
 }
 
 pub fn create_cancelled() -> Error {

@@ -151,7 +151,7 @@ impl Registry {
                 };
                 let source = options.from.map(find_source).transpose()?;
                 self.free_space.check_minimum()?;
-                let save_names = self.launcher.save_names(id, options);
+                let save_names = SaveName::all_of(options.key.as_deref(), Some(id));
                 self.reservations.reserve(&save_names, Some(id))?;
                 self.expired.forget(id);
                 let cancel = CancellationToken::new();
@@ -271,6 +271,8 @@ impl Registry {
             EndReason::TimeLimit => self.expired.remember(id, "at its timeLimitSeconds", key.as_deref()),
             EndReason::Requested | EndReason::Shutdown => {}
         }
+        // The work of a run that has not ended is saved under its id.
+        sandbox.manifest().lock().ended = !matches!(reason, EndReason::Shutdown);
         let reason: &'static str = reason.into();
         self.metrics.endings.with_label_values(&[reason]).inc();
         sandbox.activity().end();

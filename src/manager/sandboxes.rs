@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     engine::EngineClient,
-    error::Result,
+    error::{Error, ErrorKind, Result},
     model::ExecutionId,
     node::{Root, TrialFindings},
     persist::SaveLedger,
@@ -49,10 +49,12 @@ impl Sandboxes {
         self.create_with(id, &RunOptions::default()).await
     }
 
-    /// The options have no effect if the sandbox exists already.
+    /// The options have no effect if the sandbox exists already, but an adopted one takes its lost values from them.
     pub(crate) async fn create_with(&self, id: ExecutionId, options: &RunOptions) -> Result<Created> {
         self.parts.options_checker.check(options)?;
-        self.parts.registry.create(id, options).await
+        let created = self.parts.registry.create(id, options).await?;
+        created.sandbox.supply_again(&options.env, &options.secrets).await?;
+        Ok(created)
     }
 
     /// The sandbox of that id, if it is live.
@@ -72,7 +74,8 @@ impl Sandboxes {
         self.parts.registry.destroy(id).await
     }
 
-    /// Refuses new sandboxes and destroys the others, or leaves them for the next start to adopt.
+    /// Refuses new sandboxes. It saves the others under their ids and destroys them, or leaves them for the next
+    /// start to adopt.
     pub async fn shutdown(&self) -> Result<()> {
         let ManagerParts {
             registry,
@@ -96,6 +99,17 @@ impl Sandboxes {
         engine.purge().await?;
         templates.release_images().await;
         Ok(())
+    }
+
+    /// Adds to a "sandbox not found" that a restart has ended the run, if that is so.
+    pub(crate) async fn explain(&self, id: ExecutionId, error: Error) -> Error {
+        if error.kind() != ErrorKind::NotFound || error.hint().is_some() {
+            return error;
+        }
+        match self.parts.saved_workspaces.hint_for(id).await {
+            Some(hint) => error.with_hint(hint),
+            None => error,
+        }
     }
 
     /// If the run is ending, waits until it has ended.

@@ -8,18 +8,21 @@ use crate::{
     node::{Root, make_folder},
     persist::{Manifest, Reservation, Reservations, SaveStore},
     sandbox::Export,
-    store::{SaveName, Stored},
+    store::{SaveKind, SaveName, Stored},
     task::{Tasks, blocking},
     workspace::{
         Modules, Owner, Workspace,
-        archive::{Limits, Selection},
+        archive::{Limit, Limits, Selection},
     },
 };
 use bytes::Bytes;
 use futures::stream::BoxStream;
-use std::{collections::BTreeMap, io, path::PathBuf, sync::Arc};
+use std::{collections::BTreeMap, io, path::PathBuf, sync::Arc, time::Duration};
+use tokio::time::timeout;
 
 const MAX_LISTED: usize = 100_000;
+/// A 404 waits this long for the store, and then comes without its hint.
+const MAX_WAIT_FOR_HINT: Duration = Duration::from_secs(2);
 
 pub struct SavedWorkspaces {
     pub saves: Arc<SaveStore>,
@@ -48,7 +51,8 @@ pub struct SaveContent {
 }
 
 impl SavedWorkspaces {
-    /// Lists them by key. A retained workspace that is waiting to be saved is listed under its execution id.
+    /// Lists them by key. The work of an interrupted run, and a retained workspace that is waiting to be saved, are
+    /// listed under their execution ids.
     pub async fn list(&self) -> Result<BTreeMap<String, SavedWorkspace>> {
         let mut by_key = BTreeMap::new();
         for (name, reservation) in self.reservations.all() {
@@ -70,15 +74,57 @@ impl SavedWorkspaces {
                 },
             );
         }
+        for (id, stored) in self.saves.interrupted_runs(MAX_LISTED).await? {
+            let workspace = by_key.entry(id.clone()).or_default();
+            workspace.latest_save = Some(stored);
+            workspace.reservation = id.parse().ok().and_then(|id| self.reservations.get(&SaveName::Run(id)));
+        }
         for (key, stored) in self.saves.store.keys(MAX_LISTED).await? {
             by_key.entry(key).or_default().latest_save = Some(stored);
         }
         Ok(by_key)
     }
 
+    /// What to tell a caller who asks for a run that a restart of the daemon has ended.
+    pub async fn hint_for(&self, id: ExecutionId) -> Option<String> {
+        if let Err(error) = self.check_retained_is_saved(id) {
+            return Some(format!(
+                "{error}; once it is, a create with the same id goes on from it"
+            ));
+        }
+        let stored = timeout(MAX_WAIT_FOR_HINT, self.save_of_interrupted(id))
+            .await
+            .ok()?
+            .ok()??;
+        let until = humantime::format_rfc3339_seconds(stored.saved_at + self.saves.lifetime_of(stored.kind)?);
+        Some(format!(
+            "a restart of the daemon ended it; until {until}, a create with the same id goes on from its work"
+        ))
+    }
+
+    async fn save_of_interrupted(&self, id: ExecutionId) -> Result<Option<Stored>> {
+        let latest = self.saves.latest(&SaveName::Run(id)).await?;
+        Ok(latest.filter(|stored| stored.kind == SaveKind::Interrupted))
+    }
+
+    /// Finds what a name in the list stands for. A key comes before an execution id with the same text.
+    async fn name_in_store(&self, key: &str) -> Result<SaveName> {
+        check_label("workspaceKey", key)?;
+        let as_key = SaveName::Key(key.into());
+        if let Ok(id) = key.parse()
+            && self.reservations.get(&as_key).is_none()
+            && self.saves.latest(&as_key).await?.is_none()
+            && self.save_of_interrupted(id).await?.is_some()
+        {
+            return Ok(SaveName::Run(id));
+        }
+        Ok(as_key)
+    }
+
     /// Reads the key's latest save.
     pub async fn read(&self, key: &str) -> Result<SaveContent> {
-        let stored = self.saves.latest(&parse_key(key)?).await?.ok_or_else(not_found)?;
+        let name = self.name_in_store(key).await?;
+        let stored = self.saves.latest(&name).await?.ok_or_else(not_found)?;
         Ok(SaveContent {
             size: stored.size,
             bytes: self.saves.store.read(&stored).await?,
@@ -109,7 +155,7 @@ impl SavedWorkspaces {
     }
 
     async fn delete_in_this_task(&self, key: &str) -> Result<()> {
-        let name = parse_key(key)?;
+        let name = self.name_in_store(key).await?;
         let had_unsaved_work = self.give_up_unsaved_work(key).await?;
         let _reserved = self.reservations.reserve_for_now(&name)?;
         let had_saves = !self.saves.store.versions(&name).await?.is_empty();
@@ -164,14 +210,9 @@ impl SavedWorkspaces {
         make_folder(&folders.private, 0o700, None)?;
         make_folder(&folders.workspace, 0o700, None)?;
         let open = || Workspace::open(&folders.workspace, self.owner, Modules::Plain);
-        self.saves.unpack(&stored, open()?, Limits::NONE).await?;
+        self.saves.unpack(&stored, open()?, Limit::NONE).await?;
         Export::of_unpacked_save(open()?, folders, selection, self.archive_limits).await
     }
-}
-
-fn parse_key(key: &str) -> Result<SaveName> {
-    check_label("workspaceKey", key)?;
-    Ok(SaveName::Key(key.into()))
 }
 
 fn not_found() -> Error {

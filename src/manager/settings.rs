@@ -25,7 +25,7 @@ pub struct Settings {
     pub(crate) instances: InstanceSettings,
     pub(crate) egress: egress::Policy,
     pub(crate) disk: DiskLimits,
-    pub(crate) min_free_disk_bytes: u64,
+    pub(crate) floor: crate::workspace::DiskFloor,
     pub(crate) exec: ExecSettings,
     pub(crate) files: FileSettings,
     pub(crate) saves: SaveSettings,

@@ -140,6 +140,7 @@ impl Startup {
         let settings = TemplateSettings {
             default_image: self.images.default_name().clone(),
             cache_bytes: self.settings.image_cache_bytes,
+            floor: self.settings.floor,
         };
         let engine = self.containers.engine.clone();
         let templates = Templates::new(self.root.templates(), settings, engine, self.jobs.clone(), owner);
@@ -174,9 +175,9 @@ impl Startup {
         let settings = &self.settings;
         let owner = machine.findings.owner;
         let engine = self.containers.engine.clone();
-        let free_space = FreeSpace::new(self.root.path.clone(), settings.min_free_disk_bytes);
+        let free_space = FreeSpace::new(self.root.path.clone(), settings.floor.0);
         let disk_watcher = DiskWatcher::new(settings.disk, free_space.clone());
-        let saves = Arc::new(SaveStore::open(&settings.saves, owner, ledger)?);
+        let saves = Arc::new(SaveStore::open(&settings.saves, owner, ledger, self.metrics.clone())?);
         let reservations = Arc::new(Reservations::default());
         let mirrors = Mirrors::new(self.root.mirrors(), owner, settings.git.mirror_ttl);
         let instances = self.instance_factory(&machine);
@@ -194,7 +195,6 @@ impl Startup {
             saves: saves.clone(),
             git: self.git(&machine, mirrors.clone(), free_space.clone()),
             assembler: assembler.clone(),
-            disk_limit_bytes: settings.disk.bytes,
             default_setup_timeout: settings.exec.default_timeout,
         });
         let teardown = Arc::new(Teardown {
@@ -206,7 +206,8 @@ impl Startup {
                 jobs: self.jobs.clone(),
                 quotas: machine.quotas.clone().ok(),
                 owner,
-                max_bytes: settings.disk.bytes.saturating_add(settings.disk.bytes / 4),
+                floor: settings.floor,
+                held_originals: Default::default(),
             },
             folder_remover: self.folder_remover(&machine),
             save_failures: self.metrics.save_failures.clone(),
@@ -253,7 +254,6 @@ impl Startup {
             mirrors,
             mirror_ttl: settings.git.mirror_ttl,
             saves,
-            retain: settings.saves.retain,
             disk_watcher,
             stopping: self.tasks.stopping.clone(),
         };
@@ -302,7 +302,6 @@ impl Startup {
         Arc::new(Assembler {
             exec_settings: Arc::new(self.settings.exec.clone()),
             file_settings: self.settings.files,
-            adopt_on_restart: self.settings.registry.adopt_on_restart,
             has_open_network: self
                 .settings
                 .engine

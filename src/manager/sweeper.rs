@@ -23,6 +23,7 @@ pub struct Sweeper {
 
 #[derive(Clone, Copy)]
 struct Retry {
+    first_attempt: Instant,
     due: Instant,
     /// The wait after the next failure.
     next_delay: Duration,
@@ -56,6 +57,7 @@ impl Sweeper {
         for folders in self.root.take_abandoned_folders()? {
             let id = folders.id();
             let first_attempt = Retry {
+                first_attempt: Instant::now(),
                 due: Instant::now(),
                 next_delay: FIRST_RETRY_DELAY,
             };
@@ -64,7 +66,7 @@ impl Sweeper {
                 retries.insert(id.into(), retry);
                 continue;
             }
-            match catch_panic(self.clean_up(&folders)).await {
+            match catch_panic(self.clean_up(&folders, retry.first_attempt.elapsed())).await {
                 Ok(()) => tracing::info!(sandbox = id, "removed what was left"),
                 Err(error) => {
                     tracing::warn!(sandbox = id, %error, "can't remove what was left, and will try again");
@@ -74,6 +76,7 @@ impl Sweeper {
                         Retry {
                             due,
                             next_delay: (retry.next_delay * 2).min(MAX_RETRY_DELAY),
+                            ..retry
                         },
                     );
                 }
@@ -82,11 +85,11 @@ impl Sweeper {
         Ok(())
     }
 
-    async fn clean_up(&self, folders: &Folders) -> Result<()> {
+    async fn clean_up(&self, folders: &Folders, has_failed_for: Duration) -> Result<()> {
         for container in folders.container_names() {
             self.engine.remove(&container).await?;
         }
-        self.teardown.finish_teardown(folders).await
+        self.teardown.finish_teardown(folders, has_failed_for).await
     }
 
     /// Removes containers that the engine made after the daemon had given up waiting for them.

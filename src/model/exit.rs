@@ -21,7 +21,7 @@ pub struct Exit {
     pub exit_code: i32,
     /// How long it ran.
     pub duration: Duration,
-    /// Why the image's preview server has left it to run at its usual speed, if it has.
+    /// What was unusual about how it ran, such as why the image's preview server has left it at its usual speed.
     pub warning: Option<String>,
     /// What may help, after a failure that has a known remedy.
     pub hint: Option<&'static str>,
@@ -40,7 +40,7 @@ pub enum Outcome {
     OutOfMemory(u64),
     /// Its caller cancelled it, or its sandbox was ended.
     Cancelled,
-    /// Its container or runner died under it. The container was restarted; the command was not.
+    /// Its container or runner died under it, or the daemon stopped. The command was not run again.
     Interrupted,
     /// Its sandbox has used up its share of the disk, or the disk is nearly full.
     DiskLimit,
@@ -68,6 +68,13 @@ impl Exit {
             hint: None,
             has_kept_children: false,
         }
+    }
+
+    pub(crate) fn add_warning(&mut self, warning: String) {
+        self.warning = Some(match self.warning.take() {
+            Some(earlier) => format!("{earlier}; {warning}"),
+            None => warning,
+        });
     }
 
     pub(crate) fn failure(&self) -> Option<Failure> {

@@ -7,7 +7,7 @@ use crate::{
     protocol::HELPER,
     task::blocking,
     workspace::{
-        Modules, Owner, Workspace,
+        DiskFloor, Modules, Owner, Workspace,
         archive::{Flavor, Limit, Limits},
     },
 };
@@ -26,6 +26,7 @@ pub(super) struct FolderCopy<'a> {
     pub destination: PathBuf,
     pub owner: Owner,
     pub max_bytes: Limit,
+    pub floor: DiskFloor,
 }
 
 impl FolderCopy<'_> {
@@ -52,6 +53,7 @@ impl FolderCopy<'_> {
                 ..self.max_bytes
             },
             bytes: self.max_bytes,
+            floor: self.floor,
             ..Limits::NONE
         };
         let archive = self.engine.read_folder(&job.spec.name, self.path);

@@ -7,8 +7,8 @@ use super::{
 };
 use crate::{
     engine::{ContainerSpec, Image, Load},
-    error::{ErrorKind, Result},
-    protocol::Request,
+    error::{Error, ErrorKind, Result},
+    protocol::{NO_ROOM, Request},
     runner::capture,
     task::blocking,
 };
@@ -86,6 +86,7 @@ impl Job {
         let (ending, output) = capture(&self.stopping, run).await;
         let message = match ending.map(|ending| ending.status) {
             Ok(status) if status.code == 0 => return Ok(output),
+            Ok(status) if status.code == NO_ROOM => return Err(Error::no_room()),
             Ok(status) => {
                 let last_line = output.lines().next_back().unwrap_or_default();
                 let last_line = last_line.escape_debug().to_string();

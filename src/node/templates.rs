@@ -15,7 +15,7 @@ use crate::{
     protocol::HELPER,
     remotion::TEMPLATE,
     task::{blocking, lock},
-    workspace::{Counted, Owner, Usage, archive::Limit, remove_tree},
+    workspace::{Counted, DiskFloor, Owner, Usage, archive::Limit, remove_tree},
 };
 use std::{
     collections::HashMap,
@@ -52,6 +52,7 @@ pub struct TemplateSettings {
     pub default_image: ImageName,
     /// For the copies of writable folders that no run is using, and for those of any one run.
     pub cache_bytes: Limit,
+    pub floor: DiskFloor,
 }
 
 pub struct Templates {
@@ -122,9 +123,28 @@ impl Templates {
         Ok(template)
     }
 
+    /// Returns the template of an ended run's image. If the cache has it, the engine need not have the image any more.
+    pub async fn get_for_save(&self, image: &Image) -> Result<Arc<Template>> {
+        let template = self.entry(self.name_for(image));
+        if !template.folder.exists() {
+            let unpack = async || self.unpack(image, &template).await.map(|()| 0);
+            template.unpacked_bytes.get_or_try_init(unpack).await?;
+        }
+        Ok(template)
+    }
+
+    /// The cache keeps what it has of the image's template and of these folders for as long as the result is held.
+    pub fn hold(&self, image: &Image, paths: &[String]) -> Vec<Arc<Template>> {
+        let folders = paths.iter().map(|path| self.name_for_folder(image, path));
+        folders
+            .chain([self.name_for(image)])
+            .map(|name| self.entry(name))
+            .collect()
+    }
+
     /// Returns a copy of one of the image's folders, which belongs to the sandbox's user.
     pub async fn get_folder(&self, image: &Image, path: &str) -> Result<Arc<Template>> {
-        let name = format!("{}-{}", self.name_for(image), sha256(path.as_bytes()));
+        let name = self.name_for_folder(image, path);
         let template = self.entry(name.clone());
         let is_new = !template.unpacked_bytes.initialized();
         let copy = || self.copy_folder(image, path, template.folder.clone());
@@ -149,6 +169,10 @@ impl Templates {
     fn name_for(&self, image: &Image) -> String {
         let (user, _) = self.owner;
         format!("{}-{user}", image.id.trim_start_matches("sha256:"))
+    }
+
+    fn name_for_folder(&self, image: &Image, path: &str) -> String {
+        format!("{}-{}", self.name_for(image), sha256(path.as_bytes()))
     }
 
     fn entry(&self, name: String) -> Arc<Template> {
@@ -182,6 +206,7 @@ impl Templates {
                 destination: destination.clone(),
                 owner: self.owner,
                 max_bytes: self.settings.cache_bytes,
+                floor: self.settings.floor,
             };
             let mut job = self.jobs.create(image)?;
             let copied = copy.run_in(&mut job).await;
@@ -243,7 +268,9 @@ impl Templates {
             return Ok(());
         }
         let destination = template.folder.clone();
-        job.run(&[HELPER, "unpack", TEMPLATE, OUTPUT_IN_CONTAINER]).await?;
+        let floor = self.settings.floor.0.to_string();
+        job.run(&[HELPER, "unpack", TEMPLATE, OUTPUT_IN_CONTAINER, &floor])
+            .await?;
         // It is synced before it gets its name, so that a power cut can't leave half a template.
         let keep = move || {
             rustix::fs::syncfs(File::open(&staging)?)?;

@@ -1,4 +1,4 @@
-//! A live run's manifest. It is always in memory, and is also on disk if the run is to be saved or adopted.
+//! A live run's manifest, in memory and on disk.
 
 use super::manifest::Manifest;
 use crate::{
@@ -11,19 +11,16 @@ use std::sync::{Arc, Mutex, MutexGuard};
 pub struct LiveManifest {
     manifest: Mutex<Manifest>,
     folders: Folders,
-    /// Whether the next daemon adopts live runs, and so needs a manifest for each of them.
-    is_adoptable: bool,
-    /// Held while the file is written. The manifest itself stays unlocked, because a write waits for the disk.
-    write_lock: Mutex<()>,
+    /// It is locked while the file is written. The manifest itself stays unlocked, because a write waits for the disk.
+    is_closed: Mutex<bool>,
 }
 
 impl LiveManifest {
-    pub fn new(manifest: Manifest, folders: Folders, is_adoptable: bool) -> Arc<Self> {
+    pub fn new(manifest: Manifest, folders: Folders) -> Arc<Self> {
         Arc::new(Self {
             manifest: Mutex::new(manifest),
             folders,
-            is_adoptable,
-            write_lock: Mutex::default(),
+            is_closed: Mutex::new(false),
         })
     }
 
@@ -32,42 +29,35 @@ impl LiveManifest {
         lock(&self.manifest)
     }
 
-    /// Writes the manifest, if a later daemon would have a use for it. It fails once teardown has begun.
+    /// It fails once teardown has begun, because a write could then bring back a manifest that has been removed.
     pub async fn write(self: &Arc<Self>) -> Result<()> {
-        // A write after that could bring back a manifest that the teardown has removed.
-        self.write_if(|manifest| !manifest.ended).await
-    }
-
-    /// Makes sure that no later daemon adopts the run.
-    ///
-    /// With a full disk this fails. Such failures are ignored, because the teardown must go on.
-    pub async fn mark_ended(self: &Arc<Self>) {
-        self.lock().ended = true;
-        let _ = self.write_if(|_| true).await;
-        if self.is_adoptable && !self.has_work_to_save() {
-            let folders = self.folders.clone();
-            let _ = blocking(move || Manifest::remove(&folders)).await;
-        }
-    }
-
-    fn has_work_to_save(&self) -> bool {
-        !self.lock().save_names().is_empty()
-    }
-
-    async fn write_if(self: &Arc<Self>, may_write: fn(&Manifest) -> bool) -> Result<()> {
-        if !self.is_adoptable && !self.has_work_to_save() {
-            return Ok(());
-        }
-        let writer = self.clone();
+        let live = self.clone();
         blocking(move || {
-            let _writing = lock(&writer.write_lock);
-            let manifest = writer.lock().clone();
-            if may_write(&manifest) {
-                manifest.write(&writer.folders)
-            } else {
-                Err(Error::no_sandbox())
+            let is_closed = lock(&live.is_closed);
+            if *is_closed {
+                return Err(Error::no_sandbox());
             }
+            let manifest = live.lock().clone();
+            manifest.write(&live.folders)
         })
         .await
+    }
+
+    /// Writes it for the last time, or removes it if there is no work to save.
+    ///
+    /// With a full disk the write fails. The teardown must go on, and then keeps the work as that of an interrupted run.
+    pub async fn close(self: &Arc<Self>) {
+        let live = self.clone();
+        let close = move || {
+            let mut is_closed = lock(&live.is_closed);
+            *is_closed = true;
+            let manifest = live.lock().clone();
+            if manifest.save_names().is_empty() {
+                Manifest::remove(&live.folders)
+            } else {
+                manifest.write(&live.folders)
+            }
+        };
+        let _ = blocking(close).await;
     }
 }

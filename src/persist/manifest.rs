@@ -46,6 +46,11 @@ pub struct Manifest {
     /// The `ref` that it was made with, in this run or in one whose work this has.
     #[serde(default)]
     pub checkout_ref: Option<String>,
+    #[serde(default)]
+    pub checkout: Option<CheckoutNote>,
+    /// The names in its `env`.
+    #[serde(default)]
+    pub env_names: Vec<String>,
     pub key: Option<String>,
     /// Whether the workspace is also saved under the execution id, for `SANDBOX_RETAIN`.
     pub retain: bool,
@@ -54,13 +59,23 @@ pub struct Manifest {
     /// The save that it began from, or the lowest version if there was none. Manifests of the first release do not say.
     #[serde(default)]
     pub restored: Option<Version>,
+    /// Whether the store had the save of an interrupted run with this id, which this run's ending makes outdated.
+    #[serde(default)]
+    pub follows_interruption: bool,
     #[serde(default)]
     pub labels: Labels,
     pub inject_token: bool,
     /// SHA-256 of each run token.
     pub token_hashes: Vec<String>,
-    /// Whether teardown has begun, so that the run is only waiting to be saved.
+    /// Whether its caller has ended the run, or it has expired. A run that the daemon's stop cuts off has not ended.
     pub ended: bool,
+}
+
+/// Which repository is where in a workspace.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CheckoutNote {
+    pub url: String,
+    pub dir: String,
 }
 
 /// A manifest that has been read from disk.
@@ -77,9 +92,10 @@ struct Versioned<T> {
 }
 
 impl Manifest {
-    /// The names that the workspace is saved under.
+    /// The names that the workspace is saved under, if its container goes now.
     pub fn save_names(&self) -> Vec<SaveName> {
-        SaveName::all_of(self.key.as_deref(), self.retain.then_some(self.execution_id))
+        let is_kept_by_id = self.retain || !self.ended;
+        SaveName::all_of(self.key.as_deref(), is_kept_by_id.then_some(self.execution_id))
     }
 
     /// Enough of the run's image to find its folders in the cache, even if the engine no longer has it.

@@ -1,6 +1,6 @@
 //! What a save says about the run that it came from, so that a later run can be told how it differs.
 
-use super::manifest::Manifest;
+use super::manifest::{CheckoutNote, Manifest};
 use serde::{Deserialize, Serialize};
 
 #[derive(Default, Serialize, Deserialize)]
@@ -10,14 +10,19 @@ pub struct SaveNote {
     pub image_digest: String,
     /// The `ref` that its checkout was made with, which is empty for the default branch.
     pub checkout_ref: Option<String>,
+    pub checkout: Option<CheckoutNote>,
+    /// `SANDBOX_DISK_LIMIT` when it was saved.
+    pub disk_limit: Option<u64>,
 }
 
 impl SaveNote {
-    pub fn of(manifest: &Manifest) -> Self {
+    pub fn of(manifest: &Manifest, disk_limit: u64) -> Self {
         Self {
             image: manifest.image.clone(),
             image_digest: manifest.image_digest.clone(),
             checkout_ref: manifest.checkout_ref.clone(),
+            checkout: manifest.checkout.clone(),
+            disk_limit: Some(disk_limit),
         }
     }
 

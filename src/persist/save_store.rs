@@ -6,19 +6,20 @@ use super::{
     save_note::SaveNote,
 };
 use crate::{
-    error::{ErrorCode, ErrorKind, Result},
+    error::{Doing, Error, ErrorCode, ErrorKind, Result},
     instance::Instance,
+    metrics::Metrics,
     model::{ExecutionId, Size},
     node::Folders,
-    store::{self, SaveName, Store, Stored, Version},
+    store::{self, SaveKind, SaveName, Store, Stored, Version},
     task::blocking,
     workspace::{
-        Modules, Owner, Workspace,
-        archive::{Flavor, Limit, Limits},
+        DiskFloor, Modules, Owner, Workspace,
+        archive::{Flavor, Limit, Limits, read_note},
     },
 };
-use futures::stream;
-use std::{sync::Arc, time::Duration};
+use futures::{TryStreamExt, stream};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use tokio::sync::Semaphore;
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
@@ -32,6 +33,9 @@ pub struct SaveSettings {
     pub store: store::Settings,
     /// How long every run's workspace is kept under its execution id, if at all.
     pub retain: Option<Duration>,
+    /// How long it is kept at least, if the daemon's stop or crash has ended the run.
+    pub keep_interrupted: Duration,
+    pub disk_limit_bytes: u64,
     pub limits: Limits,
 }
 
@@ -39,8 +43,8 @@ pub struct SaveStore {
     pub store: Store,
     ledger: Option<Arc<dyn SaveLedger>>,
     owner: Owner,
-    limits: Limits,
-    retain: Option<Duration>,
+    pub settings: SaveSettings,
+    metrics: Arc<Metrics>,
     save_permits: Semaphore,
     restore_permits: Arc<Semaphore>,
 }
@@ -49,72 +53,131 @@ pub struct RestoreRequest<'a> {
     pub execution_id: ExecutionId,
     pub key: Option<&'a str>,
     pub claim: Option<KeyClaim>,
-    pub disk_limit_bytes: u64,
 }
 
-pub struct Restored {
-    pub version: Version,
-    pub note: SaveNote,
+/// What the store has for a new run.
+pub struct FoundSaves {
+    /// The key's save, or else the execution id's.
+    pub to_restore: Option<Stored>,
+    pub has_interrupted_run: bool,
 }
 
 impl SaveStore {
-    pub fn open(settings: &SaveSettings, owner: Owner, ledger: Option<Arc<dyn SaveLedger>>) -> Result<Self> {
+    pub fn open(
+        settings: &SaveSettings,
+        owner: Owner,
+        ledger: Option<Arc<dyn SaveLedger>>,
+        metrics: Arc<Metrics>,
+    ) -> Result<Self> {
         Ok(Self {
-            store: Store::open(&settings.store)?,
+            store: Store::open(&settings.store, settings.limits.floor)?,
             ledger,
             owner,
-            limits: settings.limits,
-            retain: settings.retain,
+            settings: settings.clone(),
+            metrics,
             save_permits: Semaphore::new(MAX_SAVES_AT_ONCE),
             restore_permits: Arc::new(Semaphore::new(MAX_RESTORES_AT_ONCE)),
         })
     }
 
-    /// Whether every run's workspace is saved under its execution id.
-    pub fn retains_runs(&self) -> bool {
-        self.retain.is_some()
+    pub fn floor(&self) -> DiskFloor {
+        self.settings.limits.floor
     }
 
-    /// Deletes the saves under execution ids that are older than the retention time.
-    pub async fn delete_expired(&self) -> Result<()> {
-        match self.retain {
-            Some(max_age) => self.store.expire_runs(max_age).await,
-            None => Ok(()),
+    /// How long such a save under an execution id is kept. With none, it is another daemon's, and is left alone.
+    pub fn lifetime_of(&self, kind: SaveKind) -> Option<Duration> {
+        match kind {
+            SaveKind::Ordinary => self.settings.retain,
+            SaveKind::Interrupted => self.settings.retain.max(Some(self.settings.keep_interrupted)),
         }
+    }
+
+    fn is_current(&self, of_run: &Stored) -> bool {
+        self.lifetime_of(of_run.kind)
+            .is_some_and(|lifetime| !of_run.is_older_than(lifetime))
+    }
+
+    /// Deletes the saves under execution ids whose time is up.
+    pub async fn delete_expired(&self) -> Result<()> {
+        let mut runs = self.store.runs();
+        while let Some((_, stored)) = runs.try_next().await? {
+            if self.lifetime_of(stored.kind).is_some() && !self.is_current(&stored) {
+                self.report_failed_delete(self.store.delete_one(&stored).await);
+            }
+        }
+        Ok(())
+    }
+
+    /// Deletes what an interruption left under the id of a run that has gone on from there, and has now ended.
+    pub async fn delete_interrupted(&self, manifest: &Manifest) {
+        let name = SaveName::Run(manifest.execution_id);
+        self.report_failed_delete(self.store.delete(&name, |other| other < manifest.version).await);
+    }
+
+    /// No work is lost by such a failure, and a later save or expiry deletes the object again.
+    fn report_failed_delete(&self, deleted: Result<()>) {
+        if let Err(error) = deleted {
+            self.metrics.delete_failures.inc();
+            tracing::error!(%error, "can't delete an outdated save");
+        }
+    }
+
+    /// The saves of up to `most` interrupted runs, by execution id.
+    pub async fn interrupted_runs(&self, most: usize) -> Result<BTreeMap<String, Stored>> {
+        let mut runs = self.store.runs();
+        let mut interrupted = BTreeMap::new();
+        while let Some((id, stored)) = runs.try_next().await? {
+            if stored.kind == SaveKind::Interrupted && self.is_current(&stored) && interrupted.len() < most {
+                interrupted.insert(id, stored);
+            }
+        }
+        Ok(interrupted)
     }
 
     /// Returns the newest save of that name, unless it has expired.
     pub async fn latest(&self, name: &SaveName) -> Result<Option<Stored>> {
-        let max_age = match (name, self.retain) {
-            (SaveName::Key(_), _) => None,
-            (SaveName::Run(_), Some(max_age)) => Some(max_age),
-            (SaveName::Run(_), None) => return Ok(None),
-        };
         let newest = self.store.versions(name).await?.pop();
-        Ok(newest.filter(|stored| max_age.is_none_or(|max_age| !stored.is_older_than(max_age))))
+        Ok(newest.filter(|stored| matches!(name, SaveName::Key(_)) || self.is_current(stored)))
     }
 
-    /// Fills a new workspace with the key's save, or else with the execution id's.
-    /// Returns `None` if there is no save.
-    pub async fn restore(&self, request: RestoreRequest<'_>, instance: &Instance) -> Result<Option<Restored>> {
-        let Some(stored) = self.find_save_to_restore(&request).await? else {
-            return Ok(None);
+    pub async fn find_saves(&self, request: RestoreRequest<'_>) -> Result<FoundSaves> {
+        let of_key = async {
+            let Some(key) = request.key else { return Ok(None) };
+            let in_store = self.latest(&SaveName::Key(key.into())).await?;
+            // A fleet's record may be older than the store, since NATS can lose its last writes. It is never newer.
+            let on_record = request.claim.and_then(|claim| claim.saved);
+            if in_store.as_ref().map(|stored| stored.version) < on_record {
+                let advice = "give all hosts one SANDBOX_STORE, or delete the workspace to begin anew";
+                let message = format!("the key's last save is not in this host's store: {advice}");
+                return Err(ErrorKind::Conflict.error(message));
+            }
+            Ok(in_store)
         };
-        // The disk limit is sampled, so a run may have ended somewhat past it. That work must still
-        // open, if only so that files can be deleted from it.
-        let disk_limit = request.disk_limit_bytes;
-        let limits = Limits {
-            written_bytes: Limit {
+        let run = SaveName::Run(request.execution_id);
+        let (of_key, of_run) = tokio::try_join!(of_key, self.latest(&run))?;
+        Ok(FoundSaves {
+            has_interrupted_run: of_run
+                .as_ref()
+                .is_some_and(|stored| stored.kind == SaveKind::Interrupted),
+            to_restore: of_key.or(of_run),
+        })
+    }
+
+    /// Fills a new workspace with a save.
+    pub async fn restore(&self, stored: &Stored, instance: &Instance) -> Result<SaveNote> {
+        let note = self.read_note(stored).await?;
+        // Whatever was saved must open under the same settings, if only so that files can be deleted from it. So only
+        // a limit that has been lowered since can refuse it.
+        let disk_limit = self.settings.disk_limit_bytes;
+        let mut written_bytes = Limit::NONE;
+        if note.disk_limit.is_some_and(|earlier| earlier > disk_limit) {
+            written_bytes = Limit {
                 max: disk_limit + disk_limit / 4,
                 setting: "SANDBOX_DISK_LIMIT",
-            },
-            ..Limits::NONE
-        };
-        match self.unpack(&stored, instance.workspace_on_host()?, limits).await {
-            Ok(note) => Ok(Some(Restored {
-                version: stored.version,
-                note,
-            })),
+            };
+        }
+        match self.unpack(stored, instance.workspace_on_host()?, written_bytes).await {
+            Ok(()) => Ok(note),
             Err(error) if error.kind() == ErrorKind::TooLarge => {
                 let advice = "raise that, or download the save, which is kept";
                 let message = format!(
@@ -127,41 +190,34 @@ impl SaveStore {
         }
     }
 
-    pub async fn find_save_to_restore(&self, request: &RestoreRequest<'_>) -> Result<Option<Stored>> {
-        if let Some(key) = request.key {
-            let in_store = self.latest(&SaveName::Key(key.into())).await?;
-            // A fleet's record may be older than the store, since NATS can lose its last writes. It is never newer.
-            let on_record = request.claim.and_then(|claim| claim.saved);
-            if in_store.as_ref().map(|stored| stored.version) < on_record {
-                let advice = "give all hosts one SANDBOX_STORE, or delete the workspace to begin anew";
-                let message = format!("the key's last save is not in this host's store: {advice}");
-                return Err(ErrorKind::Conflict.error(message));
-            }
-            if in_store.is_some() {
-                return Ok(in_store);
-            }
-        }
-        self.latest(&SaveName::Run(request.execution_id)).await
+    async fn read_note(&self, stored: &Stored) -> Result<SaveNote> {
+        let _permit = self.restore_permits.acquire().await;
+        let archive = SyncIoBridge::new(StreamReader::new(self.store.read(stored).await?));
+        let text = blocking(move || read_note(archive).doing("read the save")).await?;
+        Ok(text
+            .and_then(|text| serde_json::from_str(&text).ok())
+            .unwrap_or_default())
     }
 
     /// Replaces the workspace's files with those of a save.
-    pub async fn unpack(&self, stored: &Stored, workspace: Workspace, limits: Limits) -> Result<SaveNote> {
+    pub async fn unpack(&self, stored: &Stored, workspace: Workspace, written_bytes: Limit) -> Result<()> {
+        let limits = Limits {
+            written_bytes,
+            floor: self.floor(),
+            ..Limits::NONE
+        };
         let permit = self.restore_permits.clone().acquire_owned().await;
         let archive = SyncIoBridge::new(StreamReader::new(self.store.read(stored).await?));
         let unpack = move || {
             let _permit = permit;
             workspace.prune(&Flavor::Save.into())?;
-            workspace.unpack_with_note(archive, Flavor::Save.into(), &limits)
+            workspace.unpack(archive, Flavor::Save, &limits).map(drop)
         };
-        match blocking(unpack).await {
-            Ok(unpacked) => Ok(unpacked
-                .note
-                .and_then(|note| serde_json::from_str(&note).ok())
-                .unwrap_or_default()),
-            // The caller did not send this archive, so a damaged one is not a bad request.
-            Err(error) if error.kind() == ErrorKind::Invalid => Err(ErrorKind::Failed.error(error)),
-            Err(error) => Err(error),
-        }
+        // The caller did not send this archive, so a damaged one is not a bad request.
+        blocking(unpack).await.map_err(|error: Error| match error.kind() {
+            ErrorKind::Invalid => ErrorKind::Failed.error(error),
+            _ => error,
+        })
     }
 
     /// Saves the workspace under each of the manifest's names. Its containers must be gone. It is safe to repeat.
@@ -176,8 +232,7 @@ impl SaveStore {
             {
                 self.record_in_fleet(&**ledger, key, manifest).await?;
             } else {
-                // A failed delete is harmless: the next save removes old versions again.
-                let _ = self.store.delete(&name, |other| other < version).await;
+                self.report_failed_delete(self.store.delete(&name, |other| other < version).await);
             }
         }
         Ok(())
@@ -215,10 +270,10 @@ impl SaveStore {
     }
 
     async fn pack(&self, folders: &Folders, name: &SaveName, manifest: &Manifest) -> Result<()> {
-        let note = serde_json::json!(SaveNote::of(manifest)).to_string();
+        let note = serde_json::json!(SaveNote::of(manifest, self.settings.disk_limit_bytes)).to_string();
         let _permit = self.save_permits.acquire().await;
         let workspace = Workspace::open(&folders.workspace, self.owner, Modules::Plain)?;
-        let limits = self.limits;
+        let limits = self.settings.limits;
         let begin = move || {
             workspace.unlock()?;
             let mut packer = workspace.pack(Flavor::Save, &limits)?;
@@ -231,6 +286,10 @@ impl SaveStore {
                 Ok(piece.map(|piece| (piece.into(), (packer, workspace))))
             })
         });
-        self.store.write(name, manifest.version, pieces).await
+        let kind = match name {
+            SaveName::Run(_) if !manifest.ended => SaveKind::Interrupted,
+            _ => SaveKind::Ordinary,
+        };
+        self.store.write(name, manifest.version, kind, pieces).await
     }
 }

@@ -7,7 +7,7 @@ use crate::{
     instance::{HelperFailure, HelperProcess, Instance},
     model::{ContainerPath, Exclusions},
     task::blocking,
-    workspace::{Entry, Listing, modification_time, refusal, rename_refusal, write_refusal},
+    workspace::{Entry, Listing, modification_time, refusal, rename_refusal, staging_name, write_refusal},
 };
 use bytes::{Buf, Bytes, BytesMut};
 use rustix::{fs::FileType, io::Errno};
@@ -97,15 +97,14 @@ impl ContainerFiles {
             .admit_command()
             .await
             .ok_or_else(|| past_limit("the sandbox is past its disk limit"))?;
-        let rename = async {
-            self.start(&["move", from.as_str(), to.as_str()], rename_refusal)?
-                .finish()
-                .await
-        };
-        let result = admission.revoked.run_until_cancelled(rename).await;
-        let stopped =
-            "the move reached the disk limit: its source is whole, and a partial copy named .upload-* is beside `to`";
-        result.ok_or_else(|| past_limit(stopped))?
+        let staged = staging_name();
+        let mut operation = self.start(&["move", to.as_str(), &staged, from.as_str()], rename_refusal)?;
+        let result = admission.revoked.run_until_cancelled(operation.finish()).await;
+        let result = result.unwrap_or_else(|| Err(past_limit("the move reached the disk limit")));
+        if result.is_err() {
+            self.remove_staged(operation, &to, &staged).await;
+        }
+        result
     }
 
     pub async fn open(&self, path: &ContainerPath) -> Result<ContainerFile> {
@@ -123,7 +122,8 @@ impl ContainerFiles {
     pub async fn write(&self, path: &ContainerPath, content: Arc<File>, size: u64, mode: Option<u32>) -> Result<()> {
         let size_text = size.to_string();
         let mode_text = mode.map(|mode| mode.to_string());
-        let mut arguments = vec!["write", path.as_str(), &size_text];
+        let staged = staging_name();
+        let mut arguments = vec!["write", path.as_str(), &staged, &size_text];
         arguments.extend(mode_text.as_deref());
         let mut operation = self.start(&arguments, create_error)?;
         let input = operation.helper.input.clone();
@@ -145,7 +145,25 @@ impl ContainerFiles {
             Ok(())
         };
         // Its output is read meanwhile, because a helper that is held back in that can't report its end.
-        tokio::try_join!(send, operation.finish()).map(drop)
+        let result = tokio::try_join!(send, operation.finish()).map(drop);
+        if result.is_err() {
+            self.remove_staged(operation, path, &staged).await;
+        }
+        result
+    }
+
+    /// A helper that is killed leaves what it had written. If this fails too, that still reaches no archive or save.
+    async fn remove_staged(&self, failed: Operation, target: &ContainerPath, staged: &str) {
+        failed.helper.stop().await;
+        // The daemon's stop must not cancel this, because the next daemon may adopt the sandbox.
+        let files = Self {
+            sandbox_ended: CancellationToken::new(),
+            ..self.clone()
+        };
+        if let Ok(mut removal) = files.start(&["remove-staged", target.as_str(), staged], refusal) {
+            let _ = removal.finish().await;
+        }
+        self.disk.note_files_changed();
     }
 
     fn start(&self, arguments: &[&str], explain: fn(Errno) -> Error) -> Result<Operation> {

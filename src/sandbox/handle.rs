@@ -7,7 +7,7 @@ use super::{
 use crate::{
     activity::Activity,
     disk::DiskAccount,
-    egress::SecretValue,
+    egress::{Secret, SecretValue},
     error::{ErrorCode, ErrorKind, Result},
     exec::{Execution, Executor, Output, TrackedCommands},
     instance::{Instance, no_egress},
@@ -18,7 +18,7 @@ use crate::{
 };
 use bytes::Bytes;
 use secrecy::SecretString;
-use std::{path::Path, sync::Arc, time::SystemTime};
+use std::{collections::BTreeMap, path::Path, sync::Arc, time::SystemTime};
 
 /// The largest `package.json` or lockfile that is read for its version of Remotion.
 const MAX_PROJECT_FILE_BYTES: u64 = 8 << 20;
@@ -42,6 +42,8 @@ pub struct SandboxParts {
     pub connections: Connections,
     pub ports: Ports,
     pub tokens: RunTokens,
+    /// Whether an earlier daemon created it.
+    pub is_adopted: bool,
     /// Whether it has an egress proxy, or a network that leads outside.
     pub has_egress: bool,
     /// Says that the image could not be pulled, so that the local copy is used.
@@ -163,8 +165,41 @@ impl Sandbox {
         })?;
         let value = rule.parse_value(value);
         let value = value.map_err(|why| ErrorKind::Invalid.error(format!("invalid value: {why}")))?;
+        self.send_secret(name, value).await
+    }
+
+    async fn send_secret(&self, name: &str, value: SecretString) -> Result<()> {
         let proxy = self.parts.instance.egress_proxy.as_ref().ok_or_else(no_egress)?;
-        proxy.put_secret(SecretValue { name: rule.name, value }).await
+        proxy
+            .put_secret(SecretValue {
+                name: name.into(),
+                value,
+            })
+            .await?;
+        self.parts.executor.environment.note_supplied(name);
+        Ok(())
+    }
+
+    /// Gives an adopted run the values of a repeated create. It changes no other run.
+    pub(crate) async fn supply_again(&self, env: &BTreeMap<String, SecretString>, secrets: &[Secret]) -> Result<()> {
+        if !self.parts.is_adopted {
+            return Ok(());
+        }
+        let environment = &self.parts.executor.environment;
+        for (name, value) in env {
+            environment.set(name, value);
+        }
+        let own_rules = self.parts.manifest.lock().secrets.clone();
+        for Secret { rule, value } in secrets
+            .iter()
+            .filter(|secret| environment.is_missing(&secret.rule.name))
+        {
+            // A value must not be used for other requests than those that it has come with.
+            if own_rules.iter().any(|own| own.is_for_the_same_use(rule)) {
+                self.send_secret(&rule.name, value.clone()).await?;
+            }
+        }
+        Ok(())
     }
 
     pub(crate) fn instance(&self) -> &Arc<Instance> {

@@ -3,6 +3,7 @@
 //! ```text
 //! keys/<workspaceKey>/<stamp>-<epoch>.v1.tar.gz
 //! runs/<execution id>/<stamp>-<epoch>.v1.tar.gz
+//! runs/<execution id>/<stamp>-<epoch>.interrupted.v1.tar.gz
 //! ```
 //!
 //! Each run writes an object of its own, which appears whole or not at all, and the highest stamp
@@ -13,8 +14,9 @@ mod bucket;
 pub use bucket::Options;
 
 use crate::{
-    error::{Error, ErrorCode, ErrorKind, Result},
+    error::{Doing, Error, ErrorCode, ErrorKind, Result},
     model::ExecutionId,
+    workspace::DiskFloor,
 };
 use bytes::Bytes;
 use futures::{Stream, StreamExt, TryStreamExt, stream::BoxStream};
@@ -22,7 +24,9 @@ use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, buffered::BufWriter,
 use serde::{Deserialize, Serialize};
 use std::{
     collections::BTreeMap,
-    fmt, io,
+    fmt,
+    fs::File,
+    io,
     os::unix::fs::DirBuilderExt,
     path::PathBuf,
     sync::Arc,
@@ -31,8 +35,12 @@ use std::{
 use tokio::io::AsyncWriteExt;
 
 const FORMAT: &str = "v1.tar.gz";
+const INTERRUPTED_FORMAT: &str = "interrupted.v1.tar.gz";
 /// S3 takes 10,000 parts.
 const PART: usize = 8 << 20;
+const PARTS_AT_ONCE: usize = 2;
+/// The most that the library has been given and has not written yet.
+const MAX_UNWRITTEN: usize = (PARTS_AT_ONCE + 1) * PART;
 const MAX_PAUSE: Duration = Duration::from_secs(60);
 /// For the library, sending a part is one long pause before the answer. So a part gets the time that
 /// it takes at 16 KiB a second.
@@ -63,9 +71,17 @@ pub struct Version {
     pub epoch: u64,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SaveKind {
+    Ordinary,
+    /// Of a run that the daemon's stop or crash has ended. It is kept whether or not runs are retained.
+    Interrupted,
+}
+
 #[derive(Clone, Debug)]
 pub struct Stored {
     pub version: Version,
+    pub kind: SaveKind,
     pub size: u64,
     pub saved_at: SystemTime,
     path: Path,
@@ -76,10 +92,12 @@ pub struct Store {
     /// The same objects, with a longer timeout.
     uploads: Arc<dyn ObjectStore>,
     folder: Option<PathBuf>,
+    /// It applies to a folder alone.
+    floor: DiskFloor,
 }
 
 impl Store {
-    pub fn open(settings: &Settings) -> Result<Self> {
+    pub fn open(settings: &Settings, floor: DiskFloor) -> Result<Self> {
         let unusable =
             |error: &dyn fmt::Display| ErrorKind::Setup.error(format!("SANDBOX_STORE can't be used: {error}"));
         match settings {
@@ -95,6 +113,7 @@ impl Store {
                     objects: files.clone(),
                     uploads: files,
                     folder: Some(folder.clone()),
+                    floor,
                 })
             }
             Settings::Bucket {
@@ -107,6 +126,7 @@ impl Store {
                     objects: open(MAX_PAUSE)?,
                     uploads: open(MAX_PART_TIME)?,
                     folder: None,
+                    floor,
                 })
             }
         }
@@ -119,7 +139,7 @@ impl Store {
             .map_ok(|(_, stored)| stored)
             .try_collect()
             .await?;
-        versions.sort_by_key(|stored| stored.version);
+        versions.sort_by_key(|stored| (stored.version, stored.saved_at));
         Ok(versions)
     }
 
@@ -156,17 +176,21 @@ impl Store {
         &self,
         name: &SaveName,
         version: Version,
+        kind: SaveKind,
         pieces: impl Stream<Item = Result<Bytes>>,
     ) -> Result<()> {
-        let path = name.path(version);
+        let path = name.path(version, kind);
         if let Some(folder) = &self.folder {
             // What the library had staged when an earlier attempt was killed.
             let _ = std::fs::remove_file(folder.join(format!("{path}#1")));
         }
-        let mut writer = BufWriter::with_capacity(self.uploads.clone(), path, PART).with_max_concurrency(2);
+        let mut writer = BufWriter::with_capacity(self.uploads.clone(), path, PART).with_max_concurrency(PARTS_AT_ONCE);
         let written = async {
             let mut pieces = std::pin::pin!(pieces);
+            let mut size = 0;
             while let Some(piece) = pieces.try_next().await? {
+                size += piece.len();
+                self.check_room(size.min(MAX_UNWRITTEN))?;
                 writer.put(piece).await.map_err(unavailable)?;
             }
             Ok(())
@@ -176,6 +200,12 @@ impl Store {
             return Err(error);
         }
         writer.shutdown().await.map_err(unavailable)
+    }
+
+    fn check_room(&self, more_bytes: usize) -> Result<()> {
+        let Some(folder) = &self.folder else { return Ok(()) };
+        let has_room = File::open(folder).and_then(|folder| self.floor.check_room(folder, more_bytes as u64));
+        has_room.doing("write the save")
     }
 
     /// Moves each of a key's versions that `chosen` picks to a key of its own, where a person can find it.
@@ -190,7 +220,8 @@ impl Store {
             let new_key = format!("{key:.96}.displaced-{}", stored.version.stamp);
             tracing::warn!(key, new_key, "setting a save aside: a later run has saved its key");
             let pieces = self.read(stored).await?.map_err(unavailable);
-            self.write(&SaveName::Key(new_key), stored.version, pieces).await?;
+            self.write(&SaveName::Key(new_key), stored.version, stored.kind, pieces)
+                .await?;
             self.delete_one(stored).await?;
         }
         Ok(())
@@ -209,19 +240,12 @@ impl Store {
         Ok(())
     }
 
-    /// Deletes the workspaces of runs that ended more than `age` ago.
-    pub async fn expire_runs(&self, age: Duration) -> Result<()> {
-        let delete = async |(_, stored): (String, Stored)| {
-            if stored.is_older_than(age) {
-                self.delete_one(&stored).await
-            } else {
-                Ok(())
-            }
-        };
-        self.list(&"runs".into()).try_for_each(delete).await
+    /// All saves under execution ids, each with its id.
+    pub fn runs(&self) -> BoxStream<'static, Result<(String, Stored)>> {
+        self.list(&"runs".into())
     }
 
-    async fn delete_one(&self, stored: &Stored) -> Result<()> {
+    pub async fn delete_one(&self, stored: &Stored) -> Result<()> {
         match self.objects.delete(&stored.path).await {
             Err(object_store::Error::NotFound { .. }) => Ok(()),
             deleted => deleted.map_err(unavailable),
@@ -236,7 +260,12 @@ impl Store {
                             last_modified,
                             ..
                         }: ObjectMeta| {
-            let (stamp, epoch) = location.filename()?.split_once('.')?.0.split_once('-')?;
+            let (numbers, format) = location.filename()?.split_once('.')?;
+            let (stamp, epoch) = numbers.split_once('-')?;
+            let kind = match format {
+                INTERRUPTED_FORMAT => SaveKind::Interrupted,
+                _ => SaveKind::Ordinary,
+            };
             let version = Version {
                 stamp: stamp.parse().ok()?,
                 epoch: epoch.parse().ok()?,
@@ -246,6 +275,7 @@ impl Store {
                 name,
                 Stored {
                     version,
+                    kind,
                     size,
                     saved_at: last_modified.into(),
                     path: location,
@@ -282,8 +312,12 @@ impl SaveName {
         }
     }
 
-    fn path(&self, Version { stamp, epoch }: Version) -> Path {
-        format!("{}/{stamp}-{epoch}.{FORMAT}", self.folder()).into()
+    fn path(&self, Version { stamp, epoch }: Version, kind: SaveKind) -> Path {
+        let format = match kind {
+            SaveKind::Ordinary => FORMAT,
+            SaveKind::Interrupted => INTERRUPTED_FORMAT,
+        };
+        format!("{}/{stamp}-{epoch}.{format}", self.folder()).into()
     }
 }
 

@@ -3,22 +3,26 @@
 //! Like all else here, it follows no link and names each entry by an open parent and a single name.
 
 use super::{
-    MODULES, TEMPORARY, Usage, Workspace,
+    DiskFloor, MODULES, TEMPORARY, Usage, Workspace,
     appearance::Appearance,
+    copy::copy_data,
     kind, open_folder, refusal,
     remove::enter,
     walk::{Found, MAX_DEPTH, Walk, names_in, open_subfolder},
     write::{give, ids},
 };
-use crate::error::{Doing, ErrorCode, ErrorKind, Result};
+use crate::{
+    error::{Doing, Error, ErrorCode, ErrorKind, Result},
+    protocol::is_staging_name,
+};
 use rustix::{
-    fs::{self, AtFlags, FileType, Mode, OFlags, SeekFrom, Stat, Timespec, Timestamps},
+    fs::{self, AtFlags, FileType, Mode, OFlags, Stat, Timespec, Timestamps},
     io::Errno,
 };
 use std::{
     ffi::{OsStr, OsString},
     fs::File,
-    io::{self, Read},
+    io,
     os::{
         fd::{AsFd, BorrowedFd, OwnedFd},
         unix::ffi::OsStringExt,
@@ -38,11 +42,18 @@ struct FolderPair<'a> {
 struct Copier<'a> {
     target: &'a Workspace,
     modules_upper: Option<&'a OwnedFd>,
-    /// What may still be written. Without this, hard links could make a copy many times as large as its source.
-    allowance: &'a mut Usage,
+    allowance: &'a mut Allowance,
     must_stop: &'a dyn Fn() -> bool,
     /// The entry that is being copied, which an error names.
     path: PathBuf,
+}
+
+/// What may still be written.
+#[derive(Clone, Copy)]
+pub struct Allowance {
+    /// Without this, hard links could make a copy many times as large as its source.
+    pub usage: Usage,
+    pub floor: DiskFloor,
 }
 
 /// The upper layers that tell what a source has changed, where it has overlays.
@@ -56,7 +67,7 @@ pub fn copy_tree(
     source: &Workspace,
     target: &Workspace,
     uppers: Uppers<'_>,
-    allowance: &mut Usage,
+    allowance: &mut Allowance,
     must_stop: &dyn Fn() -> bool,
 ) -> Result<()> {
     source.reachable(&MODULES)?;
@@ -80,6 +91,7 @@ pub fn copy_tree(
             Errno::FBIG => ErrorKind::NoSpace
                 .error("the copy would be past the disk limit")
                 .with_code(ErrorCode::DiskLimit),
+            Errno::NOSPC => Error::no_room(),
             Errno::CANCELED => ErrorKind::Conflict.error("its source is ending"),
             Errno::NAMETOOLONG => ErrorKind::TooLarge.error(format!("folders are nested {MAX_DEPTH} or more deep")),
             errno => refusal(errno),
@@ -118,7 +130,7 @@ impl Copier<'_> {
         }
         for name in names_in(folders.source)? {
             let name = name?;
-            if depth == 0 && name == TEMPORARY {
+            if depth == 0 && name == TEMPORARY || is_staging_name(&name) {
                 continue;
             }
             self.path.push(&name);
@@ -144,7 +156,8 @@ impl Copier<'_> {
         {
             return Ok(());
         }
-        self.allowance.files = self.allowance.files.checked_sub(1).ok_or(Errno::FBIG)?;
+        let allowed = &mut self.allowance.usage;
+        allowed.files = allowed.files.checked_sub(1).ok_or(Errno::FBIG)?;
         if in_target.is_some_and(|in_target| !kind(&in_target).is_dir() || !kind(&stat).is_dir()) {
             self.target.remove_in(folders.target, name)?;
         }
@@ -194,28 +207,17 @@ impl Copier<'_> {
         fs::chmodat(parents.target, name, mode_of(stat), AtFlags::empty())
     }
 
-    /// Holes stay holes. The library's copy shares the blocks where the file system has reflinks.
     fn copy_file(&mut self, folders: &FolderPair<'_>, name: &OsStr, stat: &Stat) -> Result<(), Errno> {
         let reading = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
         let writing = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
         let source = File::from(fs::openat(folders.source, name, reading, Mode::empty())?);
-        let mut target = File::from(fs::openat(folders.target, name, writing, Mode::WUSR)?);
-        let size = stat.st_size as u64;
-        let mut offset = 0;
-        while offset < size {
-            let start = match fs::seek(&source, SeekFrom::Data(offset)) {
-                Err(Errno::NXIO) => break,
-                start => start?,
-            };
-            offset = fs::seek(&source, SeekFrom::Hole(start))?.max(start + 1);
-            self.allowance.bytes = self.allowance.bytes.checked_sub(offset - start).ok_or(Errno::FBIG)?;
-            fs::seek(&source, SeekFrom::Start(start))?;
-            fs::seek(&target, SeekFrom::Start(start))?;
-            io::copy(&mut (&source).take(offset - start), &mut target).map_err(errno_of)?;
-        }
-        if offset != size {
-            fs::ftruncate(&target, size)?;
-        }
+        let target = File::from(fs::openat(folders.target, name, writing, Mode::WUSR)?);
+        let allowance = &mut self.allowance;
+        let take_room = |bytes| {
+            allowance.usage.bytes = allowance.usage.bytes.checked_sub(bytes).ok_or(Errno::FBIG)?;
+            allowance.floor.check_room(&target, bytes)
+        };
+        copy_data(&source, &target, take_room).map_err(errno_of)?;
         give(target.as_fd(), self.target.owner, mode_of(stat))
     }
 }
@@ -232,7 +234,10 @@ fn appearance_of(folder: BorrowedFd<'_>, name: &OsStr, stat: &Stat) -> Result<Ap
 }
 
 fn errno_of(error: io::Error) -> Errno {
-    Errno::from_io_error(&error).unwrap_or(Errno::IO)
+    match error.kind() {
+        io::ErrorKind::StorageFull => Errno::NOSPC,
+        _ => Errno::from_io_error(&error).unwrap_or(Errno::IO),
+    }
 }
 
 fn stat_in(folder: BorrowedFd<'_>, name: &OsStr) -> Result<Option<Stat>, Errno> {

@@ -8,7 +8,9 @@
 mod appearance;
 pub mod archive;
 mod beneath;
+mod blocks;
 pub mod copy;
+mod floor;
 pub mod fork;
 pub mod handoff;
 mod links;
@@ -21,11 +23,12 @@ mod usage;
 mod walk;
 mod write;
 
+pub use floor::DiskFloor;
 pub use list::{Entry, Listing, MAX_LISTED, modification_time};
 pub use remove::remove_tree;
 pub use rename::{Renamed, rename_refusal};
 pub use usage::{Counted, Usage};
-pub use write::{Staged, write_refusal};
+pub use write::{Staged, staging_name, write_refusal};
 
 use crate::{
     error::{Doing, Error, ErrorCode, ErrorKind, Result},

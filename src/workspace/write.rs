@@ -4,6 +4,7 @@ use super::{Owner, Workspace, by_descriptor, kind, links, refusal, split};
 use crate::{
     error::{Doing, Error, Result},
     model::WorkspacePath,
+    protocol::STAGING_PREFIX,
 };
 use rustix::{
     fs::{self, AtFlags, CWD, Gid, Mode, OFlags, Uid},
@@ -183,8 +184,8 @@ pub(super) fn ids((user, group): Owner) -> (Option<Uid>, Option<Gid>) {
     (Some(Uid::from_raw(user)), Some(Gid::from_raw(group)))
 }
 
-fn staging_name() -> String {
-    format!(".upload-{}", Uuid::new_v4())
+pub fn staging_name() -> String {
+    format!("{STAGING_PREFIX}{}", Uuid::new_v4())
 }
 
 /// For a write, a file or a dangling link where a folder should be makes the path a bad one.

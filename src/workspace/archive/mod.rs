@@ -1,18 +1,21 @@
 //! Workspaces as gzipped tar archives.
 
 mod apply;
+mod note;
 mod pack;
 mod streams;
 #[cfg(test)]
 mod tests;
 mod unpack;
 
+pub use note::read_note;
 pub use pack::Packer;
 
-use super::{CHANGES, HOME, MODULES, TEMPORARY};
+use super::{CHANGES, DiskFloor, HOME, MODULES, TEMPORARY};
 use crate::{
     error::{Error, ErrorCode, ErrorKind, Result},
     model::Exclusions,
+    protocol::is_staging_name,
 };
 use std::path::{Path, PathBuf};
 
@@ -87,7 +90,7 @@ impl Selection {
     /// `path` is below the selected folder. A folder that was asked for by name is packed whatever that name is.
     fn leaves_out(&self, path: &Path, is_folder: bool) -> bool {
         let has_left_out_name = self.flavor.leaves_out(&self.name.join(path)) && !self.flavor.leaves_out(&self.name);
-        has_left_out_name || self.exclusions.covers(path, is_folder)
+        has_left_out_name || path.file_name().is_some_and(is_staging_name) || self.exclusions.covers(path, is_folder)
     }
 }
 
@@ -99,7 +102,7 @@ pub struct Limit {
 }
 
 impl Limit {
-    const NONE: Self = Self {
+    pub const NONE: Self = Self {
         max: u64::MAX,
         setting: "",
     };
@@ -113,6 +116,7 @@ pub struct Limits {
     pub packed_bytes: Limit,
     /// What unpacking may write. Holes do not count.
     pub written_bytes: Limit,
+    pub floor: DiskFloor,
 }
 
 impl Limits {
@@ -123,6 +127,7 @@ impl Limits {
         file_bytes: Limit::NONE,
         packed_bytes: Limit::NONE,
         written_bytes: Limit::NONE,
+        floor: DiskFloor(0),
     };
 
     pub fn check_packed(&self, bytes: u64) -> Result<()> {

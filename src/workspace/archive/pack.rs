@@ -67,8 +67,6 @@ impl Workspace {
         let mut totals = Totals::default();
         let is_save = selection.flavor == Flavor::Save;
         let is_faithful = selection.flavor != Flavor::Exchange;
-        // A save's first format has no hard links.
-        let keeps_hard_links = is_faithful && !is_save;
         let mut first_names: HashMap<(u64, u64), Box<Path>> = HashMap::new();
         if !selection.name.as_os_str().is_empty() {
             let stat = fs::fstat(&top.root).map_err(refusal)?;
@@ -80,7 +78,7 @@ impl Workspace {
             let content = match kind(stat) {
                 kind if selection.leaves_out(path, kind.is_dir()) => return Ok(false),
                 fs::FileType::Directory => Content::Folder,
-                fs::FileType::RegularFile if keeps_hard_links && stat.st_nlink > 1 => {
+                fs::FileType::RegularFile if is_faithful && stat.st_nlink > 1 => {
                     match first_names.entry((stat.st_dev, stat.st_ino)) {
                         Entry::Occupied(first) => Content::HardLink(first.get().clone()),
                         Entry::Vacant(place) => {
@@ -168,7 +166,7 @@ impl Packer {
         }
     }
 
-    /// Puts a text of one line before the first entry, from where [`Workspace::unpack_with_note`] reads it.
+    /// Puts a text of one line before the first entry, from where [`read_note`](super::read_note) reads it.
     pub fn add_note(&mut self, note: &str) -> Result<()> {
         // A record starts with its own length. With a fixed number of digits, that is known beforehand.
         let rest = format!(" {NOTE_KEY}={note:<999}\n");

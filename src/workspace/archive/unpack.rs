@@ -1,7 +1,7 @@
 //! Checks an untrusted archive while it unpacks it into a folder in which nothing runs.
 
 use super::{
-    Flavor, Limits, MAX_PATH, NOTE_KEY, Selection, Totals, quoted,
+    Flavor, Limits, MAX_PATH, Selection, Totals, quoted,
     streams::{Members, Meter, Metered},
     too_large, within,
 };
@@ -34,26 +34,16 @@ use std::{
     path::{Component, Path, PathBuf},
     time::{Duration, SystemTime},
 };
-use tar::{Archive, Entry, EntryType, PaxExtensions};
+use tar::{Archive, Entry, EntryType};
 
 /// For one entry's headers. The tar reader holds long names in memory, whatever their size.
 const MAX_HEADERS: u64 = 1 << 20;
 /// One block of a file system.
 const ZEROS: &[u8] = &[0; 4096];
 
-pub struct Unpacked {
-    pub totals: Totals,
-    /// What [`Packer::add_note`](super::Packer::add_note) was given.
-    pub note: Option<String>,
-}
-
 impl Workspace {
     /// Reads a tar, gzipped or plain, to its very end.
     pub fn unpack(&self, archive: impl Read, selection: impl Into<Selection>, limits: &Limits) -> Result<Totals> {
-        Ok(self.unpack_with_note(archive, selection.into(), limits)?.totals)
-    }
-
-    pub fn unpack_with_note(&self, archive: impl Read, selection: Selection, limits: &Limits) -> Result<Unpacked> {
         let mut archive = BufReader::with_capacity(256 << 10, archive);
         let is_gzip = archive.fill_buf().doing("read the archive")?.starts_with(b"\x1f\x8b");
         let inner: Box<dyn Read> = if is_gzip {
@@ -68,8 +58,7 @@ impl Workspace {
         });
         let mut unpacker = Unpacker {
             to: self,
-            selection,
-            note: None,
+            selection: selection.into(),
             limits,
             totals: Totals::default(),
             written: 0,
@@ -125,7 +114,6 @@ impl Workspace {
 struct Unpacker<'a> {
     to: &'a Workspace,
     selection: Selection,
-    note: Option<String>,
     limits: &'a Limits,
     totals: Totals,
     written: u64,
@@ -143,7 +131,6 @@ impl Unpacker<'_> {
         let refuse = |why: &str| invalid(format!("{} {why}", quoted(name)));
         // A save begins with one, and so does `git archive`.
         if kind == EntryType::XGlobalHeader {
-            self.note = read_note(entry);
             return Ok(());
         }
         let path = relative(name, kind.is_dir()).map_err(refuse)?;
@@ -252,7 +239,7 @@ impl Unpacker<'_> {
         }
     }
 
-    fn finish(mut self) -> Result<Unpacked> {
+    fn finish(mut self) -> Result<Totals> {
         let (user, group) = ids(self.to.owner);
         for (path, target) in std::mem::take(&mut self.links) {
             let (parent, name) = split(&path)?;
@@ -280,10 +267,7 @@ impl Unpacker<'_> {
                 .and_then(|()| Ok(fs::fchmod(&folder, *mode)?))
                 .doing("set a folder's mode")?;
         }
-        Ok(Unpacked {
-            totals: self.totals,
-            note: self.note,
-        })
+        Ok(self.totals)
     }
 
     /// Makes what is missing of it.
@@ -332,7 +316,9 @@ impl Unpacker<'_> {
                 if !ends_in_a_hole {
                     self.written += stretch.len() as u64;
                     within(self.written, self.limits.written_bytes, "bytes on disk")?;
-                    file.write_all_at(stretch, position)
+                    let has_room = self.limits.floor.check_room(file, stretch.len() as u64);
+                    has_room
+                        .and_then(|()| file.write_all_at(stretch, position))
                         .doing("write a file of the archive")?;
                 }
                 position += stretch.len() as u64;
@@ -345,15 +331,6 @@ impl Unpacker<'_> {
             Ok(())
         }
     }
-}
-
-fn read_note(header: &mut Entry<'_, impl Read>) -> Option<String> {
-    let mut records = Vec::new();
-    header.take(MAX_HEADERS).read_to_end(&mut records).ok()?;
-    let note = PaxExtensions::new(&records)
-        .flatten()
-        .find(|field| field.key() == Ok(NOTE_KEY))?;
-    Some(note.value().ok()?.trim_end().to_owned())
 }
 
 fn relative(name: &Path, is_folder: bool) -> Result<PathBuf, &'static str> {

@@ -1,0 +1,19 @@
+//! The free space that the daemon's own writes must leave. The helper compiles this file too.
+
+use super::blocks::free_bytes;
+use std::{io, os::fd::AsFd};
+
+/// `SANDBOX_MIN_FREE_DISK`, in bytes. With 0, nothing is checked.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct DiskFloor(pub u64);
+
+impl DiskFloor {
+    /// Fails if that many more bytes would take the file system of this file or folder below the floor.
+    pub fn check_room(self, file: impl AsFd, more_bytes: u64) -> io::Result<()> {
+        if self.0 == 0 || free_bytes(file.as_fd())? >= self.0.saturating_add(more_bytes) {
+            return Ok(());
+        }
+        let message = "it would leave less free disk than SANDBOX_MIN_FREE_DISK";
+        Err(io::Error::new(io::ErrorKind::StorageFull, message))
+    }
+}
