@@ -18,7 +18,8 @@ RUN if [ -z "$PREBUILT" ]; then \
 FROM scratch
 ARG VERSION=
 COPY --from=build /out/ /
-ENV PATH=/usr/local/bin SANDBOX_VERSION=${VERSION}
+# A published port does not reach a container's loopback.
+ENV PATH=/usr/local/bin SANDBOX_BIND=0.0.0.0 SANDBOX_VERSION=${VERSION}
 LABEL org.opencontainers.image.title=sandbox-executor org.opencontainers.image.version=${VERSION}
 EXPOSE 8080
 ENTRYPOINT ["sandbox-executor"]

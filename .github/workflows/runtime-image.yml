@@ -32,8 +32,8 @@ jobs:
           docker buildx build --file runtime-image/Dockerfile --load --tag reelbolt-sandbox-runtime:local .
           cargo build --locked
           sudo target/debug/sandbox-executor doctor
-          export SANDBOX_API_TOKEN=smoke SANDBOX_BIND=127.0.0.1
-          sudo --preserve-env=SANDBOX_API_TOKEN,SANDBOX_BIND target/debug/sandbox-executor &
+          export SANDBOX_API_TOKEN=smoke
+          sudo --preserve-env=SANDBOX_API_TOKEN target/debug/sandbox-executor &
           timeout 300 sh -c 'until target/debug/sandbox-executor health; do sleep 2; done'
           target/debug/sandbox-executor render template -o smoke.mp4 -- --frames=0-29
           test -s smoke.mp4
