@@ -175,13 +175,13 @@ impl<'de> Deserializer<'de> for Value<'de> {
             Some(b'n') => visitor.visit_str(""),
             _ => match self.0.parse() {
                 Ok(whole) => visitor.visit_i64(whole),
-                Err(_) => match self.parse::<f64>()? {
-                    // Python writes a computed number as 600.0.
-                    number if number.fract() == 0.0 && number.abs() < MAX_EXACT_FLOAT => {
-                        visitor.visit_i64(number as i64)
+                Err(_) => {
+                    let number = self.parse()?;
+                    match as_whole_number(number) {
+                        Some(whole) => visitor.visit_i64(whole),
+                        None => visitor.visit_f64(number),
                     }
-                    number => visitor.visit_f64(number),
-                },
+                }
             },
         }
     }
@@ -225,6 +225,11 @@ impl<'de> Deserializer<'de> for Value<'de> {
         bool i8 i16 i32 i64 i128 u8 u16 u32 u64 u128 f32 f64 char str string byte_buf unit unit_struct
         newtype_struct seq tuple tuple_struct map enum identifier
     }
+}
+
+/// Python writes a computed number as 600.0.
+pub fn as_whole_number(number: f64) -> Option<i64> {
+    (number.fract() == 0.0 && number.abs() < MAX_EXACT_FLOAT).then_some(number as i64)
 }
 
 #[cfg(test)]

@@ -17,6 +17,7 @@ use rmcp::{
 };
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 use std::sync::Arc;
 use tokio::sync::watch;
 
@@ -123,10 +124,22 @@ fn tool<Arguments: JsonSchema + 'static>(name: &'static str, description: &'stat
 }
 
 fn parse<Arguments: DeserializeOwned>(arguments: JsonObject) -> Result<Arguments> {
-    let text = serde_json::Value::Object(arguments).to_string();
-    let parsed =
-        lenient::from_str(&text).map_err(|why| ErrorKind::Invalid.error(format!("invalid arguments: {why}")))?;
-    Ok(parsed.value)
+    let mut arguments = Value::Object(arguments);
+    turn_whole_floats_into_integers(&mut arguments);
+    serde_path_to_error::deserialize(arguments)
+        .map_err(|error| ErrorKind::Invalid.error(format!("invalid arguments: {error}")))
+}
+
+fn turn_whole_floats_into_integers(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(turn_whole_floats_into_integers),
+        Value::Object(members) => members.values_mut().for_each(turn_whole_floats_into_integers),
+        _ => {
+            if let Some(whole) = value.as_f64().and_then(lenient::as_whole_number) {
+                *value = whole.into();
+            }
+        }
+    }
 }
 
 fn describe(error: &Error) -> String {
@@ -152,5 +165,19 @@ async fn report_progress(context: &RequestContext<RoleServer>, mut updates: watc
             // A client that has left ends the whole server.
             let _ = context.peer.notify_progress(notification).await;
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::json;
+
+    #[test]
+    fn whole_floats_are_integers_and_nulls_stay_null() {
+        let sent = json!({"frames": [30.0], "props": {"title": null, "sizes": [1.5, null]}});
+        let parsed: Value = parse(sent.as_object().unwrap().clone()).unwrap();
+        assert_eq!(parsed["frames"][0].as_u64(), Some(30));
+        assert_eq!(parsed["props"], sent["props"]);
     }
 }
