@@ -15,6 +15,8 @@ pub struct Run {
     /// A daemon in this process may still be starting when the first call comes.
     client: Shared<BoxFuture<'static, Result<Client>>>,
     options: CreateOptions,
+    /// Each create has the same id, so that it goes on from the work that a restart of the daemon has kept.
+    id: ExecutionId,
     sandbox: Arc<Mutex<Option<RunSandbox>>>,
 }
 
@@ -30,6 +32,7 @@ impl Run {
         Self {
             client,
             options,
+            id: ExecutionId::random(),
             sandbox: Arc::default(),
         }
     }
@@ -43,20 +46,17 @@ impl Run {
                 return Ok(sandbox);
             }
             *slot = None;
-            let consequence = match self.options.workspace_key {
-                Some(_) => "the next call gets a new one, with the files that were last saved",
-                None => "its files are gone, and the next call gets a new one",
-            };
+            let consequence = "the next call gets a new one, with the files that the daemon has saved, if any";
             return Err(ErrorKind::NotFound.error(format!("the sandbox has ended: {consequence}")));
         }
 
         // A call that is cancelled meanwhile must not leave a sandbox that nobody knows of.
         let options = self.options.clone();
+        let id = self.id;
         let create = async move {
-            let id = ExecutionId::random();
             if let Err(error) = client.create(id, &options).await {
                 // Perhaps only the reply was lost, and that sandbox would keep the key in use.
-                if error.kind() == ErrorKind::Unavailable {
+                if error.kind() == ErrorKind::Unavailable && options.workspace_key.is_some() {
                     let _ = client.destroy(id).await;
                 }
                 return Err(error);
