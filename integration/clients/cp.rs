@@ -81,7 +81,7 @@ fn a_sandbox_neither_changes_a_local_repository_nor_brings_one_that_runs_code() 
     ));
     locally(
         &daemon,
-        &format!("git init -q own; cd own; {commit} unpushed; git init -q --bare mirror.git"),
+        &format!("git init -q own; cd own; {commit} unpushed; git init -q --bare mirror.git; mkdir -p ../half/objects"),
     );
     let describe = "cd own; find .git mirror.git -type f -exec cksum {} + | sort";
     let before = locally(&daemon, describe);
@@ -97,6 +97,7 @@ fn a_sandbox_neither_changes_a_local_repository_nor_brings_one_that_runs_code() 
         ["repo/linked/.git", "own/linked"],
         ["repo/file", "new/.git/hooks/update"],
         ["repo/.git", "backup"],
+        ["repo/bare/HEAD", "half/"],
     ] {
         assert_refused(&daemon, &[&remote(from), to], "--with-git");
     }

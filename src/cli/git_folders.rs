@@ -4,6 +4,7 @@
 
 use crate::{ErrorKind, Result};
 use std::{
+    ffi::OsStr,
     io,
     path::{Path, PathBuf},
 };
@@ -15,12 +16,17 @@ pub const CONTENTS_PATTERN: &str = "**/.git/*";
 ///
 /// It finds a bare repository by its entries, whatever its name. A file or link named `.git` can lead to any folder.
 pub fn is_git_folder(merged: &[&Path]) -> bool {
+    is_git_folder_with(merged, None)
+}
+
+fn is_git_folder_with(merged: &[&Path], added_name: Option<&OsStr>) -> bool {
     // A folder that is closed could hide its entries, and would be opened by the merge.
     let may_exist = |path: PathBuf| match path.symlink_metadata() {
         Ok(_) => true,
         Err(error) => error.kind() == io::ErrorKind::PermissionDenied,
     };
-    let has = |name: &str| merged.iter().any(|folder| may_exist(folder.join(name)));
+    let is_added = |name: &str| added_name.is_some_and(|added| added.eq_ignore_ascii_case(name));
+    let has = |name: &str| is_added(name) || merged.iter().any(|folder| may_exist(folder.join(name)));
     let is_named_git = |path: &&Path| path.file_name().is_some_and(|name| name.eq_ignore_ascii_case(".git"));
     merged.iter().any(is_named_git) || has("HEAD") && (has("objects") || has("commondir"))
 }
@@ -35,7 +41,10 @@ pub fn check_destination(path: &Path, is_folder: bool) -> Result<()> {
         .find_map(|part| part.canonicalize().ok())
         .unwrap_or_default();
     let missing = path.ancestors().take_while(|part| *part == path || !part.exists());
-    if existing.ancestors().chain(missing).any(|part| is_git_folder(&[part])) {
+    let missing: Vec<&Path> = missing.collect();
+    let completes_one = |part: &&Path| is_git_folder_with(&[part.parent().unwrap_or(part)], part.file_name());
+    let mut folders = existing.ancestors().chain(missing.iter().copied());
+    if folders.any(|part| is_git_folder(&[part])) || missing.iter().any(completes_one) {
         return Err(refusal(path));
     }
     Ok(())
