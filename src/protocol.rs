@@ -54,7 +54,10 @@ pub const NO_TIMEOUT_MS: u64 = u64::MAX;
 
 /// Such an entry is incomplete and about to vanish, so no archive, save or fork has it.
 pub fn is_staging_name(name: &std::ffi::OsStr) -> bool {
-    name.as_encoded_bytes().starts_with(STAGING_PREFIX.as_bytes())
+    let is_uuid = |text: &[u8]| text.len() == 36 && text.iter().all(|&byte| byte.is_ascii_hexdigit() || byte == b'-');
+    name.as_encoded_bytes()
+        .strip_prefix(STAGING_PREFIX.as_bytes())
+        .is_some_and(is_uuid)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

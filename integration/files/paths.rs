@@ -268,12 +268,15 @@ fn an_upload_through_the_container_reaches_no_archive_and_leaves_nothing_if_it_i
     assert_eq!(sandbox.names("src"), ["index.ts"]);
 
     // A crash of the daemon could leave such files.
-    sandbox.sh("touch src/.sandbox-upload-1 node_modules/.sandbox-upload-1");
+    let staged = format!(".sandbox-upload-{}", new_id());
+    sandbox.sh(&format!(
+        "touch src/{staged} node_modules/{staged} .sandbox-upload-notes"
+    ));
     sandbox.complete();
     assert_eq!(
         daemon
             .create_with(json!({"workspaceKey": "work"}))
             .sh("find -name '*upload*'"),
-        ""
+        "./.sandbox-upload-notes"
     );
 }
