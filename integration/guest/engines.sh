@@ -88,7 +88,7 @@ up() {
   ip route replace default via 10.0.2.2
   local disk
   mkdir -p "$STATE/$1/run"
-  for disk in "$STATE"/small-disk{,-saves,-creates}; do
+  for disk in "$STATE"/small-disk{,-saves,-creates,-filled}; do
     mkdir -p "$disk"
     mountpoint -q "$disk" || mount -t tmpfs -o size=256m,mode=755 small-disk "$disk"
   done

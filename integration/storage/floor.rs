@@ -106,6 +106,20 @@ fn a_save_that_does_not_fit_stops_at_the_floor_and_harms_no_other_run() {
 }
 
 #[test]
+fn the_save_of_a_run_that_has_filled_the_disk_frees_it() {
+    let home = on_small_disk("small-disk-filled");
+    let daemon = home.start(&[FLOOR]);
+    let sandbox = daemon.create_with(json!({"workspaceKey": "work"}));
+    sandbox.sh("yes | head -c 90M >large");
+    resize_disk(&home, 200);
+    eventually("creates to be refused", || {
+        daemon.send("GET", "/ready", ()).status == 503
+    });
+    assert!(sandbox.send("POST", "/complete", "").json(200)["warning"].is_null());
+    assert!(free_mib(&home.path) > FLOOR_MIB);
+}
+
+#[test]
 fn restores_forks_and_copies_of_image_folders_stop_at_the_floor_and_leave_nothing() {
     let home = on_small_disk("small-disk-creates");
     let image = format!("roomy:{}", new_id());

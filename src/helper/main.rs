@@ -18,6 +18,7 @@ mod copy;
 mod files;
 mod filter;
 #[path = "../workspace/floor.rs"]
+#[expect(dead_code, reason = "the daemon chooses the floor for a save")]
 mod floor;
 mod init;
 mod input;

@@ -152,6 +152,7 @@ impl FolderChanges {
 
     async fn keep_in(&self, job: &mut Job, folders: &Folders, changed: Vec<WritableFolder>) -> Result<()> {
         job.spec.mounts.push(Mount::writable(&folders.workspace, WORKSPACE));
+        let floor = self.floor.for_save(&folders.workspace);
         let mut commands = Vec::new();
         for (index, mut folder) in changed.into_iter().enumerate() {
             // The helper takes an empty path for a layer that does not exist.
@@ -168,7 +169,7 @@ impl FolderChanges {
                 job.spec.mounts.push(Mount::read_only(&folder.layers.upper, &upper));
             }
             let out = format!("{WORKSPACE}/{CHANGES}/{}", name_of(&folder.path));
-            let mut arguments = vec![current.clone(), original, upper, out, self.floor.0.to_string()];
+            let mut arguments = vec![current.clone(), original, upper, out, floor.0.to_string()];
             if folder.path == MODULES_PATH {
                 arguments.extend(MODULE_CACHES.map(str::to_owned));
             }

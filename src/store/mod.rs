@@ -180,9 +180,11 @@ impl Store {
         pieces: impl Stream<Item = Result<Bytes>>,
     ) -> Result<()> {
         let path = name.path(version, kind);
+        let mut floor = self.floor;
         if let Some(folder) = &self.folder {
             // What the library had staged when an earlier attempt was killed.
             let _ = std::fs::remove_file(folder.join(format!("{path}#1")));
+            floor = floor.for_save(folder);
         }
         let mut writer = BufWriter::with_capacity(self.uploads.clone(), path, PART).with_max_concurrency(PARTS_AT_ONCE);
         let written = async {
@@ -190,7 +192,7 @@ impl Store {
             let mut size = 0;
             while let Some(piece) = pieces.try_next().await? {
                 size += piece.len();
-                self.check_room(size.min(MAX_UNWRITTEN))?;
+                self.check_room(floor, size.min(MAX_UNWRITTEN))?;
                 writer.put(piece).await.map_err(unavailable)?;
             }
             Ok(())
@@ -202,9 +204,9 @@ impl Store {
         writer.shutdown().await.map_err(unavailable)
     }
 
-    fn check_room(&self, more_bytes: usize) -> Result<()> {
+    fn check_room(&self, floor: DiskFloor, more_bytes: usize) -> Result<()> {
         let Some(folder) = &self.folder else { return Ok(()) };
-        let has_room = File::open(folder).and_then(|folder| self.floor.check_room(folder, more_bytes as u64));
+        let has_room = File::open(folder).and_then(|folder| floor.check_room(folder, more_bytes as u64));
         has_room.doing("write the save")
     }
 

@@ -1,13 +1,22 @@
 //! The free space that the daemon's own writes must leave. The helper compiles this file too.
 
 use super::blocks::free_bytes;
-use std::{io, os::fd::AsFd};
+use std::{fs::File, io, os::fd::AsFd, path::Path};
 
 /// `SANDBOX_MIN_FREE_DISK`, in bytes. With 0, nothing is checked.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct DiskFloor(pub u64);
 
 impl DiskFloor {
+    /// The floor for a save that begins now. It is half as high on a disk that is below it already, because the
+    /// workspace that has filled the disk can be removed only after its save.
+    pub fn for_save(self, folder: &Path) -> Self {
+        match File::open(folder).and_then(|folder| self.check_room(folder, 0)) {
+            Ok(()) => self,
+            Err(_) => Self(self.0 / 2),
+        }
+    }
+
     /// Fails if that many more bytes would take the file system of this file or folder below the floor.
     pub fn check_room(self, file: impl AsFd, more_bytes: u64) -> io::Result<()> {
         if self.0 == 0 || free_bytes(file.as_fd())? >= self.0.saturating_add(more_bytes) {
