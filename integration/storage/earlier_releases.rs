@@ -67,7 +67,10 @@ fn writable_folders_and_homes_of_an_earlier_release_are_adopted_saved_and_restor
             daemon.end_all();
         }
         for key in ["live", "saved"] {
-            check(&daemon.create_with(json!({"workspaceKey": key, "writable": ["/opt/remotion-template"]})), key);
+            check(
+                &daemon.create_with(json!({"workspaceKey": key, "writable": ["/opt/remotion-template"]})),
+                key,
+            );
         }
     }
 }

@@ -39,6 +39,49 @@ fn such_work_goes_when_its_time_is_up_or_it_is_deleted_even_if_it_could_not_be_s
 }
 
 #[test]
+fn such_work_outlasts_a_run_that_did_not_restore_it_and_goes_with_its_deleted_key() {
+    let home = Home::new();
+    let daemon = home.start(&[]);
+    let with_key = |key: &str| json!({"workspaceKey": key});
+    daemon.create_with(with_key("other")).complete();
+    let keyless = daemon.create();
+    let keyed = daemon.create_with(with_key("work"));
+    for sandbox in [&keyless, &keyed] {
+        sandbox.write("file", "only copy");
+    }
+    drop(daemon);
+
+    let daemon = home.start(&[]);
+    let id = &keyless.execution_id;
+    let created = daemon.try_create(id, with_key("other")).json(201);
+    assert!(created["warning"].to_string().contains(&format!("{LIST}/{id}")));
+    daemon.sandbox(id).complete();
+    daemon.try_create(id, json!({})).json(201);
+    assert_eq!(daemon.sandbox(id).text("file"), "only copy");
+
+    let id = &keyed.execution_id;
+    assert!(states(&daemon).contains(&json!([id, "interrupted"])));
+    daemon.send("DELETE", &format!("{LIST}/work"), ()).json(200);
+    daemon.try_create(id, with_key("work")).json(201);
+    assert!(!daemon.sandbox(id).has("file"));
+}
+
+#[test]
+fn a_daemon_that_retains_nothing_leaves_the_work_that_another_has_retained() {
+    let home = Home::new();
+    let retain = [("SANDBOX_RETAIN", "1h")];
+    let ids = [&retain[..], &[]].map(|settings| {
+        let daemon = home.start(settings);
+        daemon.create().execution_id
+    });
+    let has_save = |id: &String| home.root().join(".executor/store/runs").join(id).exists();
+    assert!(ids.iter().all(has_save));
+    let _daemon = home.start(&[("SANDBOX_KEEP_INTERRUPTED", "1s")]);
+    eventually("the other save to expire", || !has_save(&ids[1]));
+    assert!(has_save(&ids[0]));
+}
+
+#[test]
 fn an_adopted_runs_commands_name_its_missing_variables_until_its_create_is_repeated() {
     let adopt = [("SANDBOX_ON_RESTART", "adopt")];
     let home = Home::new();
@@ -61,6 +104,7 @@ fn an_adopted_runs_commands_name_its_missing_variables_until_its_create_is_repea
     let streamed = daemon.sandbox(&id).stream(script("true")).last().unwrap();
     assert_eq!(streamed.data["warning"], without["warning"]);
     daemon.try_create(&id, create()).json(200);
+    daemon.try_create(&id, json!({"env": {"FIRST": "other"}})).json(200);
     let with = print(&daemon);
     assert_eq!(
         [&with["output"], &with["warning"]],

@@ -11,8 +11,8 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
-/// Serves the HTTP API, as the environment says, until `stop` completes. It then ends all commands
-/// and destroys all sandboxes.
+/// Serves the HTTP API, as the environment says, until `stop` completes. It then ends all commands,
+/// removes all containers, and keeps the runs' work for the next daemon.
 pub async fn serve(stop: impl Future<Output = ()>) -> Result<()> {
     let vars = Vars::from_env();
     let settings = config::sandboxes(&vars)?;

@@ -193,7 +193,9 @@ fn rename(from: &Path, to: &Path, staging_name: &str) -> io::Result<()> {
     }
     match fs::rename(from, to) {
         Err(error) if error.kind() == ErrorKind::CrossesDevices => {
-            replace(to, staging_name, |staged| TreeCopier::default().copy_entry(from, staged))?;
+            replace(to, staging_name, |staged| {
+                TreeCopier::default().copy_entry(from, staged)
+            })?;
             remove(from)
         }
         renamed => renamed,

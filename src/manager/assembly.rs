@@ -59,7 +59,7 @@ impl Assembler {
         let is_adopted = confidential.is_none();
         let confidential = confidential.unwrap_or_default();
         let secret_names = manifest.secrets.iter().map(|rule| &rule.name);
-        let given_names = manifest.env_names.iter().chain(secret_names);
+        let given_names = manifest.env_names.iter().flatten().chain(secret_names);
         let missing_names = given_names.filter(|_| is_adopted).cloned().collect();
         let mut has_proxy = false;
         if let Some(proxy) = &instance.egress_proxy {

@@ -39,7 +39,6 @@ pub struct Launcher {
 #[derive(Default)]
 struct WorkspaceOrigin {
     restored: Option<Version>,
-    follows_interruption: bool,
     commit: Option<String>,
     checkout_ref: Option<String>,
     checkout: Option<CheckoutNote>,
@@ -128,8 +127,7 @@ impl Launcher {
         options: RunOptions,
         cancel: &CancellationToken,
     ) -> Result<Sandbox> {
-        let was_restored = manifest.restored != Some(Version::default());
-        let has_added_files = was_restored || options.checkout.is_some() || options.from.is_some();
+        let has_added_files = manifest.began_from_a_save() || options.checkout.is_some() || options.from.is_some();
         let values = options.secrets.into_iter().map(|secret| SecretValue {
             name: secret.rule.name,
             value: secret.value,
@@ -182,7 +180,7 @@ impl Launcher {
         source: &Sandbox,
     ) -> Result<WorkspaceOrigin> {
         if self.find_saves(id, options).await?.to_restore.is_some() {
-            let advice = "choose another, or delete that work first";
+            let advice = "choose another, delete that work first, or leave out from to go on from it";
             return Err(ErrorKind::Conflict.error(format!(
                 "the fork would replace the saved work of its key or id: {advice}"
             )));
@@ -206,10 +204,12 @@ impl Launcher {
         options: &RunOptions,
     ) -> Result<WorkspaceOrigin> {
         let found = self.find_saves(id, options).await?;
-        let mut origin = WorkspaceOrigin {
-            follows_interruption: found.has_interrupted_run,
-            ..WorkspaceOrigin::default()
-        };
+        let mut origin = WorkspaceOrigin::default();
+        if found.passes_over_interrupted_run {
+            origin.warnings.push(format!(
+                "the key's saved work is restored, and not what a restart has kept of this id: GET /api/v1/workspaces/{id} has that"
+            ));
+        }
         let mut note = None;
         if let Some(stored) = &found.to_restore {
             let note = note.insert(self.saves.restore(stored, instance).await.map_err(restore_failed)?);
@@ -305,8 +305,7 @@ impl Launcher {
             workdir: options.workdir.clone().unwrap_or(default_workdir),
             checkout_ref: origin.checkout_ref,
             checkout: origin.checkout,
-            env_names: options.env.keys().cloned().collect(),
-            follows_interruption: origin.follows_interruption,
+            env_names: Some(options.env.keys().cloned().collect()),
             limits: options.limits,
             egress: options.egress.clone(),
             secrets: options.secrets.iter().map(|secret| secret.rule.clone()).collect(),

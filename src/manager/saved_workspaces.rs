@@ -158,8 +158,7 @@ impl SavedWorkspaces {
         let name = self.name_in_store(key).await?;
         let had_unsaved_work = self.give_up_unsaved_work(key).await?;
         let _reserved = self.reservations.reserve_for_now(&name)?;
-        let had_saves = !self.saves.store.versions(&name).await?.is_empty();
-        self.saves.store.delete(&name, |_| true).await?;
+        let had_saves = self.saves.delete_all(&name).await?;
         if had_unsaved_work || had_saves {
             Ok(())
         } else {

@@ -33,7 +33,7 @@ impl Teardown {
             self.reservations.release(&[by_id]);
         }
         let removed = catch_panic(instance.remove_containers()).await;
-        if manifest.ended && manifest.follows_interruption && !manifest.retain {
+        if manifest.ended && (manifest.began_from_a_save() || sandbox.is_adopted()) {
             self.saves.delete_interrupted(&manifest).await;
         }
         if let Err(cause) = removed {

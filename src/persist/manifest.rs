@@ -48,9 +48,9 @@ pub struct Manifest {
     pub checkout_ref: Option<String>,
     #[serde(default)]
     pub checkout: Option<CheckoutNote>,
-    /// The names in its `env`.
+    /// The names in its `env`. Manifests of earlier releases do not say.
     #[serde(default)]
-    pub env_names: Vec<String>,
+    pub env_names: Option<Vec<String>>,
     pub key: Option<String>,
     /// Whether the workspace is also saved under the execution id, for `SANDBOX_RETAIN`.
     pub retain: bool,
@@ -59,9 +59,6 @@ pub struct Manifest {
     /// The save that it began from, or the lowest version if there was none. Manifests of the first release do not say.
     #[serde(default)]
     pub restored: Option<Version>,
-    /// Whether the store had the save of an interrupted run with this id, which this run's ending makes outdated.
-    #[serde(default)]
-    pub follows_interruption: bool,
     #[serde(default)]
     pub labels: Labels,
     pub inject_token: bool,
@@ -96,6 +93,10 @@ impl Manifest {
     pub fn save_names(&self) -> Vec<SaveName> {
         let is_kept_by_id = self.retain || !self.ended;
         SaveName::all_of(self.key.as_deref(), is_kept_by_id.then_some(self.execution_id))
+    }
+
+    pub fn began_from_a_save(&self) -> bool {
+        self.restored != Some(Version::default())
     }
 
     /// Enough of the run's image to find its folders in the cache, even if the engine no longer has it.

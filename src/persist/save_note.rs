@@ -13,6 +13,8 @@ pub struct SaveNote {
     pub checkout: Option<CheckoutNote>,
     /// `SANDBOX_DISK_LIMIT` when it was saved.
     pub disk_limit: Option<u64>,
+    /// Whether `SANDBOX_RETAIN` applied to the run.
+    pub is_retained: bool,
 }
 
 impl SaveNote {
@@ -23,6 +25,7 @@ impl SaveNote {
             checkout_ref: manifest.checkout_ref.clone(),
             checkout: manifest.checkout.clone(),
             disk_limit: Some(disk_limit),
+            is_retained: manifest.retain,
         }
     }
 

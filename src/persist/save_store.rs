@@ -59,7 +59,8 @@ pub struct RestoreRequest<'a> {
 pub struct FoundSaves {
     /// The key's save, or else the execution id's.
     pub to_restore: Option<Stored>,
-    pub has_interrupted_run: bool,
+    /// Whether the id has the save of an interrupted run, with other work than that.
+    pub passes_over_interrupted_run: bool,
 }
 
 impl SaveStore {
@@ -101,17 +102,41 @@ impl SaveStore {
     pub async fn delete_expired(&self) -> Result<()> {
         let mut runs = self.store.runs();
         while let Some((_, stored)) = runs.try_next().await? {
-            if self.lifetime_of(stored.kind).is_some() && !self.is_current(&stored) {
-                self.report_failed_delete(self.store.delete_one(&stored).await);
+            if self.lifetime_of(stored.kind).is_none() || self.is_current(&stored) {
+                continue;
             }
+            // A daemon that retains nothing leaves alone what another daemon with the same store retains.
+            if self.settings.retain.is_none() && self.read_note(&stored).await.is_ok_and(|note| note.is_retained) {
+                continue;
+            }
+            self.report_failed_delete(self.store.delete_one(&stored).await);
         }
         Ok(())
     }
 
     /// Deletes what an interruption left under the id of a run that has gone on from there, and has now ended.
     pub async fn delete_interrupted(&self, manifest: &Manifest) {
+        // A retained run's new save replaces it, and until then it is the newest that there is.
+        if manifest.retain {
+            return;
+        }
         let name = SaveName::Run(manifest.execution_id);
-        self.report_failed_delete(self.store.delete(&name, |other| other < manifest.version).await);
+        let is_outdated = |other| other == manifest.version || Some(other) == manifest.restored;
+        self.report_failed_delete(self.store.delete(&name, is_outdated).await);
+    }
+
+    /// Deletes all saves of that name, and returns whether there were any.
+    pub async fn delete_all(&self, name: &SaveName) -> Result<bool> {
+        let saves = self.store.versions(name).await?;
+        // A restart saves a run under its id too, and a create with that id would bring the deleted work back.
+        let mut runs = self.store.runs();
+        while let Some((_, of_run)) = runs.try_next().await? {
+            if of_run.kind == SaveKind::Interrupted && saves.iter().any(|save| save.version == of_run.version) {
+                self.store.delete_one(&of_run).await?;
+            }
+        }
+        self.store.delete(name, |_| true).await?;
+        Ok(!saves.is_empty())
     }
 
     /// No work is lost by such a failure, and a later save or expiry deletes the object again.
@@ -155,10 +180,11 @@ impl SaveStore {
         };
         let run = SaveName::Run(request.execution_id);
         let (of_key, of_run) = tokio::try_join!(of_key, self.latest(&run))?;
+        let interrupted = of_run.clone().filter(|stored| stored.kind == SaveKind::Interrupted);
+        let both = of_key.as_ref().zip(interrupted);
         Ok(FoundSaves {
-            has_interrupted_run: of_run
-                .as_ref()
-                .is_some_and(|stored| stored.kind == SaveKind::Interrupted),
+            passes_over_interrupted_run: both
+                .is_some_and(|(of_key, interrupted)| of_key.version != interrupted.version),
             to_restore: of_key.or(of_run),
         })
     }
@@ -225,7 +251,13 @@ impl SaveStore {
         let version = manifest.version;
         let is_of_a_fleet = version.epoch > 0;
         for name in manifest.save_names() {
-            self.pack(folders, &name, manifest).await?;
+            let is_second_copy = matches!(name, SaveName::Run(_)) && manifest.key.is_some() && !manifest.retain;
+            match self.pack(folders, &name, manifest).await {
+                Err(error) if is_second_copy && error.kind() == ErrorKind::NoSpace => {
+                    tracing::warn!(%error, "the interrupted run is saved under its key alone");
+                }
+                packed => packed?,
+            }
             if let SaveName::Key(key) = &name
                 && let Some(ledger) = &self.ledger
                 && is_of_a_fleet
@@ -262,7 +294,11 @@ impl SaveStore {
         let name = SaveName::Key(key.into());
         let versions = self.store.versions(&name).await?;
         if versions.iter().filter(|stored| stored.version < restored).count() == 1 {
-            self.store.delete(&name, |other| other < restored).await?;
+            self.report_failed_delete(self.store.delete(&name, |other| other < restored).await);
+            return self
+                .store
+                .set_aside(key, |other| restored < other && other < saved)
+                .await;
         }
         self.store
             .set_aside(key, |other| other < saved && other != restored)

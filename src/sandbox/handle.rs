@@ -180,14 +180,19 @@ impl Sandbox {
         Ok(())
     }
 
-    /// Gives an adopted run the values of a repeated create. It changes no other run.
+    pub(crate) fn is_adopted(&self) -> bool {
+        self.parts.is_adopted
+    }
+
+    /// Takes from a repeated create the values that the run has lost in its adoption, and no others.
     pub(crate) async fn supply_again(&self, env: &BTreeMap<String, SecretString>, secrets: &[Secret]) -> Result<()> {
-        if !self.parts.is_adopted {
-            return Ok(());
-        }
         let environment = &self.parts.executor.environment;
+        let own_names = self.parts.manifest.lock().env_names.clone();
         for (name, value) in env {
-            environment.set(name, value);
+            let is_awaited = |own_names: &Vec<String>| own_names.contains(name) && environment.is_missing(name);
+            if own_names.as_ref().is_none_or(is_awaited) {
+                environment.set(name, value);
+            }
         }
         let own_rules = self.parts.manifest.lock().secrets.clone();
         for Secret { rule, value } in secrets
