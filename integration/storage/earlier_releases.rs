@@ -59,7 +59,7 @@ fn writable_folders_and_homes_of_an_earlier_release_are_adopted_saved_and_restor
     for on_restart in ["adopt", "purge"] {
         let daemon = home_with("root-with-writable.tar.gz").start(&[("SANDBOX_ON_RESTART", on_restart)]);
         let check = |sandbox: &Sandbox, word: &str| {
-            let print = "cat file ~/.profile; cd /opt/remotion-template; cat added/file link; test ! -e src/index.ts; test -x added/file";
+            let print = "cat /workspace/file ~/.profile; cd /opt/remotion-template; cat added/file link; test ! -e src/index.ts; test -x added/file";
             assert_eq!(sandbox.sh(print), [word; 4].join("\n"));
         };
         if on_restart == "adopt" {
