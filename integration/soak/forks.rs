@@ -34,7 +34,7 @@ fn check_command(source: &Sandbox, disturbance: Disturbance) {
 fn check_fork(source: &Sandbox, disturbance: Disturbance) -> bool {
     let id = new_id();
     let reply = source.api.try_create(&id, json!({"from": source.execution_id}));
-    if disturbance == Disturbance::Ending && [404, 409].contains(&reply.status) {
+    if disturbance == Disturbance::Ending && reply.status == 404 {
         return false;
     }
     reply.json(201);

@@ -186,6 +186,9 @@ impl Launcher {
             )));
         }
         let copied = fork::copy_workspace(source, instance, self.saves.floor()).await;
+        if copied.is_err() && source.activity().lease().is_err() {
+            return Err(Error::no_fork_source());
+        }
         copied.map_err(|error| error.at_step("fork", ErrorCode::ForkFailed))?;
         let manifest = source.manifest().lock();
         Ok(WorkspaceOrigin {
