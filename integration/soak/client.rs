@@ -219,5 +219,5 @@ fn is_complete(head: &str, body: &str) -> bool {
 }
 
 fn counted_command(id: &str) -> Value {
-    script(&format!("echo {id} >> node_modules/runs; sleep 0.1"))
+    script(&format!("echo {id} >> /workspace/node_modules/runs; sleep 0.1"))
 }

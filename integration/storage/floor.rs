@@ -69,7 +69,7 @@ fn a_save_that_does_not_fit_stops_at_the_floor_and_harms_no_other_run() {
     let bystander = daemon.create();
     let waiting = bystander.detach(script("head -c 20M /dev/urandom > some; touch written; sleep 600"));
     eventually("its write", || bystander.has("written"));
-    for (key, file) in [("workspace", "large"), ("folder", "/srv/large")] {
+    for (key, file) in [("workspace", "/workspace/large"), ("folder", "/srv/large")] {
         let create = json!({"workspaceKey": key, "writable": ["/srv"]});
         let sandbox = daemon.create_with(create.clone());
         let sum = sandbox.sh(&format!("head -c 65M /dev/urandom >{file}; cksum {file}"));

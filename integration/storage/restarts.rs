@@ -169,7 +169,8 @@ mod each_engine {
     #[test]
     fn a_create_with_the_same_id_goes_on_after_a_stop_or_a_crash() {
         let mut daemon = Daemon::start(&[]);
-        let id = daemon.create_with(json!({"writable": ["/srv"]})).execution_id;
+        let create = || json!({"writable": ["/srv"], "workdir": "/workspace"});
+        let id = daemon.create_with(create()).execution_id;
         let ended = daemon.create();
         ended.complete();
         let mut expected = String::new();
@@ -199,7 +200,7 @@ mod each_engine {
             );
             assert!(daemon.sandbox(&ended.execution_id).get("").json(404)["hint"].is_null());
             assert_eq!(states(&daemon), [json!([id, "interrupted"])]);
-            daemon.try_create(&id, json!({"writable": ["/srv"]})).json(201);
+            daemon.try_create(&id, create()).json(201);
             let all = sandbox.exec(&["cat", "file", "node_modules/file", "/srv/file"]);
             assert_eq!(all.output(200), expected.repeat(3));
         }

@@ -162,6 +162,7 @@ fn a_retained_workspace_is_exported_and_restored_until_it_expires() {
     sandbox.get("/files").error(404);
     daemon.try_create(&sandbox.execution_id, json!({})).json(201);
     assert_eq!(sandbox.sh("cat link out/a"), "work\nwork");
+    sandbox.complete();
 
     let home = daemon.home.clone();
     drop(daemon);
