@@ -417,7 +417,7 @@ export interface components {
              * @description The compressed size of the last save.
              */
             size?: number | null;
-            /** @description `saved`, `live`, `pending` or `setAside`. */
+            /** @description `saved`, `interrupted`, `live`, `pending` or `setAside`. */
             state: string;
         };
         Token: {

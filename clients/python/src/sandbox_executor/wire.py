@@ -335,7 +335,7 @@ class StoredWorkspace(TypedDict):
     """
     state: str
     """
-    `saved`, `live`, `pending` or `setAside`.
+    `saved`, `interrupted`, `live`, `pending` or `setAside`.
     """
 
 
