@@ -148,10 +148,7 @@ impl Launcher {
             .workdir
             .is_some_and(|workdir| workdir != ContainerPath::default())
         {
-            let workdir = sandbox.files().describe(Scope::Container, "").await;
-            if !workdir.is_ok_and(|entry| entry.is_dir) {
-                return Err(ErrorKind::Invalid.error("invalid workdir: the sandbox has no such folder"));
-            }
+            check_workdir(&sandbox).await?;
         }
         if let Some(setup) = options.setup {
             // Dropping the command cancels it. The earlier steps can't be cancelled, and end by themselves.
@@ -337,6 +334,15 @@ impl Launcher {
             Some(failure) => Err(ErrorKind::Failed.error(failure.message).with_output(output.text)),
             None => Ok(()),
         }
+    }
+}
+
+async fn check_workdir(sandbox: &Sandbox) -> Result<()> {
+    let is_about_the_path = |kind| matches!(kind, ErrorKind::NotFound | ErrorKind::Invalid | ErrorKind::Forbidden);
+    match sandbox.files().describe(Scope::Container, "").await {
+        Ok(entry) if entry.is_dir => Ok(()),
+        Err(error) if !is_about_the_path(error.kind()) => Err(error),
+        _ => Err(ErrorKind::Invalid.error("invalid workdir: the sandbox has no such folder")),
     }
 }
 
