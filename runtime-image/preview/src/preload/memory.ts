@@ -1,8 +1,8 @@
 // Fits a render into the sandbox's memory, whichever program has started it.
 import fs from 'node:fs';
-import os from 'node:os';
 import path from 'node:path';
 import {browserProfileIn, onLaunch, OTHER_BROWSERS} from '../launches';
+import {memoryOfSandbox} from '../memory-use';
 import {reportPressureTo} from './pressure';
 
 /** The browser, the decoders and the encoder need the rest. */
@@ -13,10 +13,6 @@ const UNSIZED_FRAME_CACHE = /^({.*"maximum_frame_cache_size_in_bytes":)null/;
 export function withFrameCacheSize(argv: string[], memoryBytes: number): string[] {
   const size = Math.floor(memoryBytes * FRAME_CACHE_SHARE);
   return argv.map((word) => word.replace(UNSIZED_FRAME_CACHE, (_all, start: string) => `${start}${size}`));
-}
-
-function memoryOfSandbox(): number {
-  return Math.min(process.constrainedMemory() || Infinity, os.totalmem());
 }
 
 /** The server ends its workers when it sees the file. */
@@ -36,7 +32,7 @@ export function manageMemory(): void {
       const profile = browserProfileIn(argv);
       if (child.pid && profile && !process.env.SANDBOX_PREVIEW_WORKER) {
         announceBrowser(child.pid);
-        reportPressureTo(child, profile, memoryOfSandbox());
+        reportPressureTo(child, profile);
       }
     },
   });

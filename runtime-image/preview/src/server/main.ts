@@ -4,6 +4,7 @@ import net from 'node:net';
 import os from 'node:os';
 import path from 'node:path';
 import {OTHER_BROWSERS} from '../launches';
+import {shareOfMemoryInUse} from '../memory-use';
 import {StepAside} from '../step-aside';
 import {toolCallOf} from '../tools';
 import {Queue} from './queue';
@@ -12,6 +13,8 @@ import {frame, readRequest, type Job} from './wire';
 const IDLE_MS = 1000 * Number(process.env.SANDBOX_PREVIEW_IDLE_SECONDS || 300);
 /** A command that has this much unread output is left to the tool itself, which can be made to wait. */
 const MAX_UNREAD_BYTES = 16 << 20;
+/** Past this, a still could reach the memory limit, and the kernel would end the worker that takes longest to warm up. */
+const MAX_SHARE_OF_MEMORY = 0.85;
 /** The daemon removes what has such a name after a command was killed. */
 const TEMP_FOLDER = path.join(os.tmpdir(), 'remotion-preview-server');
 
@@ -35,13 +38,16 @@ function freeMemoryIfWanted(): void {
   }
 }
 
-function answer(job: Job): Promise<number> {
+async function answer(job: Job): Promise<number> {
   const call = toolCallOf(job.argv, job.cwd);
   if (!call) {
     throw new StepAside('unsupported', "the program is not in this folder's node_modules");
   }
   if (isOtherBrowserOpen()) {
     throw new StepAside('memory', 'another command has a browser open, and needs the memory');
+  }
+  if (call.tool === 'remotion' && shareOfMemoryInUse() > MAX_SHARE_OF_MEMORY) {
+    await queues.typescript.endWorkerIfIdle();
   }
   return queues[call.tool].answer(call, job);
 }
