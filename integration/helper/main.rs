@@ -122,7 +122,7 @@ fn a_template_is_unpacked_with_its_modes_and_links() {
         "cd $(mktemp -d); mkdir from to; echo text > from/tool; chmod 755 from/tool; ln -s tool from/link; pwd",
     );
     let mut unpack = Command::new(HELPER);
-    unpack.args(["unpack", "from", "to"]).current_dir(&folder);
+    unpack.args(["unpack", "from", "to", "0"]).current_dir(&folder);
     assert!(unpack.status().unwrap().success());
     let seen = run_directly(&format!("cd {folder}/to; stat -c %a tool; readlink link; cat link"));
     assert_eq!(seen, "755\ntool\ntext");
