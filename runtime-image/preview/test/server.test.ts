@@ -4,6 +4,7 @@ import os from 'node:os';
 import path from 'node:path';
 import {test} from 'node:test';
 import {Snapshot} from '../src/files';
+import {withEncoderThreads} from '../src/preload/encoder';
 import {withFrameCacheSize} from '../src/preload/memory';
 import {parseRequest} from '../src/server/wire';
 
@@ -26,6 +27,18 @@ test('only a frame cache without a size gets one', () => {
   const settings = (size: unknown) => JSON.stringify({params: {maximum_frame_cache_size_in_bytes: size, other: null}});
   const argv = ['remotion', settings(null), settings(5)];
   assert.deepEqual(withFrameCacheSize(argv, 801), ['remotion', settings(100), settings(5)]);
+});
+
+test("Remotion's encoder gets the threads that the sandbox's cores and memory allow", () => {
+  const ffmpeg = '/workspace/node_modules/@remotion/compositor-linux-x64-gnu/ffmpeg';
+  const encode = ['-i', 'frames', '-c:v', 'libx264'];
+  const sized = (argv: string[], cores: number) => withEncoderThreads(argv, () => ({cores, memoryBytes: 2 ** 31}));
+  const withThreads = (count: string) => [ffmpeg, '-filter_threads', count, ...encode, '-threads', count, 'out.mp4'];
+  assert.deepEqual(sized([ffmpeg, ...encode, 'out.mp4'], 2), withThreads('3'));
+  assert.deepEqual(sized([ffmpeg, ...encode, 'out.mp4'], 64), withThreads('8'));
+  for (const other of [['/usr/bin/ffmpeg', ...encode, 'out.mp4'], [ffmpeg, '-i', 'a.wav', 'a.aac'], withThreads('20')]) {
+    assert.deepEqual(sized(other, 2), other);
+  }
 });
 
 test('a snapshot notices a change that keeps size and time, and distrusts one during the reading', (context) => {

@@ -1,8 +1,10 @@
 // Fits a render into the sandbox's memory, whichever program has started it.
 import fs from 'node:fs';
+import os from 'node:os';
 import path from 'node:path';
 import {browserProfileIn, onLaunch, OTHER_BROWSERS} from '../launches';
 import {memoryOfSandbox} from '../memory-use';
+import {withEncoderThreads} from './encoder';
 import {reportPressureTo} from './pressure';
 
 /** The browser, the decoders and the encoder need the rest. */
@@ -27,7 +29,10 @@ function announceBrowser(processId: number): void {
 
 export function manageMemory(): void {
   onLaunch({
-    before: (argv) => withFrameCacheSize(argv, memoryOfSandbox()),
+    before(argv) {
+      const sizeOfSandbox = () => ({cores: os.availableParallelism(), memoryBytes: memoryOfSandbox()});
+      return withEncoderThreads(withFrameCacheSize(argv, memoryOfSandbox()), sizeOfSandbox);
+    },
     after(argv, child) {
       const profile = browserProfileIn(argv);
       if (child.pid && profile && !process.env.SANDBOX_PREVIEW_WORKER) {
