@@ -19,7 +19,7 @@ FROM ${BASE_IMAGE} AS system
 # Debian's browser exists for amd64 and arm64, which Remotion's own download does not promise.
 RUN apt-get update \
  && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
-      chromium-headless-shell ffmpeg libnss3-tools \
+      chromium-headless-shell ffmpeg libnss3-tools netbase tzdata \
       fonts-liberation fonts-noto-cjk fonts-noto-color-emoji fonts-noto-core \
  && rm -rf /var/lib/apt/lists/*
 COPY --from=fonts /fonts /usr/local/share/fonts
