@@ -26,6 +26,10 @@ pub const WORKSPACE: &str = "/workspace";
 
 /// The home of the sandbox's user.
 pub const HOME: &str = "/workspace/.sandbox-home";
+/// All containers have this host name, so that one hosts file serves them all.
+pub const HOST_NAME: &str = "sandbox";
+/// What the helper prints about a writable folder that the image lacks.
+pub const FOLDER_IS_ABSENT: &str = "absent";
 /// Starts the name under which a file is written, until it is whole.
 pub const STAGING_PREFIX: &str = ".sandbox-upload-";
 /// After this exit status, the stderr of `helper files` or `helper connect` is the error's number alone, if it has one.

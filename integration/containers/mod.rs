@@ -4,6 +4,7 @@ mod forks;
 mod images;
 mod isolation;
 mod node_modules;
+mod ordinary_linux;
 pub mod pool;
 mod ports;
 mod processes;

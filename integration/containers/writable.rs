@@ -250,7 +250,11 @@ fn an_image_declares_its_folders_and_a_wrong_one_is_refused_by_name() {
         (json!({"writable": ["/"]}), 400, "/ must stay read-only"),
         (json!({"writable": ["/proc"]}), 400, "/proc is not"),
         (json!({"writable": ["/.sandbox"]}), 400, "/.sandbox is not"),
-        (json!({"writable": ["/absent"]}), 400, "/absent is not a folder"),
+        (
+            json!({"writable": ["/alias/absent"]}),
+            400,
+            "name /testbed/absent instead",
+        ),
         (
             json!({"writable": ["/testbed/calc.py"]}),
             400,

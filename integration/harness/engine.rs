@@ -48,6 +48,12 @@ pub fn enforces_limits() -> bool {
     !is_rootless() || Path::new("/sys/fs/cgroup/cgroup.controllers").exists()
 }
 
+/// Rootful Docker is told to allow that, and rootful Podman does as the kernel's module is set.
+pub fn renames_image_folders() -> bool {
+    let of_module = std::fs::read_to_string("/sys/module/overlay/parameters/redirect_dir").unwrap_or_default();
+    !is_rootless() && (is_docker() || of_module.trim() == "Y")
+}
+
 /// The runtime for sandboxes, or an empty text for the engine's own.
 pub fn runtime() -> String {
     env::var("TEST_RUNTIME").unwrap_or_default()

@@ -36,7 +36,7 @@ fn it_passes_beside_a_running_daemon_and_names_each_cause() {
     let healthy = output_of(home.command(&[]).arg("doctor"));
     assert_eq!(
         healthy.lines().filter(|line| line.starts_with("ok ")).count(),
-        12 + usize::from(engine::enforces_limits()),
+        12 + usize::from(engine::enforces_limits()) + usize::from(engine::renames_image_folders()),
         "{healthy}"
     );
     assert_eq!(home.leftovers(), [""; 0]);

@@ -49,7 +49,7 @@ need_tool weed seaweedfs
 prepare dev "${engines[@]}"
 chosen_tests=$("$suite" --list "${@:2}")
 # Only slow tests use these.
-if [[ $extent = all || $* = *ignored* && $chosen_tests =~ (sdks|writable)::slow:: ]]; then
+if [[ $extent = all || $* = *ignored* && $chosen_tests =~ (sdks|writable|ordinary_linux)::slow:: ]]; then
   build_general_image
   share_images "${engines[*]}" "$GENERAL_IMAGE"
   install_python_client_from_git

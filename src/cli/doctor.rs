@@ -24,7 +24,9 @@ use std::{
 
 const DELEGATION_CURE: &str =
     "put `Delegate=cpu io memory pids` into a drop-in for user@.service, and restart that user's session";
-const CHECKS: [&str; 13] = [
+const RENAMING_CURE: &str = "for rootful Podman, load the kernel's overlay module with redirect_dir=on. For a rootless \
+    engine, set SANDBOX_COPY_MODULES=true, which makes creates slow";
+const CHECKS: [&str; 14] = [
     "settings",
     "openat2",
     "socket",
@@ -34,6 +36,7 @@ const CHECKS: [&str; 13] = [
     "image",
     "root",
     "overlay",
+    "renaming",
     "limits",
     "disk",
     "browser",
@@ -254,6 +257,15 @@ async fn try_sandbox(report: &mut Report, settings: Settings, forgiven: bool) ->
             why,
             "fast creates need SANDBOX_ROOT on a local ext4, xfs or btrfs disk, and a runtime other than gVisor",
         ),
+    }
+    if findings.renames_image_folders {
+        report.ok(
+            "renaming",
+            "folders in node_modules and in writable folders can be renamed",
+        );
+    } else {
+        let detail = "renaming a folder of the image fails with `Invalid cross-device link`, though `mv` copies it";
+        report.flaw("renaming", "warning", detail, RENAMING_CURE);
     }
     let cure = "use cgroup v2 and delegate memory, pids and cpu to the engine's user, or accept it with SANDBOX_ALLOW_UNENFORCED_LIMITS=true";
     match &findings.unenforced_limits {

@@ -35,7 +35,8 @@ pub fn policy(vars: &Vars, has_network: bool) -> Result<Policy> {
         allow,
         ranges: vars.parsed_list("SANDBOX_EGRESS_ALLOW_CIDRS", range)?,
         upstream: upstream_url(vars)?.map(upstream),
-        idle_limit: vars.duration("SANDBOX_EGRESS_IDLE_TIMEOUT", 300)?,
+        // The SDKs of model providers wait ten minutes for an answer, and send a request again if it is cut.
+        idle_limit: vars.duration("SANDBOX_EGRESS_IDLE_TIMEOUT", 900)?,
     })
 }
 

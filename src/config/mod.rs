@@ -112,6 +112,7 @@ fn instances(vars: &Vars) -> Result<InstanceSettings> {
         cpus: vars.count("SANDBOX_CPU_LIMIT", 0.01, 2.0)?,
         pids: vars.count("SANDBOX_PIDS_LIMIT", Limits::LEAST_PIDS, 1024)?,
         shm: vars.size("SANDBOX_SHM_SIZE", 1 << 30)?,
+        scratch: vars.size("SANDBOX_TMP_SIZE", 256 << 20)?,
     };
     Ok(InstanceSettings {
         floor: storage::floor(vars)?,

@@ -18,7 +18,8 @@ fn empty_values_give_the_defaults() {
             memory: Size(2 << 30),
             cpus: 2.0,
             pids: 1024,
-            shm: Size(1 << 30)
+            shm: Size(1 << 30),
+            scratch: Size(256 << 20),
         }
     );
     let seconds = [

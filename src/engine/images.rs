@@ -38,6 +38,7 @@ impl EngineClient {
             name: name.as_str().into(),
             digest,
             has_healthcheck: config.healthcheck.is_some(),
+            has_locale: config.env.iter().flatten().any(|pair| pair.starts_with("LANG=")),
             volumes: config.volumes.unwrap_or_default(),
             workdir: config.working_dir.unwrap_or_default(),
             labels: config.labels.unwrap_or_default(),

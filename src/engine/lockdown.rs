@@ -3,7 +3,7 @@
 
 use super::{ContainerSpec, Kind, NetworkAccess, Overlay, Settings, facts::Facts};
 use crate::{
-    protocol::{HELPER, WORKSPACE},
+    protocol::{HELPER, HOST_NAME, WORKSPACE},
     workspace::MODULES,
 };
 use bollard::models::{
@@ -14,6 +14,7 @@ use std::collections::HashMap;
 
 /// `node` in the runtime image. By number, so that an image can't make the name mean root.
 pub const USER: &str = "1000:1000";
+const SCRATCH_FOLDERS: [&str; 2] = ["/tmp", "/var/tmp"];
 
 /// What is the same for all of a daemon's containers.
 pub struct Surroundings<'a> {
@@ -27,10 +28,13 @@ pub struct Surroundings<'a> {
 pub fn lockdown(container: &ContainerSpec, around: Surroundings<'_>) -> ContainerCreateBody {
     let limits = &container.limits;
     let podman = around.engine.kind == Kind::Podman;
-    let mut tmpfs = vec![("/tmp", "rw,exec,nosuid,nodev,size=256m,mode=1777")];
+    // runc gives a tmpfs the mode that its folder has in the image, which may let only the owner write.
+    let owned_by_user = if podman { "U" } else { "uid=1000,gid=1000" };
+    let scratch_options = format!("rw,exec,nosuid,nodev,size={},mode=1777,{owned_by_user}", limits.scratch);
+    let mut tmpfs = Vec::from(SCRATCH_FOLDERS.map(|folder| (folder, scratch_options.as_str())));
     if podman {
-        // Podman would add these to a read-only root, writable and with no size.
-        tmpfs.extend(["/run", "/var/tmp"].map(|folder| (folder, "rw,noexec,nosuid,nodev,size=1m,mode=755")));
+        // Podman would add this to a read-only root, writable and with no size.
+        tmpfs.push(("/run", "rw,noexec,nosuid,nodev,size=1m,mode=755"));
     }
     // The engine would give each of the image's volumes disk that no limit covers.
     let volumes = container
@@ -38,15 +42,17 @@ pub fn lockdown(container: &ContainerSpec, around: Surroundings<'_>) -> Containe
         .volumes
         .iter()
         .map(|folder| folder.trim_end_matches('/'));
-    let volumes = volumes.filter(|folder| ![WORKSPACE, &format!("{WORKSPACE}/{MODULES}"), "/tmp"].contains(folder));
+    let volumes = volumes.filter(|folder| ![WORKSPACE, &format!("{WORKSPACE}/{MODULES}")].contains(folder));
+    let volumes = volumes.filter(|folder| !SCRATCH_FOLDERS.contains(folder));
     let is_writable = |volume: &&str| container.writable.iter().any(|folder| *volume == folder.path);
     let volumes = volumes.filter(|volume| !is_writable(volume));
     tmpfs.extend(volumes.map(|folder| (folder, "rw,exec,nosuid,nodev,size=64m,mode=1777")));
     let is_outside = container.network == NetworkAccess::Outside;
+    let has_loopback_alone = !is_outside && around.network.is_none();
     // Even for the network `none`, Docker's own set-up is about half of a container's start. Without
-    // it the container still has a network namespace of its own, with loopback, but no hosts file.
-    let skips_network_setup = !podman && !is_outside && around.network.is_none();
-    let hosts_mount = skips_network_setup.then(|| super::Mount::read_only(&container.hosts_file, "/etc/hosts"));
+    // it the container still has a network namespace of its own, with loopback.
+    let skips_network_setup = !podman && has_loopback_alone;
+    let hosts_mount = has_loopback_alone.then(|| super::Mount::read_only(&container.hosts_file, "/etc/hosts"));
     // Binds rather than mounts: only they carry an SELinux label on Podman.
     let (copies, writable_overlays): (Vec<_>, Vec<_>) = container.writable.iter().partition(|folder| folder.is_copy);
     let copy_mounts = copies
@@ -129,6 +135,7 @@ pub fn lockdown(container: &ContainerSpec, around: Surroundings<'_>) -> Containe
     ContainerCreateBody {
         image: Some(container.image.id.clone()),
         user: Some(USER.into()),
+        hostname: Some(HOST_NAME.into()),
         // Nothing of the image runs unless a command asks for it.
         entrypoint: Some(strings([HELPER])),
         cmd: Some(strings(["init"])),
@@ -173,6 +180,9 @@ fn overlay_volume(
     if engine.rootless {
         // In a user namespace the overlay can't write its usual attributes, and could not remove a folder.
         layers.push_str(",userxattr");
+    } else {
+        // Without this, a folder of the lower layer can't be renamed. The kernel refuses it together with `userxattr`.
+        layers.push_str(",redirect_dir=on");
     }
     if engine.has_selinux {
         // Docker relabels each file of a volume, which would copy all of them up. It leaves such a mount alone.

@@ -64,6 +64,8 @@ pub struct Image {
     pub volumes: Vec<String>,
     pub has_healthcheck: bool,
     pub labels: HashMap<String, String>,
+    /// Whether its `ENV` sets `LANG`.
+    pub has_locale: bool,
     /// Its `WORKDIR`, or nothing.
     pub workdir: String,
 }
@@ -96,7 +98,7 @@ pub struct ContainerSpec {
     /// It is mounted on the workspace's `node_modules`.
     pub overlay: Option<Overlay>,
     pub writable: Vec<WritableFolder>,
-    /// Names `localhost` and nothing else. It is mounted where the engine gives the container no `/etc/hosts`.
+    /// It is the `/etc/hosts` of a container that has loopback alone.
     pub hosts_file: PathBuf,
 }
 

@@ -56,6 +56,7 @@ fn under_selinux_dockers_overlay_is_mounted_with_a_label() {
             cpus: 1.0,
             pids: 64,
             shm: Size(1 << 20),
+            scratch: Size(1 << 20),
         },
         network: NetworkAccess::Loopback,
         env: Vec::new(),

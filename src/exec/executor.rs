@@ -4,6 +4,7 @@ use super::{
     environment::RunEnvironment,
     event::Output,
     execution::{CommandHandle, Execution, Finished},
+    offline_hint::offline_hint,
     remotion_tools::RemotionTools,
     request::{StartFolder, request_for},
     settings::{ExecSettings, refuse_open_stdin, refuse_service},
@@ -48,6 +49,8 @@ pub struct Executor {
     pub settings: Arc<ExecSettings>,
     pub environment: RunEnvironment,
     pub workdir: ContainerPath,
+    /// Whether the sandbox has neither a network nor an egress proxy.
+    pub is_offline: bool,
     pub instance: Arc<Instance>,
     pub activity: Arc<Activity>,
     pub disk: Arc<DiskAccount>,
@@ -166,8 +169,9 @@ impl Executor {
         // A service does not keep its sandbox from expiring.
         let _lease = (!command.is_service).then_some(lease);
 
+        let failure_hint = self.is_offline.then(|| offline_hint(&command.request.argv)).flatten();
         let result = self.run_within_disk_limit(&mut process, command.request, streams).await;
-        let result = result.map(|exit| self.explain(exit, command.environment_warning));
+        let result = result.map(|exit| self.explain(exit, command.environment_warning, failure_hint));
         streams.controls = None;
         if let Ok(exit) = &result {
             tracing::debug!(outcome = ?exit.outcome, exit.exit_code, ?exit.duration, "command ended");
@@ -235,7 +239,10 @@ impl Executor {
     }
 
     /// Adds what the command's caller must know about the run as a whole.
-    fn explain(&self, mut exit: Exit, environment_warning: Option<String>) -> Exit {
+    fn explain(&self, mut exit: Exit, environment_warning: Option<String>, failure_hint: Option<&'static str>) -> Exit {
+        if exit.outcome == Outcome::Exited && exit.exit_code != 0 {
+            exit.hint = exit.hint.or(failure_hint);
+        }
         if exit.outcome == Outcome::Cancelled && self.tasks.stopping.is_cancelled() {
             exit.outcome = Outcome::Interrupted;
             exit.hint =

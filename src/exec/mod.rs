@@ -5,6 +5,7 @@ mod event;
 mod execution;
 mod executor;
 mod journal;
+mod offline_hint;
 mod record;
 mod remotion_tools;
 mod request;

@@ -152,7 +152,10 @@ fn appearance_of(path: &Path, metadata: &Metadata) -> io::Result<Appearance> {
 fn is_untouched(layers: &Layers<'_>, path: &Path, original: &Path, metadata: &Metadata) -> io::Result<bool> {
     let current = layers.current.join(path);
     match layers.upper {
-        Some(upper) => Ok(metadata_of(&upper.join(path))?.is_none()),
+        // Below a renamed folder, an entry that the upper layer lacks is another one of the lower layer.
+        Some(upper) => {
+            Ok(metadata_of(&upper.join(path))?.is_none() && original.symlink_metadata()?.ino() == metadata.ino())
+        }
         None if metadata.is_file() => have_same_content(&File::open(current)?, &File::open(original)?),
         None => Ok(metadata.is_symlink()),
     }

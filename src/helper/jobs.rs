@@ -1,19 +1,24 @@
 //! Chores that the daemon has done in short-lived containers.
 
-use crate::{cgroup, copy::TreeCopier, protocol::HOME, sys};
+use crate::{
+    cgroup,
+    copy::TreeCopier,
+    protocol::{FOLDER_IS_ABSENT, HOME},
+    sys,
+};
 use std::{
     fs,
     io::{self, Read},
     os::unix::process::parent_id,
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 /// The daemon keeps 64 KiB of a job's output.
 const MAX_PASSWD_BYTES: u64 = 16 << 10;
 
 /// Makes a file, whose owner tells the daemon who the sandbox's user is on the host, and prints the
-/// limits that are really in force.
-pub fn probe(file: &str) -> io::Result<()> {
+/// limits that are really in force. A last line says whether the folder could be renamed.
+pub fn probe(file: &str, folder: &str) -> io::Result<()> {
     // Timeouts and cancellation rest on signals, which a security module's policy can deny.
     sys::check_can_signal(parent_id())
         .map_err(|error| io::Error::other(format!("its processes may not signal each other: {error}")))?;
@@ -25,6 +30,7 @@ pub fn probe(file: &str) -> io::Result<()> {
     ] {
         println!("{}", cgroup::file(names).as_deref().unwrap_or("max").trim());
     }
+    println!("{}", fs::rename(folder, format!("{folder}-renamed")).is_ok());
     Ok(())
 }
 
@@ -60,11 +66,27 @@ pub fn print_passwd() -> io::Result<()> {
     Ok(())
 }
 
-/// Prints what keeps this path from being made writable, if anything does.
+/// Prints what keeps this path from being made writable, if anything does, or that the image lacks it.
 pub fn check_folder(path: &str) {
-    match fs::canonicalize(path) {
-        Ok(real) if real != Path::new(path) => println!("leads through a link: name {} instead", real.display()),
-        Ok(real) if real.is_dir() => {}
+    let path = Path::new(path);
+    let is_absent = |part: &Path| {
+        part.symlink_metadata()
+            .is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
+    };
+    // The engine makes the rest of the way when it mounts the folder.
+    let existing = path.ancestors().find(|part| !is_absent(part)).unwrap_or(path);
+    match fs::canonicalize(existing) {
+        Ok(real) if real != existing => {
+            let instead = real
+                .components()
+                .chain(path.components().skip(existing.components().count()));
+            println!(
+                "leads through a link: name {} instead",
+                instead.collect::<PathBuf>().display()
+            );
+        }
+        Ok(real) if real.is_dir() && existing == path => {}
+        Ok(real) if real.is_dir() => println!("{FOLDER_IS_ABSENT}"),
         Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
             println!("is within a folder that only root may enter: name that one instead");
         }

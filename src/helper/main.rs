@@ -46,7 +46,7 @@ fn main() -> ExitCode {
     let result = protected.and_then(|()| match arguments[..] {
         ["init"] => init::run(),
         ["runner"] => runner::run(),
-        ["probe", file] => jobs::probe(file),
+        ["probe", file, folder] => jobs::probe(file, folder),
         ["writes", ..] => {
             writes::report(&arguments[1..]);
             Ok(())

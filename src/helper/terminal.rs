@@ -18,6 +18,9 @@ unsafe extern "C" {
 }
 
 const O_NOCTTY: c_int = 0o400;
+const TCGETS: c_ulong = 0x5401;
+const TCSETS: c_ulong = 0x5402;
+const IUTF8: c_uint = 0o40000;
 const TIOCSCTTY: c_ulong = 0x540e;
 const TIOCSWINSZ: c_ulong = 0x5414;
 const TIOCGPTN: c_ulong = 0x8004_5430;
@@ -37,6 +40,7 @@ pub fn attach(command: &mut Command, size: WindowSize) -> io::Result<File> {
     resize(&master, size)?;
 
     let device = open(&format!("/dev/pts/{number}"))?;
+    erase_whole_characters(&device)?;
     command
         .stdin(device.try_clone()?)
         .stdout(device.try_clone()?)
@@ -44,6 +48,17 @@ pub fn attach(command: &mut Command, size: WindowSize) -> io::Result<File> {
     // SAFETY: this process has one thread, and the function makes only system calls.
     unsafe { command.pre_exec(make_stdin_the_controlling_terminal) };
     Ok(master)
+}
+
+/// Otherwise Backspace would take one byte off a character that has several.
+fn erase_whole_characters(device: &File) -> io::Result<()> {
+    // This is the kernel's `struct termios`, which has 36 bytes and begins with the flags for input.
+    let mut settings: [c_uint; 9] = [0; 9];
+    // SAFETY: the request writes that struct into the array, which outlives the call.
+    checked(unsafe { ioctl(device.as_raw_fd(), TCGETS, &raw mut settings) })?;
+    settings[0] |= IUTF8;
+    // SAFETY: the request reads that struct from the array, which outlives the call.
+    checked(unsafe { ioctl(device.as_raw_fd(), TCSETS, &raw const settings) }).map(drop)
 }
 
 /// Job control and Ctrl-C work only in a session that has a controlling terminal.

@@ -24,6 +24,7 @@ const LIMITS: Limits = Limits {
     cpus: 1.0,
     pids: 64,
     shm: Size(1 << 20),
+    scratch: Size(1 << 20),
 };
 const PING_TIMEOUT: Duration = Duration::from_secs(2);
 

@@ -99,6 +99,8 @@ impl InstanceFactory {
         let mut spec = self.sandbox_spec(&folders, image, limits);
         spec.mounts
             .push(Mount::read_only(template.passwd_file(), "/etc/passwd"));
+        let user = template.user_name()?;
+        spec.env.extend([format!("USER={user}"), format!("LOGNAME={user}")]);
         let layers = writable.layers(&self.templates, image, &folders).await?;
         spec.writable = layers.folders;
         if use_overlay {
@@ -151,6 +153,10 @@ impl InstanceFactory {
         spec.network = NetworkAccess::SandboxNetwork;
         spec.env = ENVIRONMENT.map(str::to_owned).into();
         spec.env.push(format!("HOME={HOME}"));
+        // An `LC_ALL` of the image counts for more than this anyway.
+        if !image.has_locale {
+            spec.env.push("LANG=C.UTF-8".into());
+        }
         if let Some(url) = &self.settings.npm_registry {
             spec.env.push(format!("npm_config_registry={url}"));
         }

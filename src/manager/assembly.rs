@@ -1,30 +1,27 @@
 //! Turns a started instance into a sandbox, for a new run or for an adopted one.
 
+use super::network_variables::{Variables, offline_variables, proxy_variables, secret_variables};
 use crate::{
     activity::Activity,
     disk::DiskWatcher,
-    egress::{ALL_CAS_NAME, EXTRA_CA_NAME, SecretRule, SecretValue},
+    egress::SecretValue,
     error::{ErrorCode, Result},
     exec::{ExecSettings, Executor, Journals, PreviewServer, RemotionTools, RunEnvironment, TrackedCommands},
     instance::Instance,
     metrics::Metrics,
-    node::{ProjectQuotas, ca_variables},
+    node::ProjectQuotas,
     persist::{LiveManifest, Manifest},
-    protocol::{EGRESS_FOLDER, PROXY_ADDRESS},
     sandbox::{
         ConnectionLimit, Connections, ContainerFiles, FileSettings, Files, HostTransfers, Ports, RunTokens, Sandbox,
         SandboxParts, Transfers, add_token,
     },
     task::{Tasks, run_span},
 };
-use secrecy::SecretString;
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
 /// A quota lies this far above the disk limit. A sandbox that has filled it is then past its limit, so the
 /// watchdog stops it with `DISK_LIMIT`.
 const QUOTA_MARGIN: u64 = 1 << 20;
-
-type Variables = BTreeMap<String, SecretString>;
 
 /// What a caller gives a run that is never written to disk. An adopted run has none of it.
 #[derive(Default)]
@@ -36,7 +33,9 @@ pub struct Confidential {
 pub struct Assembler {
     pub exec_settings: Arc<ExecSettings>,
     pub file_settings: FileSettings,
-    /// Whether the operator gives sandboxes a network that leads outside.
+    /// Whether the operator gives sandboxes a network.
+    pub has_network: bool,
+    /// Whether that network leads outside.
     pub has_open_network: bool,
     pub disk_watcher: Arc<DiskWatcher>,
     pub quotas: Option<Arc<ProjectQuotas>>,
@@ -71,7 +70,13 @@ impl Assembler {
             let enabled = enabled.await;
             has_proxy = enabled.map_err(|error| error.at_step("starting the egress proxy", ErrorCode::EgressFailed))?;
         }
+        let has_egress = has_proxy || self.has_open_network;
         let mut env = if has_proxy { proxy_variables() } else { Variables::new() };
+        // An internal network may have a registry on it.
+        let is_offline = !has_proxy && !self.has_network;
+        if is_offline {
+            env.extend(offline_variables());
+        }
         if has_proxy && !manifest.secrets.is_empty() {
             env.extend(secret_variables(&manifest.secrets));
         }
@@ -98,6 +103,7 @@ impl Assembler {
             settings: self.exec_settings.clone(),
             environment: RunEnvironment::new(env, missing_names),
             workdir: workdir.clone(),
+            is_offline,
             instance: instance.clone(),
             activity: activity.clone(),
             disk: disk.clone(),
@@ -130,7 +136,7 @@ impl Assembler {
             connections,
             tokens: RunTokens::new(manifest.clone()),
             is_adopted,
-            has_egress: has_proxy || self.has_open_network,
+            has_egress,
             instance,
             activity,
             manifest,
@@ -140,33 +146,4 @@ impl Assembler {
             warning,
         }))
     }
-}
-
-/// Some tools read these in capitals and others in lower case.
-fn proxy_variables() -> Variables {
-    let proxy = format!("http://{PROXY_ADDRESS}");
-    let mut variables = Variables::new();
-    for (name, value) in [
-        ("HTTP_PROXY", &*proxy),
-        ("HTTPS_PROXY", &*proxy),
-        ("NO_PROXY", "localhost,127.0.0.1,::1"),
-    ] {
-        variables.insert(name.to_owned(), value.into());
-        variables.insert(name.to_lowercase(), value.into());
-    }
-    variables
-}
-
-/// The placeholders, and what makes tools trust the run's CA.
-fn secret_variables(secrets: &[SecretRule]) -> Variables {
-    let bundle = format!("{EGRESS_FOLDER}/{ALL_CAS_NAME}");
-    let extra = format!("{EGRESS_FOLDER}/{EXTRA_CA_NAME}");
-    let mut variables = Variables::new();
-    variables.extend(ca_variables(&bundle, &extra).map(|(name, file)| (name.into(), file.into())));
-    for secret in secrets {
-        if let Some(placeholder) = &secret.placeholder {
-            variables.insert(secret.name.clone(), placeholder.as_str().into());
-        }
-    }
-    variables
 }

@@ -9,6 +9,7 @@ mod expired_runs;
 mod fork;
 mod housekeeping;
 mod launcher;
+mod network_variables;
 mod options;
 mod pool;
 mod pool_target;

@@ -302,6 +302,7 @@ impl Startup {
         Arc::new(Assembler {
             exec_settings: Arc::new(self.settings.exec.clone()),
             file_settings: self.settings.files,
+            has_network: self.settings.engine.network.is_some(),
             has_open_network: self
                 .settings
                 .engine

@@ -9,6 +9,8 @@ pub struct Limits {
     pub cpus: f64,
     pub pids: u32,
     pub shm: Size,
+    /// The size of `/tmp`, and also that of `/var/tmp`.
+    pub scratch: Size,
 }
 
 impl Limits {
@@ -22,7 +24,7 @@ impl Limits {
             memory: asked.memory.map_or(self.memory, |bytes| Size(bytes).min(self.memory)),
             cpus: asked.cpus.map_or(self.cpus, |cpus| cpus.min(self.cpus)),
             pids: asked.pids.map_or(self.pids, |pids| pids.min(self.pids)),
-            shm: self.shm,
+            ..self
         }
     }
 

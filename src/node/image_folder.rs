@@ -4,7 +4,7 @@ use super::{files::make_folder, job::Job};
 use crate::{
     engine::Engine,
     error::{Doing, ErrorKind, Result},
-    protocol::HELPER,
+    protocol::{FOLDER_IS_ABSENT, HELPER},
     task::blocking,
     workspace::{
         DiskFloor, Modules, Owner, Workspace,
@@ -36,6 +36,9 @@ impl FolderCopy<'_> {
         job.start().await?;
         // A link on the way could make the engine mount the copy over anything.
         let problem = job.run(&[HELPER, "check-folder", self.path]).await?;
+        if problem.trim() == FOLDER_IS_ABSENT {
+            return make_folder(&self.destination, 0o755, Some(self.owner));
+        }
         if !problem.is_empty() {
             let message = format!(
                 "invalid writable: {} {:.300}",

@@ -17,6 +17,7 @@ use super::{
 };
 use crate::{
     error::{Doing, ErrorKind, Result},
+    protocol::HOST_NAME,
     runner::HELPER_PROGRAM,
     task::lock,
     vars::is_name,
@@ -40,7 +41,7 @@ pub const EGRESS_PREFIX: &str = "rf-exit-";
 pub const JOB_PREFIX: &str = "rf-job-";
 const PREFIXES: [&str; 3] = [SANDBOX_PREFIX, EGRESS_PREFIX, JOB_PREFIX];
 
-const HOSTS: &str = "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n";
+const LOCALHOST: &str = "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n";
 /// As git's system-wide file, it lets a first commit succeed, and gives way to any other setting and to the image's own.
 const GIT_CONFIG: &str = "[user]\nname = Sandbox\nemail = sandbox@localhost\n[include]\npath = /etc/gitconfig\n";
 const STICKY_BIT: u32 = 0o1000;
@@ -118,7 +119,8 @@ impl Root {
         fs::create_dir_all(root.private_folders()).map_err(unusable)?;
         // The kernel makes a program that can't be read non-dumpable from its first instruction.
         write_atomically(&root.helper(), HELPER_PROGRAM, 0o111)?;
-        write_atomically(&root.hosts_file(), HOSTS.as_bytes(), 0o444)?;
+        let hosts = format!("{LOCALHOST}127.0.0.1\t{HOST_NAME}\n");
+        write_atomically(&root.hosts_file(), hosts.as_bytes(), 0o444)?;
         write_atomically(&root.git_config_file(), GIT_CONFIG.as_bytes(), 0o444)?;
         Ok(root)
     }

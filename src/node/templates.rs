@@ -45,6 +45,12 @@ impl Template {
     pub fn passwd_file(&self) -> PathBuf {
         format!("{}{PASSWD_ENDING}", self.folder.display()).into()
     }
+
+    /// The name of the sandbox's user, whose line is the first in that file.
+    pub fn user_name(&self) -> Result<String> {
+        let passwd = fs::read_to_string(self.passwd_file()).doing("read the image's users")?;
+        Ok(passwd.split([':', '\0']).next().unwrap_or_default().to_owned())
+    }
 }
 
 #[derive(Clone, Debug)]

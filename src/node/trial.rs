@@ -29,6 +29,8 @@ pub struct TrialFindings {
     pub owner: Owner,
     /// Why overlays don't work, if they don't.
     pub overlay_problem: Option<String>,
+    /// Whether a command can rename a folder that has come from the image.
+    pub renames_image_folders: bool,
     /// Which limits the engine ignores, if the operator accepts that.
     pub unenforced_limits: Option<String>,
     pub enforces_cpu_limit: bool,
@@ -132,6 +134,7 @@ impl Trial<'_> {
             &modules,
             &handoff_folder,
             &overlay.lower,
+            &overlay.lower.join("folder"),
             &overlay.upper,
             &overlay.work,
         ] {
@@ -147,10 +150,10 @@ impl Trial<'_> {
             job.spec.overlay = Some(overlay);
         }
         job.start().await?;
-        // The helper makes that file, and prints the memory, process and CPU limits, a line each.
-        let report = job
-            .run(&[HELPER, "probe", &format!("{WORKSPACE}/{MODULES}/mark")])
-            .await?;
+        // The helper makes that file, and prints a line each for the memory, process and CPU limits and for the renaming.
+        let marker_path = format!("{WORKSPACE}/{MODULES}/mark");
+        let folder_path = format!("{WORKSPACE}/{MODULES}/folder");
+        let report = job.run(&[HELPER, "probe", &marker_path, &folder_path]).await?;
 
         let marker = fs::metadata(marker_on_host).doing(SEEING_THE_MARKER)?;
         check_daemon_can_change_files_of(marker.uid())?;
@@ -175,6 +178,7 @@ impl Trial<'_> {
         Ok(TrialFindings {
             owner,
             overlay_problem: None,
+            renames_image_folders: mode == ModulesMode::Copy || report.lines().nth(3) == Some("true"),
             unenforced_limits,
             enforces_cpu_limit,
         })

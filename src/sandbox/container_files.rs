@@ -278,7 +278,7 @@ fn create_error(errno: Errno) -> Error {
         Errno::ISDIR => write_refusal(errno).with_code(ErrorCode::IsFolder),
         Errno::EXIST => Error::invalid_path(),
         Errno::NOSPC | Errno::FBIG => {
-            let message = "there is no room at this path: /tmp has 256 MiB, and /workspace and writable folders have the sandbox's share of the disk";
+            let message = "there is no room at this path: /tmp and /var/tmp have SANDBOX_TMP_SIZE, and /workspace and writable folders have the sandbox's share of the disk";
             ErrorKind::NoSpace.error(message).with_code(ErrorCode::DiskLimit)
         }
         errno => write_refusal(errno),

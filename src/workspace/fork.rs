@@ -152,6 +152,8 @@ impl Copier<'_> {
         if let Some(upper) = folders.upper
             && stat_in(upper, name)?.is_none()
             && let Some(in_target) = &in_target
+            // Below a renamed folder, an entry that the upper layer lacks is another one of the lower layer.
+            && in_target.st_ino == stat.st_ino
             && appearance_of(folders.source, name, &stat)? == appearance_of(folders.target, name, in_target)?
         {
             return Ok(());

@@ -42,6 +42,7 @@ pub async fn start(root: &Path, settings: &[(&str, &str)]) -> (Sandboxes, Arc<Mu
     let user = rustix::process::geteuid().as_raw();
     let owner = (user, rustix::process::getegid().as_raw());
     let findings = TrialFindings {
+        renames_image_folders: true,
         owner,
         overlay_problem: Some("there is no kernel".into()),
         unenforced_limits: None,
