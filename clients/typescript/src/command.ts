@@ -1,5 +1,5 @@
 import {setTimeout as sleep} from 'node:timers/promises';
-import {SandboxError} from './error.js';
+import {SandboxError, showWarning} from './error.js';
 import {EventParser, type CommandEvent, type Exit} from './events.js';
 import {backoff, segment, type Transport} from './transport.js';
 import type {Abortable, Wire} from './types.js';
@@ -88,9 +88,10 @@ export class Command {
       }
     }
     const join = (...types: string[]) => pieces.map(({type, text}) => (types.includes(type) ? text : '')).join('');
-    const {exitCode, durationMs, code, error} = exit;
+    const {exitCode, durationMs, code, error, warning, hint} = exit;
+    showWarning(warning);
     const output = {stdout: join('stdout'), stderr: join('stderr'), output: join('stdout', 'stderr'), truncated};
-    return {ok: exitCode === 0 && !code, exitCode, durationMs, code, error, ...output};
+    return {ok: exitCode === 0 && !code, exitCode, durationMs, code, error, warning, hint, ...output};
   }
 
   state({signal}: Abortable = {}): Promise<Wire['ExecState']> {

@@ -30,3 +30,8 @@ export function errorOfReply(status: number, text: string): SandboxError {
   }
   return new SandboxError({error: `the server answered ${status}, and not as sandbox-executor does`}, {status});
 }
+
+/** Shows that the daemon has done a request otherwise than it was asked to, such as with a shorter timeout. */
+export function showWarning(warning: string | undefined): void {
+  if (warning) process.emitWarning(warning, 'SandboxWarning');
+}

@@ -42,7 +42,7 @@ export class Sandbox implements AsyncDisposable {
     const sandbox = new Sandbox(client ?? new Client(), id ?? randomUUID());
     const json: Wire['CreateRequest'] = {...fields, workflowExecutionId: sandbox.id};
     try {
-      showWarning(await sandbox.#transport.json('POST', SANDBOXES, {json, signal}));
+      await sandbox.#transport.json('POST', SANDBOXES, {json, signal});
     } catch (error) {
       // An id of the caller's own may name a sandbox that was there before, with work in it.
       if (!wasRefused(error) && id === undefined) await sandbox.close().catch(() => {});
@@ -148,7 +148,7 @@ export class Sandbox implements AsyncDisposable {
   /** Ends the run, which saves its work if it has a key. It is no error if it has ended already. */
   async close(): Promise<void> {
     try {
-      showWarning(await this.#transport.json('DELETE', this.#path));
+      await this.#transport.json('DELETE', this.#path);
     } catch (error) {
       if (!(error instanceof SandboxError && error.status === 404)) throw error;
     }
@@ -161,8 +161,4 @@ export class Sandbox implements AsyncDisposable {
 
 function wasRefused(error: unknown): boolean {
   return error instanceof SandboxError && error.status !== undefined;
-}
-
-function showWarning({warning}: Wire['Sandbox'] | Wire['Ended']): void {
-  if (warning) process.emitWarning(warning, 'SandboxWarning');
 }

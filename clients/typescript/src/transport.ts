@@ -1,5 +1,5 @@
 import {setTimeout as sleep} from 'node:timers/promises';
-import {errorOfReply, SandboxError} from './error.js';
+import {errorOfReply, SandboxError, showWarning} from './error.js';
 import type {Abortable} from './types.js';
 
 export const SANDBOXES = '/api/v1/sandboxes';
@@ -35,8 +35,12 @@ export class Transport {
     return {authorization: `Bearer ${this.#token}`};
   }
 
-  json<Reply>(method: string, path: string, options: RequestOptions = {}): Promise<Reply> {
-    return this.send(method, path, options, (response) => response.json() as Promise<Reply>);
+  /** Gives the JSON of the reply, and shows its warning. */
+  async json<Reply>(method: string, path: string, options: RequestOptions = {}): Promise<Reply> {
+    const reply = await this.send(method, path, options, (response) => response.json());
+    // The reply to a GET only repeats the warning of an earlier request.
+    if (method !== 'GET') showWarning((reply as {warning?: string}).warning);
+    return reply as Reply;
   }
 
   /** A failure within `read` counts as a broken connection, unless it is a `SandboxError`. */

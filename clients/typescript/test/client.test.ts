@@ -1,6 +1,7 @@
-// `integration/clients.rs` runs these against a real daemon. FLAKY_URL is that daemon behind `flaky_proxy.py`.
+// `integration/clients/sdks.rs` runs these against a real daemon. FLAKY_URL is that daemon behind `flaky_proxy.py`.
 import assert from 'node:assert/strict';
 import {randomBytes} from 'node:crypto';
+import {once} from 'node:events';
 import {mkdtemp, readdir, readFile, rm, stat, truncate, writeFile} from 'node:fs/promises';
 import {tmpdir} from 'node:os';
 import {buffer} from 'node:stream/consumers';
@@ -21,6 +22,13 @@ test('a failed command is a result, and a refusal is an error', async () => {
   assert.deepEqual([result.stdout, result.stderr], ['a\u2028b\r\n/tmp\n', 'é\n']);
   assert.equal((await sandbox.exec(['sleep', '60'], {timeoutSeconds: 0.1})).code, 'TIMEOUT');
   await assert.rejects(sandbox.install(['left-pad']), {name: 'SandboxError', status: 409, code: 'NO_EGRESS'});
+});
+
+test("the daemon's warnings and hints are passed on", async () => {
+  const warned = once(process, 'warning');
+  await sandbox.exec(['true'], {timeoutSeconds: 3600});
+  assert.match(String((await warned)[0]), /^SandboxWarning: the timeout in force is 900 s/);
+  assert.match((await sandbox.exec('exit 1; pip install a')).hint ?? '', /SANDBOX_EGRESS_ALLOW/);
 });
 
 test('long output keeps its end', async () => {

@@ -6,7 +6,7 @@ from ._async.commands import AsyncCommand
 from ._async.files import AsyncFiles
 from ._async.ports import AsyncPortConnection
 from ._async.sandbox import AsyncSandbox
-from ._errors import SandboxError
+from ._errors import SandboxError, SandboxWarning
 from ._events import Event, Exit, Gap, Output, Progress
 from ._options import CommandOptions, CreateOptions
 from ._results import Result
@@ -36,5 +36,6 @@ __all__ = [
     "Result",
     "Sandbox",
     "SandboxError",
+    "SandboxWarning",
     "wire",
 ]

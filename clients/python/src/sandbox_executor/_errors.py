@@ -1,6 +1,7 @@
-"""The one exception that the client raises."""
+"""The one exception that the client raises, and its warning."""
 
 import json
+import warnings
 from typing import Self
 
 
@@ -38,3 +39,12 @@ class SandboxError(Exception):
         return cls(
             message, status=status, code=fields.get("code"), hint=fields.get("hint"), output=fields.get("output")
         )
+
+
+class SandboxWarning(UserWarning):
+    """The daemon has done a request otherwise than it was asked to, such as with a shorter timeout."""
+
+
+def show_warning(warning: str | None) -> None:
+    if warning:
+        warnings.warn(warning, SandboxWarning, stacklevel=3)

@@ -37,6 +37,8 @@ class Exit:
     """Why the preview server has stepped aside."""
     hint: str | None = field(default=None, kw_only=True)
     """What may help after the failure."""
+    children_running: bool = field(default=False, kw_only=True)
+    """Whether it has left processes running, which takes `keep_children`."""
 
 
 Event = Output | Progress | Gap | Exit
@@ -79,5 +81,6 @@ def _parse(name: str, text: str) -> Event | None:
                 error=data.get("error"),
                 warning=data.get("warning"),
                 hint=data.get("hint"),
+                children_running=data.get("childrenRunning", False),
             )
     return None

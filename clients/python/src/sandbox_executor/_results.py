@@ -23,6 +23,12 @@ class Result(Exit):
     def ok(self) -> bool:
         return self.exit_code == 0 and self.code is None
 
+    @property
+    def explanation(self) -> str:
+        """What the exit code and the output don't tell, such as a kill for memory. Each of its lines begins with a break."""
+        reason = None if self.code == "EXIT_STATUS" else self.error
+        return "".join(f"\n{line}" for line in (reason, self.hint) if line)
+
 
 class Transcript:
     """Keeps the end of a command's output."""

@@ -7,7 +7,7 @@ from typing import cast
 import httpx
 
 from .. import wire
-from .._errors import SandboxError
+from .._errors import SandboxError, show_warning
 from .._events import Event, EventParser, Exit, Gap, Output, Progress
 from .._options import bytes_of
 from .._results import Result, Transcript
@@ -76,6 +76,7 @@ class AsyncCommand:
                         transcript.truncated = True
                     case Exit():
                         ending = event
+        show_warning(ending.warning)
         return transcript.finish(ending)
 
     async def state(self) -> wire.ExecState:
@@ -105,10 +106,10 @@ async def start(transport: AsyncTransport, sandbox_path: str, request: wire.Exec
     """Starts the command at most once."""
     path = f"{sandbox_path}/execs"
     try:
-        await transport.send("POST", path, json=request, repeatable=False, repeatable_after_503=True)
+        await transport.call("POST", path, json=request, repeatable=False, repeatable_after_503=True)
     except SandboxError as error:
         if error.status is not None:
             raise
         # The daemon knows a repeat by its id, unless it has restarted. That takes longer than this
         # one try at once, so there must be no later one.
-        await transport.send("POST", path, json=request, retries=0)
+        await transport.call("POST", path, json=request, retries=0)

@@ -1,6 +1,5 @@
 """One run: a container and its workspace."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Self, Unpack, cast
@@ -142,7 +141,7 @@ class AsyncSandbox:
             return
         with async_uncancellable():
             try:
-                _show_warning(await self._transport.call("DELETE", self._path))
+                await self._transport.call("DELETE", self._path)
             except SandboxError as error:
                 if error.status != 404:
                     raise
@@ -161,7 +160,7 @@ class AsyncSandbox:
         request["from"] = source
         sandbox = cls(client, request["workflowExecutionId"])
         try:
-            _show_warning(await sandbox._transport.call("POST", SANDBOXES, json=request))
+            await sandbox._transport.call("POST", SANDBOXES, json=request)
         except BaseException as error:
             # An id of the caller's own may name a sandbox that was there before, with work in it.
             was_refused = isinstance(error, SandboxError) and error.status is not None
@@ -175,8 +174,3 @@ class AsyncSandbox:
     async def _release_client(self) -> None:
         if self._owns_client:
             await self._client.close()
-
-
-def _show_warning(reply: wire.Sandbox | wire.Ended) -> None:
-    if warning := reply.get("warning"):
-        warnings.warn(warning, stacklevel=3)

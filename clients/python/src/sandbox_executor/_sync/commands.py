@@ -8,7 +8,7 @@ from typing import cast
 import httpx
 
 from .. import wire
-from .._errors import SandboxError
+from .._errors import SandboxError, show_warning
 from .._events import Event, EventParser, Exit, Gap, Output, Progress
 from .._options import bytes_of
 from .._results import Result, Transcript
@@ -77,6 +77,7 @@ class Command:
                         transcript.truncated = True
                     case Exit():
                         ending = event
+        show_warning(ending.warning)
         return transcript.finish(ending)
 
     def state(self) -> wire.ExecState:
@@ -106,10 +107,10 @@ def start(transport: Transport, sandbox_path: str, request: wire.ExecRequest) ->
     """Starts the command at most once."""
     path = f"{sandbox_path}/execs"
     try:
-        transport.send("POST", path, json=request, repeatable=False, repeatable_after_503=True)
+        transport.call("POST", path, json=request, repeatable=False, repeatable_after_503=True)
     except SandboxError as error:
         if error.status is not None:
             raise
         # The daemon knows a repeat by its id, unless it has restarted. That takes longer than this
         # one try at once, so there must be no later one.
-        transport.send("POST", path, json=request, retries=0)
+        transport.call("POST", path, json=request, retries=0)

@@ -1,7 +1,6 @@
 # Generated from ../_async by make_sync.py. Do not edit.
 """One run: a container and its workspace."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Self, Unpack, cast
@@ -143,7 +142,7 @@ class Sandbox:
             return
         with uncancellable():
             try:
-                _show_warning(self._transport.call("DELETE", self._path))
+                self._transport.call("DELETE", self._path)
             except SandboxError as error:
                 if error.status != 404:
                     raise
@@ -162,7 +161,7 @@ class Sandbox:
         request["from"] = source
         sandbox = cls(client, request["workflowExecutionId"])
         try:
-            _show_warning(sandbox._transport.call("POST", SANDBOXES, json=request))
+            sandbox._transport.call("POST", SANDBOXES, json=request)
         except BaseException as error:
             # An id of the caller's own may name a sandbox that was there before, with work in it.
             was_refused = isinstance(error, SandboxError) and error.status is not None
@@ -176,8 +175,3 @@ class Sandbox:
     def _release_client(self) -> None:
         if self._owns_client:
             self._client.close()
-
-
-def _show_warning(reply: wire.Sandbox | wire.Ended) -> None:
-    if warning := reply.get("warning"):
-        warnings.warn(warning, stacklevel=3)

@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 import httpx
 
-from .._errors import SandboxError
+from .._errors import SandboxError, show_warning
 from .._settings import api_token, daemon_url
 from .._waiting import sleep
 
@@ -40,8 +40,12 @@ class Transport:
         self._http.close()
 
     def call(self, method: str, path: str, **options: Any) -> Any:
-        """Gives the JSON of the reply. It takes the options of `send`."""
-        return (self.send(method, path, **options)).json()
+        """Gives the JSON of the reply, and shows its warning. It takes the options of `send`."""
+        reply = (self.send(method, path, **options)).json()
+        # The reply to a GET only repeats the warning of an earlier request.
+        if method != "GET" and isinstance(reply, dict):
+            show_warning(reply.get("warning"))
+        return reply
 
     def send(
         self,
