@@ -50,6 +50,15 @@ fn python_passes_its_tests() {
 }
 
 #[test]
+fn the_inspect_provider_passes_its_tests() {
+    let daemon = Daemon::start(&[("SANDBOX_EXEC_TIMEOUT", "2s")]);
+    let tests = format!("{PYTHON_TESTS}/test_inspect_provider.py");
+    let mut pytest = python(&daemon);
+    pytest.args(["-m", "pytest", "-p", "pytest_asyncio.plugin", &tests]);
+    succeeds(pytest.env("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1"));
+}
+
+#[test]
 fn typescript_passes_its_tests() {
     let daemon = Daemon::start(&[]);
     let (_proxy, url) = flaky_proxy(&daemon);
@@ -96,6 +105,22 @@ mod slow {
         println!(
             "{}",
             succeeds(python(&daemon).args(["-m", "pytest", "--tb=short"]).args(suites))
+        );
+    }
+
+    #[test]
+    #[ignore = "slow: `make test-clients` runs it"]
+    fn the_agents_of_inspect_langchain_and_openai_solve_a_task() {
+        let image = "sandbox-executor-agents:local";
+        let script = "rm -r /opt/remotion-template; mkdir /testbed; cd /testbed
+            echo 'def add(a, b): return a - b' >calc.py; echo 'import calc; assert calc.add(2, 1) == 3' >test_calc.py";
+        engine::derive_image_with(image, script, &["WORKDIR /testbed"]);
+        let daemon = Daemon::start(&[("SANDBOX_IMAGE_ALLOW", image)]);
+        let tests = format!("{PYTHON_TESTS}/test_agents.py");
+        succeeds(
+            python(&daemon)
+                .args(["-m", "pytest", "--tb=short", &tests])
+                .env("TASK_IMAGE", image),
         );
     }
 

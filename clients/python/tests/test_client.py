@@ -1,4 +1,4 @@
-"""`integration/clients.rs` runs these against a real daemon. FLAKY_URL is that daemon behind `flaky_proxy.py`."""
+"""`integration/clients/sdks.rs` runs these against a real daemon. FLAKY_URL is that daemon behind `flaky_proxy.py`."""
 
 import asyncio
 import filecmp
@@ -6,10 +6,11 @@ import os
 import random
 import time
 import tracemalloc
+from importlib import metadata
 
 import httpx
 import pytest
-from sandbox_executor import AsyncSandbox, Client, Output, Sandbox, SandboxError
+from sandbox_executor import AsyncSandbox, Client, Output, Sandbox, SandboxError, SandboxWarning
 from sandbox_executor._events import EventParser
 
 ECHO_SERVER = "require('net').createServer((s) => s.pipe(s)).listen(7000, () => console.log('up'))"
@@ -29,6 +30,17 @@ def flaky(sandbox):
 
 def faults():
     return httpx.get(os.environ["FLAKY_URL"] + "/faults", trust_env=False).json()
+
+
+def test_the_daemons_warnings_are_shown(sandbox):
+    with pytest.warns(SandboxWarning, match="the timeout in force is 900 s"):
+        sandbox.exec(["true"], timeout=3600)
+
+
+def test_the_extras_are_tested_with_the_lowest_versions_that_they_declare():
+    extras = [line.split(";")[0].split(">=") for line in metadata.requires("sandbox-executor") if "extra ==" in line]
+    assert len(extras) == 3
+    assert [metadata.version(name) for name, _ in extras] == [lowest.strip() for _, lowest in extras]
 
 
 def test_a_failed_command_is_a_result_and_a_refusal_is_an_error(sandbox):

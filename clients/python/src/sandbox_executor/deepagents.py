@@ -1,15 +1,17 @@
 """A Deep Agents backend. It needs the `deepagents` extra."""
 
+from deepagents.backends import CompositeBackend
 from deepagents.backends.protocol import ExecuteResponse, FileDownloadResponse, FileUploadResponse
 from deepagents.backends.sandbox import BaseSandbox
 
 from ._errors import SandboxError
 from ._sync.sandbox import Sandbox
 
+# The home is saved with the workspace, and is hidden from git.
+ARTIFACTS_FOLDER = "/workspace/.sandbox-home/.deepagents"
 
-class SandboxBackend(BaseSandbox):
-    """Runs an agent's tools in a sandbox, whose image must have bash and `python3`. The caller ends the sandbox."""
 
+class _Operations(BaseSandbox):
     def __init__(self, sandbox: Sandbox) -> None:
         self._sandbox = sandbox
 
@@ -19,9 +21,7 @@ class SandboxBackend(BaseSandbox):
 
     def execute(self, command: str, *, timeout: int | None = None) -> ExecuteResponse:
         result = self._sandbox.exec(["bash", "-c", command], timeout=timeout or None, keep_children=True)
-        # A model can't tell a timeout from a lack of memory by the exit code.
-        reason = "" if result.code in (None, "EXIT_STATUS") else f"\n{result.error}"
-        return ExecuteResponse(output=result.output + reason, exit_code=result.exit_code, truncated=result.truncated)
+        return ExecuteResponse(result.output + result.explanation, result.exit_code, truncated=result.truncated)
 
     def upload_files(self, files: list[tuple[str, bytes]]) -> list[FileUploadResponse]:
         return [self._upload(path, content) for path, content in files]
@@ -45,6 +45,16 @@ class SandboxBackend(BaseSandbox):
             return FileDownloadResponse(path, content=self._sandbox.files.read_bytes(path))
         except SandboxError as error:
             return FileDownloadResponse(path, error=_name_of(error))
+
+
+class SandboxBackend(_Operations, CompositeBackend):
+    """Runs an agent's tools in a sandbox, whose image must have bash and `python3`. The caller ends the sandbox."""
+
+    def __init__(self, sandbox: Sandbox) -> None:
+        _Operations.__init__(self, sandbox)
+        # Deep Agents keeps long results and old messages in `/`, which is read-only here. It asks only a composite
+        # backend for another folder, so this is one, with no routes.
+        CompositeBackend.__init__(self, default=_Operations(sandbox), routes={}, artifacts_root=ARTIFACTS_FOLDER)
 
 
 def _name_of(error: SandboxError) -> str:
