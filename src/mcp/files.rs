@@ -1,19 +1,17 @@
 //! The tools that read and change the sandbox's files.
 
 use super::{
+    input_folders::InputFolders,
+    pictures::{self, MAX_BYTES_PER_REPLY},
     run::{Run, RunSandbox},
-    text::{self, MAX_REPLY_BYTES, MAX_TEXT_BYTES},
+    text::{self, MAX_TEXT_BYTES},
 };
 use crate::error::{ErrorKind, Result};
-use base64::{Engine, prelude::BASE64_STANDARD};
-use futures::{TryStreamExt, stream};
+use futures::stream;
 use rmcp::model::ContentBlock;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::sync::Mutex;
-
-/// In base64 this is 4 MiB, which is below what models take.
-const MAX_IMAGE_BYTES: u64 = 3 << 20;
 
 /// Models make several calls at once, and two edits of one file must not undo each other.
 static CHANGING: Mutex<()> = Mutex::const_new(());
@@ -71,19 +69,17 @@ pub struct ListFiles {
     recursive: bool,
 }
 
-pub async fn read_file(run: &Run, arguments: ReadFile) -> Result<ContentBlock> {
+pub async fn read_file(run: &Run, arguments: ReadFile, inputs: &InputFolders) -> Result<ContentBlock> {
     let sandbox = run.sandbox().await?;
-    let extension = arguments.path.rsplit('.').next().unwrap_or_default();
-    match extension.to_lowercase().as_str() {
-        "jpg" => read_image(&sandbox, &arguments.path, "jpeg").await,
-        format @ ("png" | "jpeg" | "gif" | "webp") => read_image(&sandbox, &arguments.path, format).await,
-        _ => {
-            let content = read_text(&sandbox, &arguments.path).await?;
-            let first = arguments.offset.unwrap_or(1).max(1);
-            let max_lines = arguments.limit.filter(|&limit| limit > 0).unwrap_or(usize::MAX);
-            Ok(ContentBlock::text(text::page(&content, first, max_lines)))
-        }
+    let path = &arguments.path;
+    let bytes = sandbox.read(path, MAX_TEXT_BYTES as u64).await;
+    let bytes = bytes.map_err(|error| inputs.explain_missing(path, error))?;
+    if pictures::media_type_of(&bytes).is_some() {
+        return pictures::show(&sandbox, path, bytes, MAX_BYTES_PER_REPLY).await;
     }
+    let first = arguments.offset.unwrap_or(1).max(1);
+    let max_lines = arguments.limit.filter(|&limit| limit > 0).unwrap_or(usize::MAX);
+    Ok(ContentBlock::text(text::page(&as_text(path, bytes)?, first, max_lines)))
 }
 
 pub async fn write_file(run: &Run, arguments: WriteFile) -> Result<String> {
@@ -96,7 +92,10 @@ pub async fn write_file(run: &Run, arguments: WriteFile) -> Result<String> {
 pub async fn edit_file(run: &Run, arguments: EditFile) -> Result<String> {
     let _changing = CHANGING.lock().await;
     let sandbox = run.sandbox().await?;
-    let content = read_text(&sandbox, &arguments.path).await?;
+    let content = as_text(
+        &arguments.path,
+        sandbox.read(&arguments.path, MAX_TEXT_BYTES as u64).await?,
+    )?;
     let (edited, count) = text::replace(
         &content,
         &arguments.old_text,
@@ -107,53 +106,23 @@ pub async fn edit_file(run: &Run, arguments: EditFile) -> Result<String> {
     Ok(format!("Replacements in {}: {count}.", arguments.path))
 }
 
-pub async fn list_files(run: &Run, arguments: ListFiles) -> Result<String> {
+pub async fn list_files(run: &Run, arguments: ListFiles, inputs: &InputFolders) -> Result<String> {
     let RunSandbox { client, id } = run.sandbox().await?;
     let path = arguments.path.as_deref().unwrap_or(".");
     let excluded = match arguments.recursive {
         true => ".git,.venv,__pycache__,.sandbox-*",
         false => "",
     };
-    let entries = client.list_entries(id, path, arguments.recursive, excluded).await?;
-    let mut listing = String::new();
-    for (index, entry) in entries.iter().enumerate() {
-        if listing.len() > MAX_REPLY_BYTES {
-            let left = entries.len() - index;
-            listing += &format!("[{left} more: list a smaller folder, or use run_command with find.]");
-            break;
-        }
-        listing += &match entry.is_dir {
-            true => format!("{}/\n", entry.path),
-            false => format!("{} {}\n", entry.path, entry.size),
-        };
-    }
-    Ok(if entries.is_empty() {
-        "The folder is empty.".into()
-    } else {
-        listing
-    })
+    let entries = client.list_entries(id, path, arguments.recursive, excluded).await;
+    let entries = entries.map_err(|error| inputs.explain_missing(path, error))?;
+    Ok(text::listing(entries.iter().map(|entry| {
+        (entry.path.as_str(), (!entry.is_dir).then_some(entry.size))
+    })))
 }
 
-pub async fn read_image(sandbox: &RunSandbox, path: &str, format: &str) -> Result<ContentBlock> {
-    let bytes = read(sandbox, path, MAX_IMAGE_BYTES).await?;
-    Ok(ContentBlock::image(
-        BASE64_STANDARD.encode(bytes),
-        format!("image/{format}"),
-    ))
-}
-
-async fn read_text(sandbox: &RunSandbox, path: &str) -> Result<String> {
-    String::from_utf8(read(sandbox, path, MAX_TEXT_BYTES as u64).await?)
-        .map_err(|_| ErrorKind::Invalid.error(format!("{path} is not text in UTF-8: use run_command on it")))
-}
-
-async fn read(sandbox: &RunSandbox, path: &str, max_bytes: u64) -> Result<Vec<u8>> {
-    let (size, pieces) = sandbox.client.download(sandbox.id, path).await?;
-    if size > max_bytes {
-        let message = format!("{path} has {size} bytes, and the limit is {max_bytes}: make a smaller file from it");
-        return Err(ErrorKind::TooLarge.error(message));
-    }
-    pieces.map_ok(Vec::from).try_concat().await
+fn as_text(path: &str, bytes: Vec<u8>) -> Result<String> {
+    let message = || format!("{path} is neither text in UTF-8 nor a picture: use run_command on it");
+    String::from_utf8(bytes).map_err(|_| ErrorKind::Invalid.error(message()))
 }
 
 async fn write(sandbox: &RunSandbox, path: &str, content: String) -> Result<()> {

@@ -2,22 +2,35 @@
 
 use crate::{
     client::{Client, CreateOptions},
-    error::{Doing, ErrorKind, Result},
+    error::{Doing, Error, ErrorKind, Result},
     model::ExecutionId,
 };
-use futures::future::{BoxFuture, Shared};
-use std::{sync::Arc, time::Duration};
+use futures::{
+    TryStreamExt,
+    future::{BoxFuture, Shared},
+};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 use tokio::sync::Mutex;
 
 const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(20);
 
+/// A daemon in this process may still be starting when the first call comes.
+pub type ReadyClient = Shared<BoxFuture<'static, Result<Client>>>;
+
 pub struct Run {
-    /// A daemon in this process may still be starting when the first call comes.
-    client: Shared<BoxFuture<'static, Result<Client>>>,
+    client: ReadyClient,
     options: CreateOptions,
     /// Each create has the same id, so that it goes on from the work that a restart of the daemon has kept.
     id: ExecutionId,
     sandbox: Arc<Mutex<Option<RunSandbox>>>,
+    /// A job that is still running must not create a sandbox after the last one has been ended.
+    has_ended: AtomicBool,
 }
 
 /// Its client takes paths as a command does.
@@ -28,19 +41,27 @@ pub struct RunSandbox {
 }
 
 impl Run {
-    pub fn new(client: Shared<BoxFuture<'static, Result<Client>>>, options: CreateOptions) -> Self {
+    pub fn new(client: ReadyClient, options: CreateOptions) -> Self {
         Self {
             client,
             options,
             id: ExecutionId::random(),
             sandbox: Arc::default(),
+            has_ended: false.into(),
         }
+    }
+
+    pub fn client(&self) -> ReadyClient {
+        self.client.clone()
     }
 
     /// Creates the sandbox if there is none. If it has ended, one call says so, and the next gets a new one.
     pub async fn sandbox(&self) -> Result<RunSandbox> {
         let client = self.client.clone().await?.with_container_paths();
         let mut slot = self.sandbox.clone().lock_owned().await;
+        if self.has_ended.load(Ordering::Relaxed) {
+            return Err(Error::stopping());
+        }
         if let Some(sandbox) = slot.clone() {
             if sandbox.is_alive().await? {
                 return Ok(sandbox);
@@ -80,6 +101,7 @@ impl Run {
 
     /// Ends the sandbox, which saves its work if it has a key.
     pub async fn end(&self) -> Result<()> {
+        self.has_ended.store(true, Ordering::Relaxed);
         let Some(sandbox) = self.sandbox.lock().await.take() else {
             return Ok(());
         };
@@ -92,6 +114,15 @@ impl Run {
 }
 
 impl RunSandbox {
+    pub async fn read(&self, path: &str, max_bytes: u64) -> Result<Vec<u8>> {
+        let (size, pieces) = self.client.download(self.id, path).await?;
+        if size > max_bytes {
+            let message = format!("{path} has {size} bytes, and the limit is {max_bytes}: make a smaller file from it");
+            return Err(ErrorKind::TooLarge.error(message));
+        }
+        pieces.map_ok(Vec::from).try_concat().await
+    }
+
     /// The question counts as activity.
     async fn is_alive(&self) -> Result<bool> {
         match self.client.stat(self.id, "/").await {

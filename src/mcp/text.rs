@@ -1,10 +1,39 @@
 //! Showing and editing text for a model.
 
-use crate::error::{ErrorKind, Result};
+use crate::{
+    error::{ErrorKind, Result},
+    model::Transcript,
+};
 
 /// About 8,000 tokens.
 pub const MAX_REPLY_BYTES: usize = 30_000;
 pub const MAX_TEXT_BYTES: usize = 16 << 20;
+
+/// Leaves out the middle of a text that has more bytes.
+pub fn shorten(text: &str, max_bytes: usize) -> String {
+    let mut transcript = Transcript::with_limit(max_bytes);
+    transcript.push(text.as_bytes());
+    transcript.into_text()
+}
+
+/// One line for each entry, as far as they fit. A folder has no size.
+pub fn listing<'a>(entries: impl ExactSizeIterator<Item = (&'a str, Option<u64>)>) -> String {
+    let count = entries.len();
+    if count == 0 {
+        return "The folder is empty.".into();
+    }
+    let mut lines = String::new();
+    for (index, (path, size)) in entries.enumerate() {
+        if lines.len() > MAX_REPLY_BYTES {
+            return format!("{lines}[{} more: list a smaller folder.]", count - index);
+        }
+        lines += &match size {
+            Some(size) => format!("{path} {size}\n"),
+            None => format!("{path}/\n"),
+        };
+    }
+    lines
+}
 
 /// Gives up to `max_lines` lines from line `first`, counted from 1, and a note on how to get the rest.
 pub fn page(text: &str, first: usize, max_lines: usize) -> String {

@@ -1,0 +1,91 @@
+//! The `look` tool, which shows frames of a Remotion composition.
+
+use super::{
+    jobs::{Content, Reporter},
+    pictures::{self, MAX_BYTES_PER_REPLY},
+    remotion_output::{self, missing_files_note},
+    run::Run,
+    text::shorten,
+};
+use crate::error::{ErrorKind, Result};
+use rmcp::model::{ContentBlock, JsonObject};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+const MAX_FRAMES: usize = 8;
+const MAX_FAILURE_BYTES: usize = 3000;
+
+pub const LOOK: &str = "Shows frames of a Remotion composition as images. A frame takes about a second, so use this \
+    after every edit, and render only at the end. `npx remotion compositions` lists the compositions and their lengths.";
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Look {
+    /// The composition's id, such as `Main`.
+    composition: String,
+    /// One to eight frame numbers, counted from 0.
+    frames: Vec<u32>,
+    /// The images' size as a share of the composition's. By default 0.5.
+    scale: Option<f64>,
+    /// Input props for the composition.
+    props: Option<JsonObject>,
+}
+
+/// It is an error only if no frame could be shown.
+pub async fn look(run: &Run, arguments: Look, reporter: &Reporter) -> Result<Content> {
+    if !(1..=MAX_FRAMES).contains(&arguments.frames.len()) {
+        return Err(ErrorKind::Invalid.error(format!("frames must have 1 to {MAX_FRAMES} numbers")));
+    }
+    let sandbox = run.sandbox().await?;
+    let max_bytes = MAX_BYTES_PER_REPLY / arguments.frames.len();
+    let mut content = Vec::new();
+    let mut all_output = String::new();
+    let mut failures = Failures::default();
+    for frame in arguments.frames {
+        let path = pictures::temporary_jpeg();
+        let mut command = remotion_output::command("still", &arguments.composition, &path, arguments.props.as_ref())?;
+        command.argv.push(format!("--frame={frame}"));
+        command.argv.push(format!("--scale={}", arguments.scale.unwrap_or(0.5)));
+        let ran = remotion_output::run(&sandbox, &command, reporter).await?;
+        all_output += &ran.output;
+        all_output.push('\n');
+        let shown = match ran.failure {
+            Some(error) => Err(format!(
+                "{}\n{error}",
+                shorten(&ran.output.replace(&path, ""), MAX_FAILURE_BYTES)
+            )),
+            None => pictures::show_once(&sandbox, &path, max_bytes)
+                .await
+                .map_err(|error| error.to_string()),
+        };
+        match shown {
+            Ok(image) => content.extend([ContentBlock::text(format!("Frame {frame}:")), image]),
+            Err(reason) => failures.add(frame, reason),
+        }
+    }
+    let notes = failures
+        .texts
+        .into_iter()
+        .chain(missing_files_note(&sandbox, &all_output).await);
+    if content.is_empty() {
+        return Err(ErrorKind::Failed.error(notes.collect::<Vec<_>>().join("\n")));
+    }
+    content.extend(notes.map(ContentBlock::text));
+    Ok(content)
+}
+
+#[derive(Default)]
+struct Failures {
+    texts: Vec<String>,
+    last_reason: String,
+}
+
+impl Failures {
+    fn add(&mut self, frame: u32, reason: String) {
+        self.texts.push(match reason == self.last_reason {
+            true => format!("Frame {frame} failed in the same way."),
+            false => format!("Frame {frame} failed:\n{reason}"),
+        });
+        self.last_reason = reason;
+    }
+}
