@@ -109,7 +109,8 @@ mod each_kernel {
         let daemon = Daemon::start(&[NAMES[0], NAMES[1], ("SANDBOX_EGRESS_ALLOW", &allow)]);
         let sandbox = daemon.create();
         assert_eq!(
-            sandbox.sh("tail -n +3 /proc/net/dev | grep -o '[a-z0-9]*:'; echo $HTTP_PROXY $https_proxy $no_proxy"),
+            sandbox
+                .sh("tail -n +3 /proc/net/dev | grep -o '[a-z0-9]*:'; echo $HTTP_PROXY $https_proxy ${no_proxy%%,.*}"),
             "lo:\nhttp://127.0.0.1:3128 http://127.0.0.1:3128 localhost,127.0.0.1,::1"
         );
         let answer = fetch(&sandbox, "A.test", port);

@@ -78,9 +78,12 @@ fn under_selinux_dockers_overlay_is_mounted_with_a_label() {
         json!(lockdown(&spec, around))["HostConfig"]["Mounts"][0]["VolumeOptions"]["DriverConfig"]["Options"]["o"]
             .take()
     };
-    assert_eq!(overlay_options("name=apparmor"), "lowerdir=/l,upperdir=/u,workdir=/w");
+    assert_eq!(
+        overlay_options("name=apparmor"),
+        "lowerdir=/l,upperdir=/u,workdir=/w,redirect_dir=on"
+    );
     assert_eq!(
         overlay_options("name=selinux"),
-        "lowerdir=/l,upperdir=/u,workdir=/w,context=system_u:object_r:container_file_t:s0"
+        "lowerdir=/l,upperdir=/u,workdir=/w,redirect_dir=on,context=system_u:object_r:container_file_t:s0"
     );
 }
