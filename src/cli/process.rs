@@ -27,6 +27,8 @@ pub fn start_logging() -> Result<()> {
     let log = tracing_subscriber::fmt()
         .with_env_filter(filter)
         .with_target(false)
+        // It would report a failed write on stderr too, and panic there if the log's disk is full.
+        .log_internal_errors(false)
         .with_writer(io::stderr);
     match Vars::from_env().choice("SANDBOX_LOG_FORMAT", &[("text", false), ("json", true)])? {
         true => log.json().flatten_event(true).with_current_span(false).init(),
