@@ -11,6 +11,7 @@ mod fleet;
 #[path = "../integration/harness/mod.rs"]
 #[allow(dead_code, unused_imports)]
 mod harness;
+mod history;
 mod interactive;
 mod lifecycle;
 mod peers;
@@ -28,6 +29,7 @@ const GROUPS: &[(&str, fn())] = &[
     ("loop", preview::edit_loop),
     ("first-use", preview::first_use),
     ("exec", commands::run),
+    ("history", history::run),
     ("clients", clients::run),
     ("keystroke", interactive::keystroke),
     ("port", interactive::port),

@@ -26,6 +26,7 @@ mod checkout;
 mod cli;
 mod client;
 mod config;
+mod console;
 mod daemon;
 mod disk;
 mod egress;
@@ -33,6 +34,7 @@ mod engine;
 mod error;
 mod exec;
 mod fleet;
+mod history;
 mod http;
 mod instance;
 #[cfg(test)]
@@ -55,14 +57,19 @@ mod testing;
 mod vars;
 mod workspace;
 
-pub use api::{ExecState, FileInfo, HostInfo, RemoteExit, SandboxInfo, SecretOptions};
+pub use api::{ExecState, FileInfo, HostInfo, RemoteExit, RunPage, SandboxInfo, SecretOptions};
 #[doc(hidden)]
 pub use cli::main;
-pub use client::{AttachedInput, AttachedOutput, Client, CreateOptions, PortConnection, RemoteEvent, RemoteExecution};
+pub use client::{
+    AttachedInput, AttachedOutput, Client, CreateOptions, PortConnection, RemoteEvent, RemoteExecution, RunQuery,
+};
 pub use daemon::{check_health, serve};
 pub use egress::serve_egress;
 pub use error::{Error, ErrorKind, Result};
 pub use exec::{Event, Execution, Output};
+pub use history::{
+    CommandExit, FileAction, Happening, RunEvent, RunLimits, RunOutcome, RunRecord, RunUsage, RunningCommand, Timeline,
+};
 pub use manager::{Created, Sandboxes, Settings};
 pub use model::{Command, ExecutionId, Exit, Outcome, Progress, Stage};
 pub use sandbox::{Download, Sandbox, Upload};

@@ -1,4 +1,5 @@
 //! Hosts and gateways on NATS.
 
+mod history;
 mod nats_faults;
 mod runs;

@@ -105,7 +105,11 @@ async def tools():
 
 async def transfers():
     shared, other, saved = FOLDER / "shared", FOLDER / "other", FOLDER / "saved"
-    for path, content in {"shared/clips/a b.txt": b"a", "shared/logo.png": b"\xff\xd8\xff", "other/logo.png": b""}.items():
+    for path, content in {
+        "shared/clips/a b.txt": b"a",
+        "shared/logo.png": b"\xff\xd8\xff",
+        "other/logo.png": b"",
+    }.items():
         (FOLDER / path).parent.mkdir(parents=True, exist_ok=True)
         (FOLDER / path).write_bytes(content)
     (FOLDER / "private").write_text("private")
@@ -167,11 +171,18 @@ async def killed():
     """The official client ends a server gently, so this speaks the protocol itself."""
     for delay in [0, 0.1, 0.5]:
         pipe = asyncio.subprocess.PIPE
-        server = await asyncio.create_subprocess_exec(*sys.argv[3:], "mcp", "--workspace-key", "k", stdin=pipe, stdout=pipe)
+        server = await asyncio.create_subprocess_exec(
+            *sys.argv[3:], "mcp", "--workspace-key", "k", stdin=pipe, stdout=pipe
+        )
         hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
-        write = {"name": "run_command", "arguments": {"command": f"echo {delay} >>notes; head -c 20M /dev/urandom >big"}}
+        write = {
+            "name": "run_command",
+            "arguments": {"command": f"echo {delay} >>notes; head -c 20M /dev/urandom >big"},
+        }
         for number, (method, params) in enumerate([("initialize", hello), ("tools/call", write)]):
-            server.stdin.write(json.dumps({"jsonrpc": "2.0", "id": number, "method": method, "params": params}).encode())
+            server.stdin.write(
+                json.dumps({"jsonrpc": "2.0", "id": number, "method": method, "params": params}).encode()
+            )
             server.stdin.write(b"\n")
             assert not json.loads(await server.stdout.readline())["result"].get("isError")
         server.send_signal(signal.SIGINT)

@@ -1,3 +1,4 @@
+mod browser;
 mod client;
 pub mod clients;
 mod daemon;
@@ -14,6 +15,7 @@ pub mod socket;
 mod terminal;
 mod wire;
 
+pub use browser::Browser;
 pub use client::{Api, Reply, Sandbox};
 pub use daemon::{Daemon, Home};
 pub use events::{Event, output_in, script, with};

@@ -3,5 +3,6 @@
 mod compose;
 mod doctor;
 mod faults;
+pub mod history;
 mod monitoring;
 mod startup;

@@ -63,33 +63,11 @@ mod slow {
             .unwrap()
             .unwrap();
 
-        // The browser shares the tests' network, as a user's shares their machine's.
-        let mut visit = engine::command(&[
-            "run",
-            "--rm",
-            "--network",
-            "host",
-            "--shm-size",
-            "512m",
-            "--workdir",
-            "/opt/remotion-template",
-        ]);
-        visit.args([
-            "reelbolt-sandbox-runtime:local",
-            "node",
-            "-e",
-            include_str!("../harness/studio_visitor.js"),
-        ]);
-        let mut browser = visit
-            .args([&url, "First words", "Second thoughts"])
-            .stdout(Stdio::piped())
-            .spawn()
-            .unwrap();
-        let mut shown = BufReader::new(browser.stdout.take().unwrap())
-            .lines()
-            .map(Result::unwrap)
-            .filter(|line| line.starts_with("shown"));
-        assert_eq!(shown.next().unwrap(), "shown: First words");
+        let mut browser = Browser::start();
+        browser.open(&url);
+        // A page that has been loaded again has lost this.
+        browser.until("window.isFirstLoad = true");
+        browser.until_shown("First words");
 
         let sandbox = daemon.sandboxes().remove(0);
         assert!(sandbox.has("src/unused.ts"));
@@ -102,8 +80,8 @@ mod slow {
         )
         .unwrap();
         fs::rename(project.join("saving"), project.join("src/Title.tsx")).unwrap();
-        assert_eq!(shown.next().unwrap(), "shown: Second thoughts");
-        assert!(browser.wait().unwrap().success());
+        browser.until("window.isFirstLoad && document.body.innerText.includes('Second thoughts')");
+        drop(browser);
         assert!(!sandbox.has("src/unused.ts") && !sandbox.has(".env"));
 
         assert_eq!(interrupt(&mut studio), Some(130));

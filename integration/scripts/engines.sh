@@ -91,7 +91,7 @@ up() {
   in_namespace ip address replace 198.18.1.1/32 dev lo
   # Disks that tests can fill, one for each. A rootless engine sees no mount that comes after its start.
   local disk
-  for disk in "$STATE"/small-disk{,-saves,-creates,-filled}; do
+  for disk in "$STATE"/small-disk{,-saves,-creates,-filled,-history}; do
     mkdir -p "$disk"
     mountpoint -q "$disk" || mount -t tmpfs -o size=256m,mode=755 small-disk "$disk"
   done

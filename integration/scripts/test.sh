@@ -19,7 +19,7 @@ declare -A usual=(
 # The contract through a gateway. A full fleet queues, and a host adopts nothing.
 through_gateway=(commands:: files:: api::routes:: api::lifecycle:: api::options:: containers::node_modules::
   containers::processes:: containers::forks:: containers::ports:: network::secrets:: clients::rust:: clients::shell::
-  remotion::render:: remotion::studio:: --include-ignored --skip ::single_daemon:: --skip ::alone::)
+  clients::console:: remotion::render:: remotion::studio:: --include-ignored --skip ::single_daemon:: --skip ::alone::)
 
 meanwhile() {
   if [ "$extent" != only ]; then
@@ -65,13 +65,13 @@ if [ "$extent" = only ]; then
   done
 else
   say "tsc and eslint on the template and the scripts, and the preview server's own tests"
-  tar -c runtime-image/*.?js runtime-image/preview/{src,test} integration/harness/*.js |
+  tar -c runtime-image/*.?js runtime-image/preview/{src,test} integration/harness/*.js src/console/assets/*.js |
     "${ENGINE_CLI[@]}" run --rm --interactive --network none --workdir /opt/remotion-template "$RUNTIME_IMAGE" sh -ec '
       npm run --silent typecheck
       npm run --silent lint
       tar -x
       npx tsc --noEmit --strict --allowJs --checkJs --skipLibCheck --module nodenext --types node runtime-image/*.?js
-      npx eslint --rule "@typescript-eslint/no-require-imports: off" runtime-image integration
+      npx eslint --rule "@typescript-eslint/no-require-imports: off" runtime-image integration src/console
       npm --prefix /opt/preview test'
   say "the examples in rustdoc, one of which starts a sandbox"
   as_root env "DOCKER_HOST=$(socket_of podman)" "SANDBOX_ROOT=$STATE/rustdoc" "SANDBOX_IMAGE=$SMALL_IMAGE" \

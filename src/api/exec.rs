@@ -121,13 +121,26 @@ pub struct ExecId {
     pub warning: Option<String>,
 }
 
-/// A command that has an id.
+/// The end of a command's output.
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct OutputTail {
+    /// Up to 8 KiB, with the values of variables and secrets masked.
+    pub output: String,
+}
+
+/// A command of a sandbox.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct ExecState {
     /// Its id in its sandbox.
     pub id: String,
+    /// Its program and arguments, shortened, and with the values of variables and secrets masked.
+    #[serde(default)]
+    pub line: String,
+    /// Whether it was started with `POST /execs`, so that its output can be replayed.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub detached: bool,
     /// `running` or `exited`.
     pub state: String,
     /// When it was started, in RFC 3339.
@@ -249,6 +262,8 @@ impl ExecState {
         let state = record.state();
         Self {
             id: record.id.clone(),
+            line: record.line.clone(),
+            detached: record.is_detached(),
             state: if state.result.is_some() { "exited" } else { "running" }.into(),
             started_at: timestamp(record.started_at),
             service: record.is_service,

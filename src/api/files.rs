@@ -34,6 +34,9 @@ pub struct FileInfo {
     pub is_dir: bool,
     /// Its size in bytes.
     pub size: u64,
+    /// When it was last changed, in RFC 3339.
+    #[serde(default)]
+    pub mod_time: String,
     /// Its permission bits, such as `0o644`.
     pub mode: u32,
     /// If it is a link, what that holds.
@@ -113,6 +116,7 @@ impl FileEntry {
             path: self.path.unwrap_or(self.name),
             is_dir: self.is_dir,
             size: self.size,
+            mod_time: self.mod_time,
             mode: u32::from_str_radix(&self.mode, 8).unwrap_or_default(),
             link_target: self.link_target,
         }

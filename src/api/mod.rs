@@ -12,6 +12,7 @@ mod files;
 mod hosts;
 pub mod lenient;
 pub mod paths;
+mod runs;
 mod sandboxes;
 mod secrets;
 pub mod websocket;
@@ -21,10 +22,12 @@ pub use common::{Binary, Done, optional_text};
 pub use create::{CheckoutRequest, CreateRequest, Credential, EgressRequest, LimitsRequest, Memory, SetupRequest};
 pub use error::{ErrorBody, kind_of_status, status_of_kind};
 pub use exec::{
-    ExecId, ExecRequest, ExecResult, ExecState, PackagesRequest, RemoteExit, SignalRequest, SizeRequest, TtyRequest,
+    ExecId, ExecRequest, ExecResult, ExecState, OutputTail, PackagesRequest, RemoteExit, SignalRequest, SizeRequest,
+    TtyRequest,
 };
 pub use files::{FileContent, FileEntry, FileInfo, ImportResult, MkdirRequest, MoveRequest, WriteRequest};
 pub use hosts::{DEFAULT_POOL, Health, HostInfo};
+pub use runs::{RunPage, running_commands};
 pub use sandboxes::{DestroyResult, EgressDecision, SandboxDescription, SandboxInfo, Stats, Status, Token};
 pub use secrets::{SecretOptions, SecretValueRequest};
 pub use workspaces::StoredWorkspace;

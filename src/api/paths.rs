@@ -9,6 +9,8 @@ pub const OPENAPI: &str = "/api/v1/openapi.json";
 pub const HOSTS: &str = "/api/v1/hosts";
 pub const WORKSPACES: &str = "/api/v1/workspaces";
 pub const WORKSPACE: &str = "/api/v1/workspaces/{key}";
+pub const RUNS: &str = "/api/v1/runs";
+pub const RUN_EVENTS: &str = "/api/v1/runs/{id}/events";
 pub const SANDBOXES: &str = "/api/v1/sandboxes";
 /// The same route as [`SANDBOXES`], and the start of every path that is about one run.
 pub const SANDBOXES_WITH_SLASH: &str = "/api/v1/sandboxes/";
@@ -23,6 +25,7 @@ pub const EXEC: &str = "/api/v1/sandboxes/{id}/exec";
 pub const EXECS: &str = "/api/v1/sandboxes/{id}/execs";
 pub const EXEC_BY_ID: &str = "/api/v1/sandboxes/{id}/execs/{execId}";
 pub const EXEC_EVENTS: &str = "/api/v1/sandboxes/{id}/execs/{execId}/events";
+pub const EXEC_OUTPUT: &str = "/api/v1/sandboxes/{id}/execs/{execId}/output";
 pub const EXEC_STDIN: &str = "/api/v1/sandboxes/{id}/execs/{execId}/stdin";
 pub const EXEC_SIGNAL: &str = "/api/v1/sandboxes/{id}/execs/{execId}/signal";
 pub const EXEC_RESIZE: &str = "/api/v1/sandboxes/{id}/execs/{execId}/resize";

@@ -2,22 +2,22 @@
 
 use super::common::timestamp;
 use crate::{error::ErrorKind, manager::SavedWorkspace, persist::Reservation, store::SaveKind};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-#[derive(Serialize, utoipa::ToSchema)]
+#[derive(Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct StoredWorkspace {
-    key: String,
+    pub key: String,
     /// `saved`, `interrupted`, `live`, `pending` or `setAside`.
-    state: &'static str,
+    pub state: String,
     /// The compressed size of the last save.
     #[serde(skip_serializing_if = "Option::is_none")]
-    size: Option<u64>,
+    pub size: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    saved_at: Option<String>,
+    pub saved_at: Option<String>,
     /// Why the latest work is not saved.
     #[serde(skip_serializing_if = "Option::is_none")]
-    error: Option<String>,
+    pub error: Option<String>,
     /// Where that work is on the host.
     #[serde(skip_serializing_if = "Option::is_none")]
     path: Option<String>,
@@ -39,7 +39,7 @@ impl StoredWorkspace {
         };
         Self {
             key,
-            state,
+            state: state.into(),
             size: workspace.latest_save.as_ref().map(|save| save.size),
             saved_at: workspace.latest_save.map(|save| timestamp(save.saved_at)),
             error,

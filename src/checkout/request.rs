@@ -53,6 +53,10 @@ impl Checkout {
         Ok(Secret { rule, value })
     }
 
+    pub fn password(&self) -> Option<&str> {
+        Some(self.login.as_ref()?.expose_secret().split_once(':')?.1)
+    }
+
     pub(super) fn authorization_header(&self) -> Option<String> {
         let login = self.login.as_ref()?;
         Some(format!(

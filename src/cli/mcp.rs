@@ -3,6 +3,7 @@
 use super::process::{interruption_or_hang_up, prepare_service};
 use crate::{
     Client, CreateOptions, Result,
+    console::Console,
     daemon::PrivateDaemon,
     mcp::{self, InputFolders, OutputFolder, Run, Tools},
     vars::Vars,
@@ -21,6 +22,9 @@ pub struct Arguments {
     /// Save the work under this name when the client leaves, and go on from it next time
     #[arg(long, value_name = "KEY")]
     workspace_key: Option<String>,
+    /// Also serve the console. Its address is printed on stderr, which hosts keep as this server's log
+    #[arg(long)]
+    console: bool,
     /// A call that needs longer goes on as a job. Many hosts give up on a call after 60 seconds
     #[arg(long, value_name = "TIME", default_value = "45s", value_parser = humantime::parse_duration)]
     max_call_time: Duration,
@@ -45,6 +49,11 @@ pub async fn run(arguments: Arguments) -> Result<()> {
         Some(daemon) => daemon.client(),
         None => ready(Ok(Client::from_env()?)).boxed().shared(),
     };
+    if arguments.console {
+        let console = Console::listen().await?;
+        eprintln!("console: {}", console.url);
+        tokio::spawn(console.serve(client.clone()));
+    }
     let tools = Tools {
         run: Run::new(client, options),
         input_folders,

@@ -1,5 +1,6 @@
 //! The command line.
 
+mod console;
 mod copy;
 mod copy_folder;
 mod doctor;
@@ -13,9 +14,11 @@ mod process;
 mod project;
 mod render;
 mod rootless_docker;
+mod runs;
 mod sandboxes;
 mod session;
 mod studio;
+mod table;
 mod terminal;
 mod text;
 
@@ -71,6 +74,12 @@ enum Action {
         #[command(flatten)]
         format: Format,
     },
+    /// List live and ended runs, newest first
+    Runs(runs::Runs),
+    /// Print what a live or ended run has done
+    Logs(runs::Logs),
+    /// Show hosts, runs and saved work in a browser, and print the address
+    Console,
     /// End runs
     Rm {
         #[arg(required = true)]
@@ -162,6 +171,9 @@ async fn run(action: Option<Action>) -> Result<ExitCode> {
             format,
             ..
         }) => sandboxes::list_files(&client()?, &place, format).await?,
+        Some(Action::Runs(arguments)) => runs::list(&client()?, arguments).await?,
+        Some(Action::Logs(arguments)) => runs::logs(&client()?, arguments).await?,
+        Some(Action::Console) => console::run(client()?).await?,
         Some(Action::Rm { ids }) => return sandboxes::remove(&client()?, ids).await,
         Some(Action::Hosts(format)) => sandboxes::hosts(&client()?, format).await?,
         Some(Action::Doctor(format)) => return doctor::run(format).await,

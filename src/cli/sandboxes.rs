@@ -1,7 +1,15 @@
 //! `create`, `ls`, `rm` and `hosts`.
 
-use super::text::{Format, print, printable, variable};
-use crate::{Client, Command, CreateOptions, ExecutionId, Result, model::Size};
+use super::{
+    runs,
+    table::{table, to_the_second},
+    text::{Format, print, printable, variable},
+};
+use crate::{
+    Client, Command, CreateOptions, ExecutionId, Result, RunOutcome, RunQuery, RunUsage, RunningCommand, SandboxInfo,
+    model::Size,
+};
+use indicatif::HumanBytes;
 use serde_json::json;
 use std::{process::ExitCode, time::Duration};
 
@@ -110,21 +118,72 @@ pub async fn create(client: &Client, asked: Create) -> Result<()> {
     Ok(())
 }
 
+/// A sandbox with what the history knows of it.
+#[derive(serde::Serialize)]
+struct Listed {
+    #[serde(flatten)]
+    sandbox: SandboxInfo,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    usage: Option<RunUsage>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    running: Vec<RunningCommand>,
+}
+
 pub async fn list(client: &Client, labels: &[String], format: Format) -> Result<()> {
     let filters: Vec<&str> = labels.iter().map(String::as_str).collect();
+    let sandboxes = client.list_with_labels(&filters).await?;
+    let live = RunQuery {
+        labels: labels.into(),
+        outcome: RunOutcome::Running.to_string(),
+        ..RunQuery::default()
+    };
+    // The sandboxes are listed even if the history can't be read.
+    let records = runs::fetch(client, live, sandboxes.len()).await.unwrap_or_default();
+    let join = |sandbox: SandboxInfo| {
+        let record = records
+            .iter()
+            .find(|record| record.workflow_execution_id == sandbox.workflow_execution_id);
+        Listed {
+            sandbox,
+            usage: record.and_then(|record| record.usage),
+            running: record.map(|record| record.running.clone()).unwrap_or_default(),
+        }
+    };
+    let listed: Vec<Listed> = sandboxes.into_iter().map(join).collect();
+    let head = [
+        "ID",
+        "CREATED",
+        "LAST ACTIVITY",
+        "IMAGE",
+        "KEY",
+        "LABELS",
+        "MEMORY",
+        "DISK",
+        "RUNNING",
+    ];
     table(
         format,
-        &client.list_with_labels(&filters).await?,
-        ["ID", "CREATED", "LAST ACTIVITY", "IMAGE", "KEY"],
-        |sandbox| {
-            let id = sandbox.workflow_execution_id.to_string();
-            let key = sandbox.workspace_key.clone().unwrap_or_default();
+        &listed,
+        head,
+        |Listed {
+             sandbox,
+             usage,
+             running,
+         }| {
             [
-                id,
+                sandbox.workflow_execution_id.to_string(),
                 to_the_second(&sandbox.created_at),
                 to_the_second(&sandbox.last_activity),
                 sandbox.image.clone(),
-                key,
+                sandbox.workspace_key.clone().unwrap_or_default(),
+                runs::labels_cell(&sandbox.labels),
+                usage
+                    .map(|usage| HumanBytes(usage.memory_bytes).to_string())
+                    .unwrap_or_default(),
+                usage
+                    .map(|usage| HumanBytes(usage.disk_bytes).to_string())
+                    .unwrap_or_default(),
+                runs::running_cell(running),
             ]
         },
     );
@@ -177,32 +236,4 @@ pub async fn remove(client: &Client, ids: Vec<ExecutionId>) -> Result<ExitCode> 
         }
     }
     Ok(code)
-}
-
-fn to_the_second(time: &str) -> String {
-    format!("{time:.19}Z")
-}
-
-fn table<T: serde::Serialize, const N: usize>(
-    format: Format,
-    items: &[T],
-    head: [&str; N],
-    row: impl Fn(&T) -> [String; N],
-) {
-    if format.json {
-        return print(json!(items));
-    }
-    let rows: Vec<[String; N]> = [head.map(str::to_owned)]
-        .into_iter()
-        .chain(items.iter().map(row))
-        .collect();
-    let widths: [usize; N] = std::array::from_fn(|column| rows.iter().map(|row| row[column].len()).max().unwrap_or(0));
-    for row in rows {
-        let line: String = row
-            .iter()
-            .zip(widths)
-            .map(|(cell, width)| format!("{cell:width$}  "))
-            .collect();
-        print(printable(line.trim_end()));
-    }
 }

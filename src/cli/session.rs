@@ -67,7 +67,9 @@ pub async fn run_on_terminal(
 }
 
 pub async fn attach(client: &Client, asked: Attach) -> Result<ExitCode> {
-    let commands = client.commands(asked.id).await?;
+    let mut commands = client.commands(asked.id).await?;
+    // Only a detached command can be attached to, so those are searched first.
+    commands.sort_by_key(|command| command.detached);
     let found = commands.into_iter().rfind(|command| match &asked.command_id {
         Some(wanted) => command.id == *wanted,
         None => command.exit.is_none(),

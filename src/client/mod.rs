@@ -1,11 +1,13 @@
 //! A typed client for the HTTP API.
 
 mod execution;
+mod history;
 mod options;
 mod requests;
 mod sockets;
 
 pub use execution::{RemoteEvent, RemoteExecution};
+pub use history::RunQuery;
 pub use options::CreateOptions;
-pub use requests::Client;
+pub use requests::{Client, ReadyClient};
 pub use sockets::{AttachedInput, AttachedOutput, PortConnection};

@@ -20,7 +20,11 @@ use crate::{
 };
 use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
-use futures::{Stream, StreamExt, TryStreamExt, stream::BoxStream};
+use futures::{
+    Stream, StreamExt, TryStreamExt,
+    future::{BoxFuture, Shared},
+    stream::BoxStream,
+};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::{Body, Method, RequestBuilder, Response, StatusCode, header};
 use secrecy::{ExposeSecret, SecretString};
@@ -56,6 +60,9 @@ pub struct Client {
     token: SecretString,
     scope: Scope,
 }
+
+/// The client of a daemon that may still be starting, in this process.
+pub type ReadyClient = Shared<BoxFuture<'static, Result<Client>>>;
 
 pub(crate) struct Archive {
     /// How many special files it leaves out.
@@ -367,13 +374,13 @@ impl Client {
         Ok(())
     }
 
-    fn request(&self, method: Method, path: &str) -> RequestBuilder {
+    pub(super) fn request(&self, method: Method, path: &str) -> RequestBuilder {
         self.http
             .request(method, format!("{}{path}", self.base))
             .bearer_auth(self.token.expose_secret())
     }
 
-    fn request_for_run(&self, method: Method, path: &str, id: ExecutionId) -> RequestBuilder {
+    pub(super) fn request_for_run(&self, method: Method, path: &str, id: ExecutionId) -> RequestBuilder {
         self.request(method, &paths::for_run(path, id))
     }
 
@@ -387,12 +394,18 @@ impl Client {
         self.request_for_run(Method::POST, path, id).json(&body)
     }
 
-    fn request_for_command(&self, method: Method, path: &str, id: ExecutionId, command_id: &str) -> RequestBuilder {
+    pub(super) fn request_for_command(
+        &self,
+        method: Method,
+        path: &str,
+        id: ExecutionId,
+        command_id: &str,
+    ) -> RequestBuilder {
         let command_id = utf8_percent_encode(command_id, NON_ALPHANUMERIC).to_string();
         self.request_for_run(method, &path.replace("{execId}", &command_id), id)
     }
 
-    fn request_for_files(&self, method: Method, path: &str, id: ExecutionId) -> RequestBuilder {
+    pub(super) fn request_for_files(&self, method: Method, path: &str, id: ExecutionId) -> RequestBuilder {
         let request = self.request_for_run(method, path, id);
         match self.scope {
             Scope::Workspace => request,
@@ -415,11 +428,11 @@ impl Client {
         self.send(request).await?.bytes().await.map(drop).map_err(broken_reply)
     }
 
-    async fn json<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T> {
+    pub(super) async fn json<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T> {
         self.send(request).await?.json().await.map_err(broken_reply)
     }
 
-    async fn send(&self, request: RequestBuilder) -> Result<Response> {
+    pub(super) async fn send(&self, request: RequestBuilder) -> Result<Response> {
         let unreachable = |error| {
             ErrorKind::Unavailable.error(format!(
                 "no answer from {} (SANDBOX_URL): {}",

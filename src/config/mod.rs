@@ -60,6 +60,7 @@ pub fn sandboxes(vars: &Vars) -> Result<Settings> {
         instances: instances(vars)?,
         exec: exec(vars, profile)?,
         git: git(vars)?,
+        history: storage::history(vars)?,
         policy: RunPolicy {
             allowed_images: Patterns::new(vars.list("SANDBOX_IMAGE_ALLOW")?),
             allowed_repositories: Patterns::new(vars.list("SANDBOX_GIT_ALLOW")?),

@@ -3,6 +3,7 @@
 use crate::{
     disk::DiskLimits,
     error::Result,
+    history::HistorySettings,
     node::RootSettings,
     persist::SaveSettings,
     sandbox::FileSettings,
@@ -13,7 +14,10 @@ use crate::{
         archive::{self, Limit},
     },
 };
-use std::path::{Path, PathBuf};
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 pub fn root(vars: &Vars) -> Result<RootSettings> {
     Ok(RootSettings {
@@ -91,6 +95,18 @@ pub fn saves(vars: &Vars, root: &Path, disk: DiskLimits) -> Result<SaveSettings>
         keep_interrupted: vars.duration("SANDBOX_KEEP_INTERRUPTED", 24 * 3600)?,
         disk_limit_bytes: disk.bytes,
         limits,
+    })
+}
+
+pub fn history(vars: &Vars) -> Result<HistorySettings> {
+    let keep = match vars.text("SANDBOX_HISTORY")? {
+        Some("0" | "0s") => Duration::ZERO,
+        _ => vars.duration("SANDBOX_HISTORY", 7 * 86_400)?,
+    };
+    Ok(HistorySettings {
+        keep,
+        max_bytes: vars.size("SANDBOX_HISTORY_MAX_BYTES", 1 << 30)?.0,
+        keeps_output: vars.flag("SANDBOX_HISTORY_OUTPUT")?,
     })
 }
 

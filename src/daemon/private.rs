@@ -1,11 +1,11 @@
 //! A daemon inside another command's process, which only that process can use.
 
 use super::serve::{listen, serve_until};
-use crate::{Client, ErrorKind, Result, Sandboxes, Settings, config, error::Doing, http, model::sha256, vars::Vars};
-use futures::{
-    FutureExt,
-    future::{BoxFuture, Shared},
+use crate::{
+    Client, ErrorKind, Result, Sandboxes, Settings, client::ReadyClient, config, error::Doing, http, model::sha256,
+    vars::Vars,
 };
+use futures::FutureExt;
 use std::{
     fs::{self, File},
     net::Ipv4Addr,
@@ -24,7 +24,7 @@ const DEFAULTS: [(&str, &str); 3] = [
 ];
 
 pub struct PrivateDaemon {
-    client: Shared<BoxFuture<'static, Result<Client>>>,
+    client: ReadyClient,
     stop: CancellationToken,
     task: JoinHandle<Result<()>>,
     _root_lock: Option<File>,
@@ -55,7 +55,7 @@ impl PrivateDaemon {
     }
 
     /// Completes once the daemon is ready, or with the reason why it could not start.
-    pub fn client(&self) -> Shared<BoxFuture<'static, Result<Client>>> {
+    pub fn client(&self) -> ReadyClient {
         self.client.clone()
     }
 

@@ -79,6 +79,11 @@ impl DiskAccount {
         self.free_space.check_minimum()
     }
 
+    /// What the last measurement has found, however long ago that was.
+    pub fn last_usage(&self) -> Usage {
+        lock(&self.state).usage
+    }
+
     pub fn note_files_changed(&self) {
         lock(&self.state).is_dirty = true;
     }

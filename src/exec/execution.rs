@@ -1,15 +1,18 @@
 //! A running command, as its reader sees it.
 
-use super::event::{Event, Output};
+use super::{
+    event::{Event, Output},
+    record::ExecRecord,
+};
 use crate::{
     error::{Doing, Error, ErrorKind, Result},
-    model::{Exit, Transcript, WholeCharacters},
+    model::{Exit, Progress, Transcript, WholeCharacters},
     remotion::ProgressReader,
     runner::{Chunk, Stream},
 };
 use bytes::Bytes;
 use prometheus::IntCounter;
-use std::collections::VecDeque;
+use std::{collections::VecDeque, sync::Arc};
 use tokio::{
     sync::{mpsc, oneshot},
     task::JoinHandle,
@@ -35,6 +38,7 @@ pub(super) struct Finished {
 /// A running command. Dropping it cancels the command; not reading it slows the command down.
 pub struct Execution {
     handle: CommandHandle,
+    pub(crate) record: Arc<ExecRecord>,
     /// There is none until the task has finished.
     backlog: Option<VecDeque<Chunk>>,
     /// Set when the task has finished, and taken when it is reported.
@@ -53,10 +57,10 @@ struct StreamReader {
 }
 
 impl Execution {
-    pub(super) fn new(handle: CommandHandle, as_text: bool, output_bytes: IntCounter) -> Self {
+    pub(super) fn new(handle: CommandHandle, record: Arc<ExecRecord>, output_bytes: IntCounter) -> Self {
         let reader = || StreamReader {
             progress: ProgressReader::default(),
-            characters: as_text.then(WholeCharacters::default),
+            characters: record.as_text.then(WholeCharacters::default),
         };
         Self {
             handle,
@@ -65,6 +69,7 @@ impl Execution {
             pending_events: VecDeque::new(),
             stdout: reader(),
             stderr: reader(),
+            record,
             output_bytes,
         }
     }
@@ -108,7 +113,8 @@ impl Execution {
         };
         self.wait_until_started().await.map_err(with_empty_output)?;
         let mut transcript = Transcript::default();
-        while let Some((_, bytes)) = self.next_chunk().await {
+        while let Some((stream, bytes)) = self.next_chunk().await {
+            self.read_progress(stream, &bytes);
             transcript.push(&bytes);
         }
         let no_result = || Err(ErrorKind::Failed.error("the command has no result"));
@@ -129,10 +135,17 @@ impl Execution {
         }
     }
 
+    fn read_progress(&mut self, stream: Stream, bytes: &[u8]) -> Vec<Progress> {
+        let progress = self.reader_of(stream).progress.read(bytes);
+        if let Some(latest) = progress.last() {
+            self.record.set_progress(*latest);
+        }
+        progress
+    }
+
     fn queue_events_of(&mut self, stream: Stream, bytes: Bytes) {
-        let reader = self.reader_of(stream);
-        let progress = reader.progress.read(&bytes);
-        let bytes = match &mut reader.characters {
+        let progress = self.read_progress(stream, &bytes);
+        let bytes = match &mut self.reader_of(stream).characters {
             Some(characters) => characters.push(bytes),
             None => bytes,
         };

@@ -2,12 +2,12 @@
 
 use super::{
     environment::RunEnvironment,
-    event::Output,
     execution::{CommandHandle, Execution, Finished},
     offline_hint::offline_hint,
+    record::ExecRecord,
     remotion_tools::RemotionTools,
     request::{StartFolder, request_for},
-    settings::{ExecSettings, refuse_open_stdin, refuse_service},
+    settings::ExecSettings,
 };
 use crate::{
     activity::{Activity, Lease},
@@ -30,17 +30,13 @@ use tracing::Instrument;
 const FILE_TOO_LARGE: i32 = 153;
 
 /// What differs between the ways to run a command.
-#[derive(Default)]
 pub(super) struct ExecOptions {
     /// Whether stderr goes into the same pipe as stdout, which keeps their order.
     pub merge_output: bool,
-    /// A child of the token that the sandbox's end cancels, for a caller that wants to cancel the command by id.
-    pub cancel: Option<CancellationToken>,
+    pub record: Arc<ExecRecord>,
     /// Called as soon as there is a result, however far behind the reader is.
-    pub on_exit: Option<ExitCallback>,
-    /// Cancelled once the children that the command has kept have ended.
-    pub children_ended: CancellationToken,
-    pub controls: Option<ControlQueue>,
+    pub on_exit: ExitCallback,
+    pub controls: ControlQueue,
 }
 
 type ExitCallback = Box<dyn FnOnce(&Result<Exit>) + Send>;
@@ -77,38 +73,9 @@ struct AcceptedCommand {
 }
 
 impl Executor {
-    /// Nobody could type into a command that has no id, or find it again.
-    fn check_without_id(&self, command: &Command) -> Result<()> {
-        self.settings.check(command)?;
-        refuse_service(command)?;
-        refuse_open_stdin(command)
-    }
-
-    /// Runs a caller's command to its end. Dropping the future cancels it.
-    pub async fn run(self: &Arc<Self>, command: Command) -> Result<Output> {
-        self.check_without_id(&command)?;
-        self.run_unchecked(command).await
-    }
-
-    /// Runs a command that the daemon has put together itself, and that need not be on the allowlist.
-    pub async fn run_unchecked(self: &Arc<Self>, command: Command) -> Result<Output> {
-        let options = ExecOptions {
-            merge_output: true,
-            ..ExecOptions::default()
-        };
-        self.start(command, options)?.collect().await
-    }
-
-    /// Starts a caller's command, whose output is read as it comes.
-    pub fn spawn(self: &Arc<Self>, command: Command) -> Result<Execution> {
-        self.check_without_id(&command)?;
-        self.start(command, ExecOptions::default())
-    }
-
     /// Starts the command's task. The command must have been checked.
     pub(super) fn start(self: &Arc<Self>, command: Command, options: ExecOptions) -> Result<Execution> {
         let cwd = StartFolder::of(&command, &self.workdir)?;
-        let as_text = command.as_text;
         let is_service = command.is_service;
         let timeout = self.settings.timeout_for(&command);
         let request = Request {
@@ -118,9 +85,10 @@ impl Executor {
             ..request_for(command, self.environment.assignments(), timeout)
         };
         let (started_tx, started_rx) = oneshot::channel();
-        let cancel_children = options.cancel.unwrap_or_else(|| self.activity.ended.child_token());
+        let cancel_children = options.record.cancel.clone();
         let cancel = cancel_children.child_token();
-        let (mut streams, output_rx) = Streams::new(options.controls, cancel.clone());
+        let (mut streams, output_rx) = Streams::new(Some(options.controls), cancel.clone());
+        streams.tail = Some(options.record.tail.clone());
         let accepted = AcceptedCommand {
             request,
             cwd: cwd.in_workspace,
@@ -130,15 +98,13 @@ impl Executor {
             process: Process::reserve(&self.instance, Role::Command)?,
             started_tx,
             cancel_children,
-            children_ended: options.children_ended,
+            children_ended: options.record.children_ended.clone(),
         };
         let executor = self.clone();
         let task = async move {
             // The slot is free by the time of the callback, so whoever learns of the exit can start another command.
             let result = executor.supervise(accepted, &mut streams).await;
-            if let Some(on_exit) = options.on_exit {
-                on_exit(&result);
-            }
+            (options.on_exit)(&result);
             let backlog = streams.backlog;
             Finished { backlog, result }
         };
@@ -148,7 +114,11 @@ impl Executor {
             task: self.tasks.spawn(task.instrument(self.span.clone())),
             cancel_on_drop: cancel.drop_guard(),
         };
-        Ok(Execution::new(handle, as_text, self.metrics.output_bytes.clone()))
+        Ok(Execution::new(
+            handle,
+            options.record,
+            self.metrics.output_bytes.clone(),
+        ))
     }
 
     /// The whole life of a command: it gets a runner, runs, is counted, and is cleaned up after.

@@ -1,4 +1,4 @@
-//! One command that has an id, with its progress, its result and perhaps its output.
+//! One command, with its id, its progress, its result and perhaps its output.
 
 use super::{
     event::Event,
@@ -7,16 +7,28 @@ use super::{
 };
 use crate::{
     error::{ErrorKind, Result},
-    model::{Exit, Progress, TerminalSize},
+    history::{CommandExit, Mask, Recorder},
+    model::{Exit, Progress, Tail, TerminalSize},
     runner::Controls,
 };
 use std::time::SystemTime;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+/// How much of the end of every command's output can be shown.
+pub(super) const TAIL_BYTES: usize = 8 << 10;
+const MAX_ERROR_BYTES: usize = 1000;
+
 pub struct ExecRecord {
     pub id: String,
+    /// Its program and arguments, masked and shortened.
+    pub line: String,
     pub started_at: SystemTime,
+    /// Whether its caller is told its id. A plain exec's caller is not.
+    pub(super) is_known_to_caller: bool,
+    /// Has the values of the command's own variables too.
+    pub(super) mask: Mask,
+    pub(super) tail: Tail,
     pub as_text: bool,
     pub is_service: bool,
     pub has_terminal: bool,
@@ -76,18 +88,49 @@ impl ExecRecord {
         }
     }
 
-    /// Records output or progress.
-    pub fn add_event(&self, event: Event) {
-        let progress = if let Event::Progress(progress) = event {
-            Some(progress)
-        } else {
-            None
-        };
+    pub fn is_detached(&self) -> bool {
+        self.journal.is_some()
+    }
+
+    /// The end of its output so far, masked.
+    pub fn output_tail(&self) -> String {
+        self.mask.end_of(&self.tail.to_vec(), TAIL_BYTES)
+    }
+
+    pub(super) fn set_progress(&self, progress: Progress) {
+        self.state.send_modify(|state| state.progress = Some(progress));
+    }
+
+    /// Keeps a detached command's output or progress for replay.
+    pub(super) fn add_event(&self, event: Event) {
         if let Some(journal) = &self.journal {
             journal.push(event);
         }
-        self.state
-            .send_modify(|state| state.progress = progress.or(state.progress));
+        self.state.send_modify(|_| {});
+    }
+
+    pub(super) fn note_exit_in(&self, recorder: &Recorder, result: &Result<Exit>) {
+        let exit = result.as_ref().ok();
+        let (code, error) = match result {
+            Ok(exit) => exit
+                .failure()
+                .map(|failure| (failure.code.as_str().to_owned(), failure.message))
+                .unzip(),
+            Err(error) => (
+                error.code().map(Into::into),
+                Some(self.mask.start_of(&error.to_string(), MAX_ERROR_BYTES)),
+            ),
+        };
+        recorder.note_exit(CommandExit {
+            id: self.id.clone(),
+            line: self.line.clone(),
+            exit_code: exit.map_or(-1, |exit| exit.exit_code),
+            duration_ms: exit.map_or(0, |exit| exit.duration.as_millis() as u64),
+            hint: exit.and_then(|exit| exit.hint).map(Into::into),
+            output: (error.is_some() && recorder.keeps_output).then(|| self.output_tail()),
+            code,
+            error,
+        });
     }
 
     pub(super) fn finish(&self, result: Result<Exit>) {

@@ -1,17 +1,18 @@
-//! Starts and remembers the commands that have an id: streamed ones, and detached ones, which outlive their caller.
+//! Starts every command of a sandbox, gives it an id, remembers it, and notes it in the run's history.
 
 use super::{
     event::{Event, Output},
     execution::Execution,
     executor::{ExecOptions, Executor},
     journal::{Journal, Journals},
-    record::ExecRecord,
+    record::{ExecRecord, TAIL_BYTES},
     settings::{refuse_open_stdin, refuse_service},
     throttle::Throttle,
 };
 use crate::{
     error::{Doing, ErrorCode, ErrorKind, Result},
-    model::{Command, check_label},
+    history::Recorder,
+    model::{Command, Exit, Tail, check_label},
     runner::control_channel,
     task::{Tasks, lock},
 };
@@ -27,10 +28,13 @@ use uuid::Uuid;
 
 /// Past this many records, the oldest command that has no process left is forgotten.
 const MAX_RECORDS: usize = 256;
+/// Plain execs are counted apart, so that they never push out a command whose result a caller may still ask for.
+const MAX_PLAIN_RECORDS: usize = 64;
 
 pub struct TrackedCommands {
     executor: Arc<Executor>,
     journals: Arc<Journals>,
+    recorder: Recorder,
     tasks: Tasks,
     oldest_first: Mutex<VecDeque<Arc<ExecRecord>>>,
     hasher: RandomState,
@@ -46,46 +50,58 @@ enum Destination {
 }
 
 enum Registration {
-    New {
-        record: Arc<ExecRecord>,
-        execution: Box<Execution>,
-    },
+    New(Box<Execution>),
     /// The same command was started under this id before.
     Earlier(Arc<ExecRecord>),
 }
 
 impl TrackedCommands {
-    pub fn new(executor: Arc<Executor>, journals: Arc<Journals>, tasks: Tasks) -> Arc<Self> {
+    pub fn new(executor: Arc<Executor>, journals: Arc<Journals>, recorder: Recorder, tasks: Tasks) -> Arc<Self> {
         Arc::new(Self {
             executor,
             journals,
+            recorder,
             tasks,
             oldest_first: Mutex::default(),
             hasher: RandomState::new(),
         })
     }
 
-    /// Runs a command to its end, and gives it an id by which its children can be cancelled later.
+    /// Runs a caller's command to its end. Dropping the future cancels it.
     pub async fn run(&self, command: Command) -> Result<(Arc<ExecRecord>, Output)> {
+        self.executor.settings.check(&command)?;
+        self.run_unchecked(command).await
+    }
+
+    /// Runs a command that the daemon has put together itself, and that need not be on the allowlist.
+    pub async fn run_unchecked(&self, command: Command) -> Result<(Arc<ExecRecord>, Output)> {
+        refuse_service(&command)?;
         refuse_open_stdin(&command)?;
-        let (record, execution) = self.start_for_caller(command, Destination::Reply)?;
-        Ok((record, execution.collect().await?))
+        let execution = self.start_for_caller(command, Destination::Reply)?;
+        Ok((execution.record.clone(), execution.collect().await?))
+    }
+
+    /// Starts a command whose output is read as it comes, for a caller who does not learn its id.
+    pub fn spawn(&self, command: Command) -> Result<Execution> {
+        self.executor.settings.check(&command)?;
+        refuse_service(&command)?;
+        refuse_open_stdin(&command)?;
+        self.start_for_caller(command, Destination::Stream)
     }
 
     /// Starts a command whose caller reads it, and which others can see and cancel by its id.
-    pub async fn start_streamed(&self, command: Command) -> Result<(Arc<ExecRecord>, Execution)> {
-        let (record, mut execution) = self.start_for_caller(command, Destination::Stream)?;
-        execution
-            .wait_until_started()
-            .await
-            .inspect_err(|_| self.forget(&record))?;
-        Ok((record, execution))
+    pub async fn start_streamed(&self, command: Command) -> Result<Execution> {
+        refuse_service(&command)?;
+        self.executor.settings.check(&command)?;
+        let mut execution = self.start_for_caller(command, Destination::Stream)?;
+        let started = execution.wait_until_started().await;
+        started.inspect_err(|_| self.forget(&execution.record))?;
+        Ok(execution)
     }
 
-    fn start_for_caller(&self, command: Command, destination: Destination) -> Result<(Arc<ExecRecord>, Execution)> {
-        refuse_service(&command)?;
+    fn start_for_caller(&self, command: Command, destination: Destination) -> Result<Execution> {
         match self.start(None, command, destination)? {
-            Registration::New { record, execution } => Ok((record, *execution)),
+            Registration::New(execution) => Ok(*execution),
             Registration::Earlier(_) => Err(ErrorKind::Failed.error("the generated command id is already in use")),
         }
     }
@@ -95,9 +111,11 @@ impl TrackedCommands {
         if let Some(id) = &id {
             check_label("id", id)?;
         }
+        self.executor.settings.check(&command)?;
         match self.start(id, command, Destination::Journal(self.journals.open()))? {
             Registration::Earlier(record) => Ok(record),
-            Registration::New { record, execution } => {
+            Registration::New(execution) => {
+                let record = execution.record.clone();
                 let (started_tx, started_rx) = oneshot::channel();
                 self.tasks
                     .spawn(self.clone().fill_record(record.clone(), *execution, started_tx));
@@ -138,8 +156,10 @@ impl TrackedCommands {
     }
 
     fn start(&self, id: Option<String>, command: Command, destination: Destination) -> Result<Registration> {
-        self.executor.settings.check(&command)?;
-        let fingerprint = self.hasher.hash_one(&command);
+        // Only a command with an id of the caller's own can be a repeat.
+        let fingerprint = id.as_ref().map_or(0, |_| self.hasher.hash_one(&command));
+        let mask = self.recorder.mask().with(command.env.values().map(String::as_str));
+        let line = mask.command_line(&command.argv);
         let id = id.unwrap_or_else(|| Uuid::new_v4().to_string());
         let mut records = lock(&self.oldest_first);
         if let Some(earlier) = records.iter().find(|record| record.id == id) {
@@ -154,7 +174,11 @@ impl TrackedCommands {
         let merge_output = matches!(destination, Destination::Reply);
         let record = Arc::new(ExecRecord {
             id,
+            line,
             started_at: SystemTime::now(),
+            is_known_to_caller: !merge_output || command.keeps_children,
+            tail: Tail::new(TAIL_BYTES + mask.margin()),
+            mask,
             as_text: command.as_text,
             is_service: command.is_service,
             has_terminal: command.terminal.is_some(),
@@ -168,41 +192,68 @@ impl TrackedCommands {
                 Destination::Reply | Destination::Stream => None,
             },
         });
-        let mut options = ExecOptions {
+        self.recorder.note_command(record.id.clone(), record.line.clone());
+        let options = ExecOptions {
             merge_output,
-            cancel: Some(record.cancel.clone()),
-            on_exit: None,
-            children_ended: record.children_ended.clone(),
-            controls: Some(control_queue),
+            record: record.clone(),
+            on_exit: Box::new(self.exit_handler(record.clone())),
+            controls: control_queue,
         };
-        // A detached command counts as ended only once its journal is complete, so `fill_record` finishes that.
-        if record.journal.is_none() {
-            let record = record.clone();
-            options.on_exit = Some(Box::new(move |result| record.finish(result.clone())));
+        let execution = match self.executor.start(command, options) {
+            Ok(execution) => Box::new(execution),
+            Err(error) => {
+                record.note_exit_in(&self.recorder, &Err(error.clone()));
+                return Err(error);
+            }
+        };
+        make_room_for(&record, &mut records);
+        records.push_back(record);
+        Ok(Registration::New(execution))
+    }
+
+    fn exit_handler(&self, record: Arc<ExecRecord>) -> impl FnOnce(&Result<Exit>) + Send + use<> {
+        let recorder = self.recorder.clone();
+        move |result| {
+            record.note_exit_in(&recorder, result);
+            // A detached command counts as ended only once its journal is complete, so `fill_record` finishes that.
+            if !record.is_detached() {
+                record.finish(result.clone());
+            }
         }
-        let execution = Box::new(self.executor.start(command, options)?);
-        if records.len() >= MAX_RECORDS
-            && let Some(oldest_ended) = records
-                .iter()
-                .position(|record| record.has_ended() && !record.has_running_children())
-        {
-            records.remove(oldest_ended);
-        }
-        records.push_back(record.clone());
-        Ok(Registration::New { record, execution })
     }
 
     fn forget(&self, record: &Arc<ExecRecord>) {
         lock(&self.oldest_first).retain(|other| !Arc::ptr_eq(other, record));
     }
 
-    /// Returns all records, oldest first.
+    /// Returns the records, oldest first. Of plain execs, it has only those that are running.
     pub fn list(&self) -> Vec<Arc<ExecRecord>> {
-        lock(&self.oldest_first).iter().cloned().collect()
+        let records = lock(&self.oldest_first);
+        records
+            .iter()
+            .filter(|record| record.is_known_to_caller || !record.has_ended())
+            .cloned()
+            .collect()
     }
 
     pub fn find(&self, id: &str) -> Result<Arc<ExecRecord>> {
         let found = lock(&self.oldest_first).iter().find(|record| record.id == id).cloned();
         found.ok_or_else(|| ErrorKind::NotFound.error("command not found"))
+    }
+}
+
+fn make_room_for(new: &ExecRecord, records: &mut VecDeque<Arc<ExecRecord>>) {
+    let is_of_its_kind = |record: &ExecRecord| record.is_known_to_caller == new.is_known_to_caller;
+    let max_records = if new.is_known_to_caller {
+        MAX_RECORDS
+    } else {
+        MAX_PLAIN_RECORDS
+    };
+    let is_over =
+        |record: &Arc<ExecRecord>| is_of_its_kind(record) && record.has_ended() && !record.has_running_children();
+    if records.iter().filter(|record| is_of_its_kind(record)).count() >= max_records
+        && let Some(oldest) = records.iter().position(is_over)
+    {
+        records.remove(oldest);
     }
 }

@@ -24,7 +24,7 @@ mod messages;
 mod nats;
 
 pub use calls::Chunks;
-pub use gateway::{Gateway, NewRun};
+pub use gateway::{Gateway, KnownHost, NewRun};
 pub use host::{FleetHost, Router};
-pub use messages::{HostAddress, RequestHead, ResponseHead};
+pub use messages::{RequestHead, ResponseHead};
 pub use nats::{Settings, is_pool_name};

@@ -30,7 +30,7 @@ struct EventBuffer {
 }
 
 impl EventBuffer {
-    fn begin_event(&mut self, number: Option<u64>, name: EventName) {
+    fn begin_event(&mut self, number: Option<u64>, name: impl Into<&'static str>) {
         if let Some(number) = number {
             let _ = writeln!(self.bytes, "id: {number}");
         }
@@ -38,7 +38,7 @@ impl EventBuffer {
         let _ = write!(self.bytes, "event: {name}\ndata: ");
     }
 
-    fn add_json(&mut self, number: Option<u64>, name: EventName, data: &impl Serialize) {
+    fn add_json(&mut self, number: Option<u64>, name: impl Into<&'static str>, data: &impl Serialize) {
         self.begin_event(number, name);
         let _ = serde_json::to_writer(&mut self.bytes, data);
         self.bytes.extend(b"\n\n");
@@ -73,32 +73,28 @@ impl EventBuffer {
 }
 
 /// Streams a command without keeping its output. A slow reader slows the command, and one who leaves cancels it.
-pub fn live(record: Arc<ExecRecord>, execution: Execution, warning: Option<String>) -> Response {
+pub fn live(execution: Execution, warning: Option<String>) -> Response {
     let mut start = EventBuffer::default();
     start.add_json(
         None,
         EventName::Start,
         &ExecId {
-            id: record.id.clone(),
+            id: execution.record.id.clone(),
             warning,
         },
     );
-    let rest = stream::unfold((record, execution), async |(record, mut execution)| {
-        let batch = next_live_batch(&record, &mut execution).await?;
-        Some((batch, (record, execution)))
+    let rest = stream::unfold(execution, async |mut execution| {
+        Some((next_live_batch(&mut execution).await?, execution))
     });
     respond(start, rest)
 }
 
 /// Waits for one event, and adds those that are ready without waiting.
-async fn next_live_batch(record: &ExecRecord, execution: &mut Execution) -> Option<EventBuffer> {
+async fn next_live_batch(execution: &mut Execution) -> Option<EventBuffer> {
     let mut batch = EventBuffer::default();
     let mut event = execution.next().await?;
     loop {
-        if let Ok(progress @ Event::Progress(_)) = &event {
-            record.add_event(progress.clone());
-        }
-        batch.add(None, event, record.as_text);
+        batch.add(None, event, execution.record.as_text);
         if batch.bytes.len() >= BATCH_BYTES {
             return Some(batch);
         }
@@ -160,6 +156,21 @@ impl Follower {
         }
         Some(buffer)
     }
+}
+
+/// Sends JSON values as numbered events of one name.
+pub fn numbered<T: Serialize>(
+    name: &'static str,
+    batches: impl Stream<Item = Vec<(u64, T)>> + Send + 'static,
+) -> Response {
+    let encode = move |batch: Vec<(u64, T)>| {
+        let mut buffer = EventBuffer::default();
+        for (number, data) in batch {
+            buffer.add_json(Some(number), name, &data);
+        }
+        buffer
+    };
+    respond(EventBuffer::default(), batches.map(encode))
 }
 
 fn respond(start: EventBuffer, rest: impl Stream<Item = EventBuffer> + Send + 'static) -> Response {

@@ -62,19 +62,17 @@ pub async fn receive_command(bodies: &Budget, sandbox: &Sandbox, query: Query, b
 pub async fn exec(app: App, Live(sandbox): Live, query: Query, headers: HeaderMap, body: Body) -> Reply<Response> {
     let received = receive_command(&app.bodies, &sandbox, query, body).await?;
     if accepts_events(&headers) {
-        let (record, execution) = sandbox.tracked_commands().start_streamed(received.command).await?;
-        return Ok(events::live(record, execution, received.warning));
+        let execution = sandbox.tracked_commands().start_streamed(received.command).await?;
+        return Ok(events::live(execution, received.warning));
     }
-    if received.command.keeps_children {
-        let run = sandbox.tracked_commands().run(received.command);
-        let (record, output) = received.memory.hold_while_starting(run).await?;
-        return Ok(reply_with(output, Some(record.id.clone()), received.warning));
-    }
-    let output = received
-        .memory
-        .hold_while_starting(sandbox.exec(received.command))
-        .await?;
-    Ok(reply_with(output, None, received.warning))
+    let keeps_children = received.command.keeps_children;
+    let run = sandbox.tracked_commands().run(received.command);
+    let (record, output) = received.memory.hold_while_starting(run).await?;
+    Ok(reply_with(
+        output,
+        keeps_children.then(|| record.id.clone()),
+        received.warning,
+    ))
 }
 
 /// Installs npm packages.
@@ -85,7 +83,7 @@ pub async fn packages(app: App, Live(sandbox): Live, body: Body) -> Reply<Respon
     Ok(reply_with(sandbox.install(&request.packages).await?, None, None))
 }
 
-fn accepts_events(headers: &HeaderMap) -> bool {
+pub fn accepts_events(headers: &HeaderMap) -> bool {
     let mut accepted = headers
         .get_all(header::ACCEPT)
         .iter()

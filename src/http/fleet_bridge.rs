@@ -7,33 +7,42 @@ use super::{
 use crate::{
     ErrorKind, ExecutionId, Result, Sandboxes,
     api::websocket::ByteStream,
-    fleet::{self, Chunks, Gateway, RequestHead, ResponseHead},
+    fleet::{self, Chunks, Gateway, KnownHost, RequestHead, ResponseHead},
     sandbox::ConnectionLimit,
 };
 use axum::{
-    body::{Body, HttpBody},
+    body::{Body, HttpBody, to_bytes},
     extract::Request,
     http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header, request::Parts},
     response::{IntoResponse, Response},
 };
 use bytes::Bytes;
-use futures::{FutureExt, StreamExt, TryStreamExt};
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use hyper::{
     body::{Frame, SizeHint},
     service::Service,
 };
 use hyper_util::service::TowerToHyperService;
+use serde::de::DeserializeOwned;
 use std::{
     io,
     pin::Pin,
     task::{Context, Poll},
+    time::Duration,
 };
-use tokio::io::{AsyncWriteExt, DuplexStream};
+use tokio::{
+    io::{AsyncWriteExt, DuplexStream},
+    time::timeout,
+};
 use tokio_util::io::{ReaderStream, StreamReader};
 
 /// How much of a WebSocket's bytes, in one direction, goes into one message to NATS. It is small, because eight of
 /// them wait in memory for each peer that does not read.
 const WEBSOCKET_CHUNK_BYTES: usize = 32 << 10;
+
+const HOSTS_AT_ONCE: usize = 32;
+const MAX_LIST_BYTES: usize = 32 << 20;
+const LIST_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The headers that any route reads. The gateway passes on no others.
 const REQUEST_HEADERS: [&str; 13] = [
@@ -65,6 +74,30 @@ pub fn head_of(parts: &Parts, is_trusted: bool) -> RequestHead {
         is_trusted,
         ..RequestHead::default()
     }
+}
+
+/// Sends a GET to every host, and gives each one's JSON. There is none from a host that does not give it in time.
+pub async fn ask_all_hosts<T: DeserializeOwned>(
+    fleet: &Gateway,
+    head: RequestHead,
+) -> Result<Vec<(KnownHost, Option<T>)>> {
+    fleet.check_contact()?;
+    let ask = |host: KnownHost| {
+        let head = RequestHead {
+            method: "GET".into(),
+            ..head.clone()
+        };
+        async move {
+            let fetch = async {
+                let reply = response_of(fleet.ask_host(&host.address, head).await.ok()?);
+                serde_json::from_slice(&to_bytes(reply.into_body(), MAX_LIST_BYTES).await.ok()?).ok()
+            };
+            let answer = timeout(LIST_TIMEOUT, fetch).await.ok().flatten();
+            (host, answer)
+        }
+    };
+    let requests: Vec<_> = fleet.hosts().into_iter().map(ask).collect();
+    Ok(stream::iter(requests).buffer_unordered(HOSTS_AT_ONCE).collect().await)
 }
 
 /// Passes a request to its run's host.

@@ -4,7 +4,8 @@ use super::{
     auth,
     body::Budget,
     failure::{self, Failure, Reply},
-    fleet_bridge::{forward_to_host, head_of, response_of},
+    fleet_bridge::{ask_all_hosts, forward_to_host, head_of, response_of},
+    gateway_runs,
     observe::{self, METRICS_TYPE},
     request::{Key, Query},
     request_limit::{self, RequestLimiter},
@@ -14,13 +15,13 @@ use super::{
 use crate::{
     api::{CreateRequest, DEFAULT_POOL, Health, HostInfo, optional_text, paths},
     error::{Doing, ErrorKind, Result},
-    fleet::{Gateway, HostAddress, NewRun, RequestHead, is_pool_name},
+    fleet::{Gateway, NewRun, is_pool_name},
     metrics,
     sandbox::{ConnectionLimit, run_of_token},
 };
 use axum::{
     Json, Router,
-    body::{Body, to_bytes},
+    body::Body,
     extract::{Request, State},
     http::{Method, StatusCode, header, request::Parts},
     middleware::{self, Next},
@@ -30,12 +31,7 @@ use axum::{
 use futures::{StreamExt, stream};
 use secrecy::SecretString;
 use serde_json::Value;
-use std::{collections::HashSet, sync::Arc, time::Duration};
-use tokio::time::timeout;
-
-const HOSTS_AT_ONCE: usize = 32;
-const MAX_LIST_BYTES: usize = 32 << 20;
-const LIST_TIMEOUT: Duration = Duration::from_secs(10);
+use std::{collections::HashSet, sync::Arc};
 
 struct GatewayState {
     fleet: Arc<Gateway>,
@@ -50,7 +46,7 @@ type App = State<Arc<GatewayState>>;
 
 pub fn router(fleet: Arc<Gateway>, token: SecretString) -> Router {
     let state = Arc::new(GatewayState {
-        fleet,
+        fleet: fleet.clone(),
         token,
         bodies: Budget::new(),
         unchecked_requests: RequestLimiter::default(),
@@ -64,6 +60,8 @@ pub fn router(fleet: Arc<Gateway>, token: SecretString) -> Router {
         .route(paths::HOSTS, get(hosts))
         .route(paths::SANDBOXES, get(list_sandboxes).post(create))
         .route(paths::SANDBOXES_WITH_SLASH, get(list_sandboxes).post(create))
+        .route(paths::RUNS, get(gateway_runs::list).with_state(fleet.clone()))
+        .route(paths::RUN_EVENTS, get(gateway_runs::timeline).with_state(fleet))
         .route(paths::WORKSPACES, get(list_workspaces))
         .route(
             paths::WORKSPACE,
@@ -213,36 +211,12 @@ fn sort_by_field(items: &mut [Value], field: &str) {
 ///
 /// The items stay plain JSON, so that the fields of a newer host pass through an older gateway.
 async fn merge_lists_of_hosts(fleet: &Arc<Gateway>, parts: &Parts) -> Result<Vec<Value>> {
-    fleet.check_contact()?;
-    let head = RequestHead {
-        method: "GET".into(),
-        ..head_of(parts, true)
-    };
-    let hosts = fleet.hosts();
-    let has_hosts = !hosts.is_empty();
-    let requests: Vec<_> = hosts
-        .into_iter()
-        .map(|host| list_of_host(fleet, host.address, head.clone()))
-        .collect();
-    let mut lists = stream::iter(requests).buffer_unordered(HOSTS_AT_ONCE);
-    let mut items = HashSet::new();
-    let mut has_answer = false;
-    while let Some(list) = lists.next().await {
-        has_answer |= list.is_some();
-        items.extend(list.into_iter().flatten());
-    }
-    if has_hosts && !has_answer {
+    let lists = ask_all_hosts::<Vec<Value>>(fleet, head_of(parts, true)).await?;
+    if !lists.is_empty() && lists.iter().all(|(_, list)| list.is_none()) {
         return Err(ErrorKind::Unavailable.error("no host gave its list"));
     }
+    let items: HashSet<Value> = lists.into_iter().filter_map(|(_, list)| list).flatten().collect();
     Ok(items.into_iter().collect())
-}
-
-async fn list_of_host(fleet: &Gateway, host: HostAddress, head: RequestHead) -> Option<Vec<Value>> {
-    let fetch = async {
-        let reply = response_of(fleet.ask_host(&host, head).await.ok()?);
-        serde_json::from_slice(&to_bytes(reply.into_body(), MAX_LIST_BYTES).await.ok()?).ok()
-    };
-    timeout(LIST_TIMEOUT, fetch).await.ok().flatten()
 }
 
 /// A download comes from the first host that has the workspace. A deletion goes to all hosts.

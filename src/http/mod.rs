@@ -1,4 +1,4 @@
-//! The HTTP server of a daemon and of a gateway. This is the only module that uses axum.
+//! The HTTP server of a daemon and of a gateway.
 //!
 //! `routes.rs` lists the routes, and each handler's own attribute gives its method, path and description.
 
@@ -14,6 +14,7 @@ mod failure;
 mod files;
 mod fleet_bridge;
 pub mod gateway;
+mod gateway_runs;
 mod idle_connections;
 mod large_field;
 mod observe;
@@ -23,6 +24,8 @@ mod range;
 mod request;
 mod request_limit;
 mod routes;
+mod run_filters;
+mod runs;
 mod sandboxes;
 mod server;
 mod state;

@@ -34,10 +34,10 @@ pub struct Port(pub u16);
 /// The query string, whose names are read as JSON names are. The first value of a name counts.
 pub struct Query(String);
 
-impl FromRequestParts<Arc<AppState>> for Id {
+impl<S: Sync> FromRequestParts<S> for Id {
     type Rejection = Failure;
 
-    async fn from_request_parts(parts: &mut Parts, _: &Arc<AppState>) -> Result<Self, Failure> {
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Failure> {
         Ok(Self(parameter(parts, "id").await.parse()?))
     }
 }

@@ -3,7 +3,7 @@
 use super::{
     archives, attach, auth, base64_file, controls, exec, failure, files, observe, openapi, ports,
     request_limit::{self, RequestLimiter},
-    sandboxes,
+    runs, sandboxes,
     state::AppState,
     trace, tracked_commands, workspaces,
 };
@@ -35,6 +35,7 @@ fn documented_routes() -> OpenApiRouter<Arc<AppState>> {
         .routes(routes!(tracked_commands::list, tracked_commands::start))
         .routes(routes!(tracked_commands::get, tracked_commands::cancel))
         .routes(routes!(tracked_commands::events))
+        .routes(routes!(tracked_commands::output))
         .routes(routes!(controls::write_stdin))
         .routes(routes!(controls::signal))
         .routes(routes!(controls::resize))
@@ -47,6 +48,8 @@ fn documented_routes() -> OpenApiRouter<Arc<AppState>> {
         .routes(routes!(files::download, files::upload))
         .routes(routes!(base64_file::read, base64_file::write))
         .routes(routes!(archives::export, archives::import))
+        .routes(routes!(runs::list))
+        .routes(routes!(runs::timeline))
         .routes(routes!(workspaces::list))
         .routes(routes!(workspaces::download, workspaces::delete))
 }

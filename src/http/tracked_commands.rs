@@ -8,7 +8,7 @@ use super::{
     state::App,
 };
 use crate::{
-    api::{ExecId, ExecRequest, ExecState, events::ServerEvent, paths},
+    api::{ExecId, ExecRequest, ExecState, OutputTail, events::ServerEvent, paths},
     error::{ErrorKind, Result},
 };
 use axum::{
@@ -36,7 +36,7 @@ pub async fn start(app: App, Live(sandbox): Live, query: Query, body: Body) -> R
     ))
 }
 
-/// Lists streamed and detached commands, oldest first.
+/// Lists the commands, oldest first. A plain exec is listed only while it runs.
 #[utoipa::path(get, path = paths::EXECS, operation_id = "listExecs", tag = "execs",
     responses((status = 200, description = "Done", body = Vec<ExecState>)))]
 pub async fn list(Live(sandbox): Live) -> Json<Vec<ExecState>> {
@@ -56,6 +56,15 @@ pub async fn list(Live(sandbox): Live) -> Json<Vec<ExecState>> {
 pub async fn get(Live(sandbox): Live, Recorded(record): Recorded) -> Json<ExecState> {
     sandbox.activity().touch();
     Json(ExecState::of(&record))
+}
+
+/// Gives the end of any command's output. Asking does not restart the sandbox's idle time.
+#[utoipa::path(get, path = paths::EXEC_OUTPUT, operation_id = "getExecOutput", tag = "execs",
+    responses((status = 200, description = "Done", body = OutputTail)))]
+pub async fn output(Recorded(record): Recorded) -> Json<OutputTail> {
+    Json(OutputTail {
+        output: record.output_tail(),
+    })
 }
 
 /// Cancels a command, and answers once none of its processes is left.

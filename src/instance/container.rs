@@ -12,12 +12,17 @@ use super::{
 use crate::{
     engine::{ContainerSpec, Load},
     error::{Error, ErrorKind, Result},
+    history::Recorder,
     node::{Folders, HelperContainers, ProjectQuotas, Root, Template, make_folder},
     task::{Tasks, blocking},
     workspace::{Modules, Owner, Workspace},
 };
 use futures::future::OptionFuture;
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    path::PathBuf,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 use tokio::{
     sync::{OnceCell, RwLock, RwLockWriteGuard, Semaphore, watch},
     time::timeout,
@@ -36,6 +41,8 @@ pub struct Instance {
     /// Who owns the workspace's files on the host.
     pub owner: Owner,
     pub runners: RunnerPool,
+    /// It is set when the instance is given to a run.
+    pub(super) recorder: Arc<OnceLock<Recorder>>,
     pub(super) lifecycle: Lifecycle,
     /// There are none once the container is removed for good.
     /// File operations hold the lock for reading. A pause, a restart and the removal hold it for writing.
@@ -79,6 +86,17 @@ impl Instance {
     async fn start_container(&self) -> Result<Handles> {
         let engine = &*self.containers.engine;
         start_container(engine, &self.spec, &self.folders, self.owner, self.quotas.as_ref()).await
+    }
+
+    pub fn start_recording(&self, recorder: &Recorder) {
+        self.recorder.get_or_init(|| recorder.clone());
+    }
+
+    /// Notes something in the history of its run, if it has one.
+    pub fn record(&self, note: impl FnOnce(&Recorder)) {
+        if let Some(recorder) = self.recorder.get() {
+            note(recorder);
+        }
     }
 
     pub async fn loopback(&self) -> Option<Arc<Loopback>> {
@@ -141,6 +159,7 @@ impl Instance {
             return Ok(());
         };
         tracing::warn!(why, "restarting the container");
+        self.record(|recorder| recorder.note_restart(why));
         let mut handles = self.wait_for_file_work().await;
         // If the restart fails, file operations go on with the host's view of the workspace.
         let modules = if self.spec.overlay.is_some() {

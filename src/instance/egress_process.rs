@@ -3,6 +3,7 @@
 use crate::{
     egress::{Decision, Program, READY, SecretValue, Setup, VALUE_TAKEN},
     error::{ErrorCode, ErrorKind, Result},
+    history::Recorder,
     protocol::Request,
     runner::{Chunk, Controls, Runner, Streams, control_channel},
     task::lock,
@@ -12,7 +13,7 @@ use prometheus::IntCounter;
 use std::{
     collections::VecDeque,
     io,
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, OnceLock},
     time::{Duration, SystemTime},
 };
 use tokio::{
@@ -41,13 +42,15 @@ pub struct LoggedDecision {
 pub struct DecisionLog {
     decisions: Mutex<VecDeque<LoggedDecision>>,
     refusals: IntCounter,
+    recorder: Arc<OnceLock<Recorder>>,
 }
 
 impl DecisionLog {
-    pub fn new(refusals: IntCounter) -> Arc<Self> {
+    pub fn new(refusals: IntCounter, recorder: Arc<OnceLock<Recorder>>) -> Arc<Self> {
         Arc::new(Self {
             decisions: Mutex::default(),
             refusals,
+            recorder,
         })
     }
 
@@ -61,6 +64,9 @@ impl DecisionLog {
         }
         // The path is left out, since some APIs take their key there.
         tracing::debug!(host = ?decision.host, decision.port, decision.allowed, reason = ?decision.reason, "egress");
+        if let Some(recorder) = self.recorder.get() {
+            recorder.note_egress(&decision.host, decision.port, decision.allowed, &decision.reason);
+        }
         let mut decisions = lock(&self.decisions);
         if decisions.len() == MAX_DECISIONS {
             decisions.pop_front();

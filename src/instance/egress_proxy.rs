@@ -5,6 +5,7 @@ use crate::{
     egress::{Policy, Program, Rule, SecretRule, SecretValue, Setup, TrustedCas},
     engine::{ContainerSpec, Image, Mount, NetworkAccess},
     error::{Error, ErrorCode, ErrorKind, Result},
+    history::Recorder,
     model::{Limits, Size},
     node::{EGRESS_PREFIX, ExtraCa, Folders, HelperContainers, make_folder, public_cas},
     protocol::EGRESS_FOLDER_IN_PROXY,
@@ -14,7 +15,7 @@ use crate::{
 };
 use prometheus::IntCounter;
 use std::{
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, OnceLock},
     time::Duration,
 };
 use tokio_util::sync::CancellationToken;
@@ -64,7 +65,12 @@ struct RunAccess {
 
 impl EgressProxies {
     /// Describes a proxy without starting it. The image only gives its container a root folder.
-    pub fn prepare(self: &Arc<Self>, folders: &Folders, image: &Image) -> EgressProxy {
+    pub fn prepare(
+        self: &Arc<Self>,
+        folders: &Folders,
+        image: &Image,
+        recorder: Arc<OnceLock<Recorder>>,
+    ) -> EgressProxy {
         let mut spec = self
             .containers
             .base_spec(format!("{EGRESS_PREFIX}{}", folders.id()), image);
@@ -78,7 +84,7 @@ impl EgressProxies {
             spec,
             idle_runner: Mutex::default(),
             enabled: Default::default(),
-            log: DecisionLog::new(self.refusals.clone()),
+            log: DecisionLog::new(self.refusals.clone(), recorder),
         }
     }
 
@@ -86,7 +92,7 @@ impl EgressProxies {
     pub async fn run_trial(self: &Arc<Self>, folders: Folders, image: &Image, owner: Owner) -> Result<()> {
         make_folder(&folders.private, 0o755, None)?;
         make_folder(&folders.egress_socket_folder(), 0o755, Some(owner))?;
-        let proxy = self.prepare(&folders, image);
+        let proxy = self.prepare(&folders, image, Arc::default());
         let started = proxy.start_process(&RunAccess::default()).await.map(drop);
         proxy.remove().await?;
         folders.remove()?;

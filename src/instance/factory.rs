@@ -111,6 +111,7 @@ impl InstanceFactory {
             spec.mounts
                 .push(Mount::writable(folders.handoff_folder(), HANDOFF_FOLDER));
         }
+        let recorder = Arc::default();
         let mut egress_proxy = None;
         if let Some(proxies) = &self.egress_proxies {
             spec.mounts
@@ -122,7 +123,7 @@ impl InstanceFactory {
             } else {
                 self.images.local_default().await?
             };
-            egress_proxy = Some(proxies.prepare(&folders, &trusted_image));
+            egress_proxy = Some(proxies.prepare(&folders, &trusted_image, Arc::clone(&recorder)));
         }
         Ok(Arc::new(Instance {
             spec,
@@ -131,6 +132,7 @@ impl InstanceFactory {
             egress_proxy,
             owner: self.owner,
             runners: Default::default(),
+            recorder,
             lifecycle: Default::default(),
             handles: Default::default(),
             file_threads: Arc::new(Semaphore::new(MAX_FILE_THREADS)),

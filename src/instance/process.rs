@@ -6,6 +6,7 @@ use super::{
 };
 use crate::{
     error::{ErrorCode, ErrorKind, Result},
+    history::RunUsage,
     model::{Exit, KILLED, Outcome},
     protocol::{Cause, Request},
     runner::{RunnerError, Streams, capture},
@@ -90,6 +91,19 @@ impl Process {
         let limits = instance.spec.limits;
         let is_out_of_memory =
             oom_baseline.is_some_and(|start| instance.oom.ran_out_of_memory(&start, ending.status, limits.memory.0));
+        // Samples miss a short peak, but the kernel knows that of a command's largest process.
+        let largest_process = (u64::from(ending.status.peak_mib) << 20).min(limits.memory.0);
+        let memory_bytes = if is_out_of_memory {
+            limits.memory.0
+        } else {
+            largest_process
+        };
+        instance.record(|recorder| {
+            recorder.note_peak(RunUsage {
+                memory_bytes,
+                disk_bytes: 0,
+            })
+        });
         let outcome = match ending.status.cause {
             _ if is_out_of_memory => Outcome::OutOfMemory(limits.memory.0),
             Cause::Exited => Outcome::Exited,

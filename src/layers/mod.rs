@@ -8,7 +8,7 @@ use std::{collections::BTreeSet, path::Path};
 /// From the top down. A module may import only from the rows below its own.
 const LAYERS: [&[&str]; 16] = [
     &["cli"],
-    &["daemon", "mcp"],
+    &["daemon", "mcp", "console"],
     &["config"],
     &["http", "client"],
     &["fleet"],
@@ -19,7 +19,7 @@ const LAYERS: [&[&str]; 16] = [
     &["disk"],
     &["instance", "activity"],
     &["node"],
-    &["engine", "egress", "store", "remotion"],
+    &["engine", "egress", "store", "history", "remotion"],
     &["workspace", "runner", "metrics", "vars", "task"],
     &["model", "protocol"],
     &["error"],

@@ -3,6 +3,7 @@
 use super::{assembly::Assembler, registry::Registry};
 use crate::{
     error::{ErrorKind, Result},
+    history::{Recorder, RunOutcome},
     instance::{Instance, InstanceFactory, WritablePlan},
     node::{Folders, Images, Root},
     persist::{FolderChanges, Manifest, Reservations, StoredManifest},
@@ -11,6 +12,7 @@ use crate::{
 };
 use futures::{StreamExt, stream};
 use std::{
+    collections::HashSet,
     sync::Arc,
     time::{Duration, Instant, SystemTime},
 };
@@ -33,20 +35,25 @@ impl Adoption<'_> {
     /// The sweeper then saves and removes the rest.
     pub async fn take_over(&self) -> Result<()> {
         let mut adoptions = Vec::new();
+        let mut unfinished = self.registry.history.take_unfinished().await;
+        let mut with_work = HashSet::new();
         for folders in self.root.take_abandoned_folders()? {
             // The sweeper keeps the workspace of a manifest that can't be read, and logs that.
             let Ok(Some(stored)) = Manifest::read(&folders) else {
                 continue;
             };
+            let id = stored.manifest.execution_id;
+            with_work.insert(id);
             let cause = ErrorKind::Unavailable.error("an earlier daemon left it");
             self.reservations
                 .mark_unsaved(&stored.manifest.save_names(), &folders, cause);
             self.folder_changes().hold_originals(&folders, &stored.manifest);
             if self.registry.settings.adopt_on_restart && !stored.manifest.ended {
-                let span = run_span(stored.manifest.execution_id);
-                adoptions.push(self.adopt_or_end(folders, stored).instrument(span));
+                let recorder = unfinished.take(id).unwrap_or_else(|| self.registry.history.begin(id));
+                adoptions.push(self.adopt_or_end(folders, stored, recorder).instrument(run_span(id)));
             }
         }
+        unfinished.end_all(|id| with_work.contains(&id));
         // Each adoption runs to its end, even if another has failed.
         let results: Vec<Result<()>> = stream::iter(adoptions)
             .buffer_unordered(ADOPTIONS_AT_ONCE)
@@ -59,23 +66,32 @@ impl Adoption<'_> {
         &self.registry.teardown.folder_changes
     }
 
-    async fn adopt_or_end(&self, folders: Folders, stored: StoredManifest) -> Result<()> {
+    async fn adopt_or_end(&self, folders: Folders, stored: StoredManifest, recorder: Recorder) -> Result<()> {
         let save_names = stored.manifest.save_names();
-        match self.adopt(folders, stored).await {
+        match self.adopt(folders, stored, recorder.clone()).await {
             Ok(sandbox) => {
                 tracing::info!(container = sandbox.container_name(), "sandbox adopted");
+                recorder.describe(|record| record.outcome = RunOutcome::Running);
+                recorder.note_restart("a new daemon has adopted the run");
                 self.reservations.mark_live(&save_names, sandbox.execution_id());
                 self.registry.insert_adopted(sandbox);
             }
             // Nothing is wrong with the run, so start-up fails and leaves it for the next start.
             Err(error) if error.kind() == ErrorKind::Unavailable => return Err(error),
-            Err(error) => tracing::error!(%error, "can't adopt the sandbox, so its run ends"),
+            Err(error) => {
+                tracing::error!(%error, "can't adopt the sandbox, so its run ends");
+                recorder.end(
+                    RunOutcome::Interrupted,
+                    &format!("a new daemon could not adopt it: {error}"),
+                    Some(false),
+                );
+            }
         }
         Ok(())
     }
 
     /// Gives the run new containers, under today's settings.
-    async fn adopt(&self, folders: Folders, stored: StoredManifest) -> Result<Sandbox> {
+    async fn adopt(&self, folders: Folders, stored: StoredManifest, recorder: Recorder) -> Result<Sandbox> {
         let StoredManifest {
             manifest,
             last_activity,
@@ -90,14 +106,20 @@ impl Adoption<'_> {
             .instances
             .prepare(folders, &image, limits, manifest.overlay, &writable)
             .await?;
-        let resumed = self.resume(&instance, manifest, last_activity).await;
+        let resumed = self.resume(&instance, manifest, last_activity, recorder).await;
         if resumed.is_err() {
             let _ = instance.remove_containers().await;
         }
         resumed
     }
 
-    async fn resume(&self, instance: &Arc<Instance>, manifest: Manifest, last_activity: SystemTime) -> Result<Sandbox> {
+    async fn resume(
+        &self,
+        instance: &Arc<Instance>,
+        manifest: Manifest,
+        last_activity: SystemTime,
+        recorder: Recorder,
+    ) -> Result<Sandbox> {
         // The purge may have given up on the run's old container, beside which no new one may start.
         let deadline = Instant::now() + MAX_WAIT_FOR_REMOVAL;
         while let Err(error) = self.instances.containers.engine.remove(&instance.spec.name).await {
@@ -110,7 +132,10 @@ impl Adoption<'_> {
         self.folder_changes().undo_keep(&instance.folders, &manifest).await?;
         instance.start().await?;
         // The run's variables and the values of its secrets were never on disk, so it has none now.
-        let sandbox = self.assembler.assemble(instance.clone(), manifest, None, None).await?;
+        let sandbox = self
+            .assembler
+            .assemble(instance.clone(), manifest, None, None, recorder)
+            .await?;
         sandbox.activity().backdate(last_activity);
         sandbox.disk().measure().await;
         sandbox.manifest().write().await?;

@@ -1,12 +1,16 @@
 //! Turns a started instance into a sandbox, for a new run or for an adopted one.
 
-use super::network_variables::{Variables, offline_variables, proxy_variables, secret_variables};
+use super::{
+    network_variables::{Variables, offline_variables, proxy_variables, secret_variables},
+    recording,
+};
 use crate::{
     activity::Activity,
     disk::DiskWatcher,
     egress::SecretValue,
     error::{ErrorCode, Result},
     exec::{ExecSettings, Executor, Journals, PreviewServer, RemotionTools, RunEnvironment, TrackedCommands},
+    history::Recorder,
     instance::Instance,
     metrics::Metrics,
     node::ProjectQuotas,
@@ -17,6 +21,7 @@ use crate::{
     },
     task::{Tasks, run_span},
 };
+use secrecy::ExposeSecret;
 use std::sync::Arc;
 
 /// A quota lies this far above the disk limit. A sandbox that has filled it is then past its limit, so the
@@ -54,7 +59,9 @@ impl Assembler {
         mut manifest: Manifest,
         confidential: Option<Confidential>,
         warning: Option<String>,
+        recorder: Recorder,
     ) -> Result<Sandbox> {
+        recording::attach(&recorder, &instance, &manifest);
         let is_adopted = confidential.is_none();
         let confidential = confidential.unwrap_or_default();
         let secret_names = manifest.secrets.iter().map(|rule| &rule.name);
@@ -82,7 +89,9 @@ impl Assembler {
         }
         env.extend(confidential.env);
         if manifest.inject_token {
-            env.insert("SANDBOX_RUN_TOKEN".into(), add_token(&mut manifest));
+            let token = add_token(&mut manifest);
+            recorder.hide([token.expose_secret()]);
+            env.insert("SANDBOX_RUN_TOKEN".into(), token);
         }
 
         let workdir = manifest.workdir.clone();
@@ -127,7 +136,12 @@ impl Assembler {
         };
         let connections = Connections::new(activity.clone(), self.connections.clone());
         Ok(Sandbox::new(SandboxParts {
-            tracked_commands: TrackedCommands::new(executor.clone(), self.journals.clone(), self.tasks.clone()),
+            tracked_commands: TrackedCommands::new(
+                executor.clone(),
+                self.journals.clone(),
+                recorder.clone(),
+                self.tasks.clone(),
+            ),
             ports: Ports {
                 instance: instance.clone(),
                 connections: connections.clone(),
@@ -135,6 +149,7 @@ impl Assembler {
             },
             connections,
             tokens: RunTokens::new(manifest.clone()),
+            recorder,
             is_adopted,
             has_egress,
             instance,

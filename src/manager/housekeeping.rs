@@ -1,9 +1,10 @@
 //! What the daemon does by itself from time to time, until it stops.
 
-use super::{adoption::record_last_activity, registry::Registry, sweeper::Sweeper};
+use super::{adoption::record_last_activity, recording, registry::Registry, sweeper::Sweeper};
 use crate::{
     checkout::Mirrors, disk::DiskWatcher, error::Result, node::Templates, persist::SaveStore, task::catch_panic,
 };
+use futures::FutureExt;
 use std::{sync::Arc, time::Duration};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
@@ -32,6 +33,19 @@ impl Housekeeping {
             record_last_activity(&self.registry);
             Ok(())
         };
+        let history = &self.registry.history;
+        let write_history = || history.write().map(Ok);
+        let delete_old_history = || history.delete_old_runs().map(Ok);
+        let sample_usage = || async {
+            for sandbox in self.registry.list_live() {
+                sandbox
+                    .activity()
+                    .ended
+                    .run_until_cancelled(recording::sample_usage(&sandbox))
+                    .await;
+            }
+            Ok(())
+        };
         let expiry_interval = (self.registry.settings.ttl / 4).min(Duration::from_millis(500));
         let mirror_interval = (self.mirror_ttl / 4).min(MAX_INTERVAL);
         let keep_interrupted = self.saves.settings.keep_interrupted;
@@ -51,6 +65,13 @@ impl Housekeeping {
                 .mirrors
                 .remove_unused()),
             self.every(retention_interval, "expire workspaces", || self.saves.delete_expired()),
+            self.every(Duration::from_millis(500), "write the history", write_history),
+            self.every(Duration::from_secs(2), "delete old history", delete_old_history),
+            self.every(
+                recording::SAMPLE_INTERVAL,
+                "sample the use of memory and disk",
+                sample_usage
+            ),
             self.keep_running("watch the disk limits", || self.disk_watcher.watch_sandbox_limits()),
             self.keep_running("watch the free disk", || self.disk_watcher.watch_free_space()),
         );

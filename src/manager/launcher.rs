@@ -11,6 +11,7 @@ use crate::{
     egress::SecretValue,
     engine::Image,
     error::{Error, ErrorCode, ErrorKind, Result},
+    history::Recorder,
     instance::{Instance, InstanceFactory, declared_writable},
     model::{Command, ContainerPath, ExecutionId, RequestedLimits, Scope},
     node::{CurrentImage, Images},
@@ -53,6 +54,7 @@ impl Launcher {
         id: ExecutionId,
         mut options: RunOptions,
         source: Option<Sandbox>,
+        recorder: &Recorder,
         cancel: &CancellationToken,
     ) -> Result<Sandbox> {
         let image = match &source {
@@ -71,7 +73,7 @@ impl Launcher {
             let warnings: Vec<String> = image.warning.into_iter().chain(origin.warnings.drain(..)).collect();
             let warning = (!warnings.is_empty()).then(|| warnings.join("; "));
             let manifest = self.new_manifest(&instance, id, &image.image, &options, origin)?;
-            self.prepare_sandbox(&instance, manifest, warning, options, cancel)
+            self.prepare_sandbox(&instance, manifest, warning, options, recorder, cancel)
                 .await
         };
         let prepared = catch_panic(prepare).await;
@@ -125,6 +127,7 @@ impl Launcher {
         manifest: Manifest,
         warning: Option<String>,
         options: RunOptions,
+        recorder: &Recorder,
         cancel: &CancellationToken,
     ) -> Result<Sandbox> {
         let has_added_files = manifest.began_from_a_save() || options.checkout.is_some() || options.from.is_some();
@@ -138,7 +141,13 @@ impl Launcher {
         };
         let sandbox = self
             .assembler
-            .assemble(instance.clone(), manifest, Some(confidential), warning)
+            .assemble(
+                instance.clone(),
+                manifest,
+                Some(confidential),
+                warning,
+                recorder.clone(),
+            )
             .await?;
         if has_added_files {
             // Otherwise the first command would be blamed for writing all of them.

@@ -13,6 +13,7 @@ mod network_variables;
 mod options;
 mod pool;
 mod pool_target;
+mod recording;
 mod registry;
 mod sandboxes;
 mod saved_workspaces;

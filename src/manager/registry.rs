@@ -7,11 +7,13 @@ use super::{
     expired_runs::ExpiredRuns,
     launcher::{Launcher, create_cancelled},
     options::RunOptions,
+    recording,
     teardown::Teardown,
 };
 use crate::{
     disk::FreeSpace,
     error::{Error, ErrorKind, Result},
+    history::{History, RunOutcome},
     metrics::Metrics,
     model::ExecutionId,
     persist::Reservations,
@@ -43,6 +45,7 @@ pub struct Registry {
     pub reservations: Arc<Reservations>,
     pub free_space: Arc<FreeSpace>,
     pub metrics: Arc<Metrics>,
+    pub history: Arc<History>,
     pub tasks: Tasks,
     pub runs: Runs,
     pub expired: ExpiredRuns,
@@ -177,19 +180,22 @@ impl Registry {
         cancel: CancellationToken,
     ) -> Result<Sandbox> {
         let started = Instant::now();
-        let launched = catch_panic(self.launcher.launch(id, options, source, &cancel)).await;
+        let recorder = recording::begin(&self.history, id, &options);
+        let launched = catch_panic(self.launcher.launch(id, options, source, &recorder, &cancel)).await;
         self.metrics.count_create(launched.is_ok(), started.elapsed());
         let mut runs = lock(&self.runs.0);
         let sandbox = match launched {
             Ok(sandbox) => sandbox,
             Err(error) => {
                 tracing::error!(error = error.to_string(), "can't create the sandbox");
+                recorder.end(RunOutcome::Failed, &error.to_string(), None);
                 self.reservations.release(&save_names);
                 runs.remove(&id);
                 return Err(error);
             }
         };
         tracing::info!(container = sandbox.container_name(), "sandbox created");
+        recorder.note_created();
         runs.insert(id, RunState::Live(sandbox.clone()));
         if cancel.is_cancelled() {
             self.begin_ending(&mut runs, sandbox, EndReason::Requested);
@@ -273,12 +279,16 @@ impl Registry {
         }
         // The work of a run that has not ended is saved under its id.
         sandbox.manifest().lock().ended = !matches!(reason, EndReason::Shutdown);
+        let (outcome, explanation) = reason.for_history();
         let reason: &'static str = reason.into();
         self.metrics.endings.with_label_values(&[reason]).inc();
         sandbox.activity().end();
         let registry = self.clone();
         let end = async move {
             let result = catch_panic(registry.teardown.tear_down(&sandbox)).await;
+            let was_to_be_saved = !sandbox.manifest().lock().save_names().is_empty();
+            let saved = was_to_be_saved.then_some(result.is_ok());
+            sandbox.recorder().end(outcome, explanation, saved);
             // Whatever the teardown could not finish is now the sweeper's.
             sandbox.instance().folders.release();
             lock(&registry.runs.0).remove(&id);
@@ -359,6 +369,17 @@ impl Registry {
             }
         }
         counts
+    }
+}
+
+impl EndReason {
+    fn for_history(self) -> (RunOutcome, &'static str) {
+        match self {
+            Self::Requested => (RunOutcome::Completed, "its caller ended it"),
+            Self::Idle => (RunOutcome::Expired, "it was idle for SANDBOX_TTL"),
+            Self::TimeLimit => (RunOutcome::Expired, "it reached its time limit"),
+            Self::Shutdown => (RunOutcome::Interrupted, "the daemon was stopped"),
+        }
     }
 }
 

@@ -11,6 +11,7 @@ use super::{
 use crate::{
     engine::EngineClient,
     error::{Error, ErrorKind, Result},
+    history::History,
     model::ExecutionId,
     node::{Root, TrialFindings},
     persist::SaveLedger,
@@ -92,7 +93,9 @@ impl Sandboxes {
             registry.end_all_for_shutdown();
         }
         tasks.wait_for_all().await;
-        sweeper.sweep_all_now().await?;
+        let swept = sweeper.sweep_all_now().await;
+        registry.history.write().await;
+        swept?;
         if leaves_runs_for_adoption {
             return Ok(());
         }
@@ -145,6 +148,10 @@ impl Sandboxes {
 
     pub(crate) fn saved_workspaces(&self) -> &Arc<SavedWorkspaces> {
         &self.parts.saved_workspaces
+    }
+
+    pub(crate) fn history(&self) -> &Arc<History> {
+        &self.parts.registry.history
     }
 
     pub(crate) fn host_id(&self) -> &str {

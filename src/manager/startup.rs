@@ -20,6 +20,7 @@ use crate::{
     engine::{Engine, Image},
     error::{ErrorKind, Result},
     exec::Journals,
+    history::History,
     instance::{EgressProxies, InstanceFactory},
     metrics::Metrics,
     node::{
@@ -179,6 +180,11 @@ impl Startup {
         let disk_watcher = DiskWatcher::new(settings.disk, free_space.clone());
         let saves = Arc::new(SaveStore::open(&settings.saves, owner, ledger, self.metrics.clone())?);
         let reservations = Arc::new(Reservations::default());
+        let history = History::new(
+            settings.history,
+            self.root.host_id.clone(),
+            self.root.state_path("history.db"),
+        );
         let mirrors = Mirrors::new(self.root.mirrors(), owner, settings.git.mirror_ttl);
         let instances = self.instance_factory(&machine);
         let assembler = self.assembler(&machine, disk_watcher.clone());
@@ -211,6 +217,7 @@ impl Startup {
             },
             folder_remover: self.folder_remover(&machine),
             save_failures: self.metrics.save_failures.clone(),
+            history: history.clone(),
         });
         let sweeper = Sweeper::new(self.root.clone(), engine.clone(), teardown.clone());
         let registry = Arc::new(Registry {
@@ -221,6 +228,7 @@ impl Startup {
             free_space: free_space.clone(),
             metrics: self.metrics.clone(),
             tasks: self.tasks.clone(),
+            history,
             runs: Runs::default(),
             expired: Default::default(),
         });

@@ -1,7 +1,9 @@
 //! The steps of every ending: remove the containers, save the workspace, remove the folders.
 
+use super::recording;
 use crate::{
     error::{ErrorCode, ErrorKind, Result},
+    history::History,
     node::{FolderRemover, Folders},
     persist::{FolderChanges, Manifest, Reservations, SaveStore, StoredManifest},
     sandbox::Sandbox,
@@ -18,6 +20,7 @@ pub struct Teardown {
     pub folder_changes: FolderChanges,
     pub folder_remover: FolderRemover,
     pub save_failures: IntCounter,
+    pub history: Arc<History>,
 }
 
 impl Teardown {
@@ -32,7 +35,10 @@ impl Teardown {
         if !save_names.contains(&by_id) {
             self.reservations.release(&[by_id]);
         }
-        let removed = catch_panic(instance.remove_containers()).await;
+        let (removed, ()) = tokio::join!(
+            catch_panic(instance.remove_containers()),
+            recording::sample_disk_at_end(sandbox)
+        );
         if manifest.ended && (manifest.began_from_a_save() || sandbox.is_adopted()) {
             self.saves.delete_interrupted(&manifest).await;
         }
@@ -56,6 +62,7 @@ impl Teardown {
                 tracing::warn!(execution = %manifest.execution_id, "giving up the work of an interrupted run");
             } else {
                 self.save(folders, &manifest).await?;
+                self.history.note_saved(manifest.execution_id);
             }
             save_names = manifest.save_names();
         }

@@ -84,9 +84,11 @@ pub async fn run_to_end(sandbox: &RunSandbox, command: &Command, reporter: &Repo
         match event {
             RemoteEvent::Stdout(bytes) | RemoteEvent::Stderr(bytes) => {
                 transcript.push(&bytes);
-                reporter.report_output(&bytes);
+                reporter.recent_output.push(&bytes);
             }
-            RemoteEvent::Progress(progress) => reporter.report_progress(progress),
+            RemoteEvent::Progress(progress) => {
+                reporter.progress.send_replace(Some(progress));
+            }
             RemoteEvent::Gap => {}
             RemoteEvent::Exit(exit) => failure = exit.error.is_some().then(|| exit.into_error()),
         }

@@ -1,10 +1,12 @@
 //! What a model is told at the start, which includes what the image has installed.
 
-use super::{
-    commands::run_script,
-    run::{ReadyClient, RunSandbox},
+use super::{commands::run_script, run::RunSandbox};
+use crate::{
+    client::{CreateOptions, ReadyClient},
+    error::Result,
+    model::ExecutionId,
+    task::lock,
 };
-use crate::{client::CreateOptions, error::Result, model::ExecutionId, task::lock};
 use std::{
     sync::{Arc, Mutex},
     time::Duration,

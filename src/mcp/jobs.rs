@@ -4,7 +4,7 @@
 
 use crate::{
     error::{Doing, ErrorKind, Result},
-    model::Progress,
+    model::{Progress, Tail},
     task::lock,
 };
 use futures::{
@@ -42,16 +42,12 @@ pub struct JobNumber {
     pub job: u64,
 }
 
-/// How far a call has come.
-#[derive(Clone, Default)]
-pub struct Status {
-    pub progress: Option<Progress>,
-    recent_output: Vec<u8>,
-}
-
 /// By this a call tells how far it has come.
-#[derive(Clone, Default)]
-pub struct Reporter(watch::Sender<Status>);
+#[derive(Clone)]
+pub struct Reporter {
+    pub progress: watch::Sender<Option<Progress>>,
+    pub recent_output: Tail,
+}
 
 /// Dropping the last reference to it stops its work.
 pub struct Job {
@@ -73,19 +69,12 @@ struct JobTable {
     by_number: BTreeMap<u64, Arc<Job>>,
 }
 
-impl Reporter {
-    pub fn report_progress(&self, progress: Progress) {
-        self.0.send_modify(|status| status.progress = Some(progress));
-    }
-
-    pub fn report_output(&self, bytes: &[u8]) {
-        // Only progress is sent on at once, so this wakes nobody.
-        self.0.send_if_modified(|status| {
-            status.recent_output.extend(bytes);
-            let excess = status.recent_output.len().saturating_sub(MAX_RECENT_OUTPUT_BYTES);
-            status.recent_output.drain(..excess);
-            false
-        });
+impl Default for Reporter {
+    fn default() -> Self {
+        Self {
+            progress: watch::Sender::default(),
+            recent_output: Tail::new(MAX_RECENT_OUTPUT_BYTES),
+        }
     }
 }
 
@@ -105,19 +94,16 @@ impl Job {
         })
     }
 
-    pub fn follow_status(&self) -> watch::Receiver<Status> {
-        self.reporter.0.subscribe()
+    pub fn follow_progress(&self) -> watch::Receiver<Option<Progress>> {
+        self.reporter.progress.subscribe()
     }
 
     fn describe(&self, number: u64) -> String {
-        let status = self.reporter.0.borrow().clone();
-        let so_far = match status.progress {
+        let recent_output = self.reporter.recent_output.to_vec();
+        let so_far = match *self.reporter.progress.borrow() {
             Some(Progress { stage, done, total }) => format!(" {stage:?}: {done} of {total}."),
-            None if status.recent_output.is_empty() => String::new(),
-            None => format!(
-                " Its latest output:\n{}",
-                String::from_utf8_lossy(&status.recent_output)
-            ),
+            None if recent_output.is_empty() => String::new(),
+            None => format!(" Its latest output:\n{}", String::from_utf8_lossy(&recent_output)),
         };
         format!(
             "This {} is still running after {} s, as job {number}. Call `wait` with job {number} for its result, or \

@@ -4,13 +4,14 @@ use super::{
     jobs::{Content, Reporter},
     pictures::{self, MAX_BYTES_PER_REPLY},
     remotion_output::{self, missing_files_note},
-    run::Run,
+    run::{Run, RunSandbox},
     text::shorten,
 };
 use crate::error::{ErrorKind, Result};
 use rmcp::model::{ContentBlock, JsonObject};
 use schemars::JsonSchema;
 use serde::Deserialize;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 const MAX_FRAMES: usize = 8;
 const MAX_FAILURE_BYTES: usize = 3000;
@@ -54,7 +55,7 @@ pub async fn look(run: &Run, arguments: Look, reporter: &Reporter) -> Result<Con
                 "{}\n{error}",
                 shorten(&ran.output.replace(&path, ""), MAX_FAILURE_BYTES)
             )),
-            None => pictures::show_once(&sandbox, &path, max_bytes)
+            None => show_and_keep(&sandbox, &path, max_bytes)
                 .await
                 .map_err(|error| error.to_string()),
         };
@@ -72,6 +73,16 @@ pub async fn look(run: &Run, arguments: Look, reporter: &Reporter) -> Result<Con
     }
     content.extend(notes.map(ContentBlock::text));
     Ok(content)
+}
+
+/// The latest frames stay in the workspace, where the console shows them to the user.
+async fn show_and_keep(sandbox: &RunSandbox, path: &str, max_bytes: usize) -> Result<ContentBlock> {
+    static FRAMES_SHOWN: AtomicUsize = AtomicUsize::new(0);
+    let shown = pictures::show_file(sandbox, path, max_bytes).await;
+    let place = FRAMES_SHOWN.fetch_add(1, Ordering::Relaxed) % MAX_FRAMES + 1;
+    let kept = format!("/workspace/.sandbox-tmp/look-{place}.jpeg");
+    let moved = sandbox.client.rename(sandbox.id, path, &kept).await;
+    shown.and_then(|image| moved.map(|()| image))
 }
 
 #[derive(Default)]

@@ -33,11 +33,8 @@ pub fn temporary_jpeg() -> String {
     format!("/workspace/.sandbox-tmp/{}.jpeg", ExecutionId::random())
 }
 
-/// Shows a file that this server has had made, and removes it.
-pub async fn show_once(sandbox: &RunSandbox, path: &str, max_bytes: usize) -> Result<ContentBlock> {
-    let shown = async { show(sandbox, path, sandbox.read(path, MAX_FILE_BYTES).await?, max_bytes).await }.await;
-    sandbox.client.remove(sandbox.id, path).await?;
-    shown
+pub async fn show_file(sandbox: &RunSandbox, path: &str, max_bytes: usize) -> Result<ContentBlock> {
+    show(sandbox, path, sandbox.read(path, MAX_FILE_BYTES).await?, max_bytes).await
 }
 
 /// `bytes` are those of the file at `path`. If they are too many, a smaller JPEG is made of it.

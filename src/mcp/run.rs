@@ -1,14 +1,11 @@
 //! The one sandbox of an MCP client, from its first use until the client leaves.
 
 use crate::{
-    client::{Client, CreateOptions},
+    client::{Client, CreateOptions, ReadyClient},
     error::{Doing, Error, ErrorKind, Result},
     model::ExecutionId,
 };
-use futures::{
-    TryStreamExt,
-    future::{BoxFuture, Shared},
-};
+use futures::TryStreamExt;
 use std::{
     sync::{
         Arc,
@@ -19,9 +16,6 @@ use std::{
 use tokio::sync::Mutex;
 
 const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(20);
-
-/// A daemon in this process may still be starting when the first call comes.
-pub type ReadyClient = Shared<BoxFuture<'static, Result<Client>>>;
 
 pub struct Run {
     client: ReadyClient,

@@ -3,11 +3,14 @@
 use super::{
     arguments::parse,
     instructions::Instructions,
-    jobs::{Content, Job, JobNumber, Jobs, Status},
+    jobs::{Content, Job, JobNumber, Jobs},
     render::percent_done,
     tools::{self, Tools},
 };
-use crate::error::{Doing, Error, ErrorKind, Result};
+use crate::{
+    error::{Doing, Error, ErrorKind, Result},
+    model::Progress,
+};
 use rmcp::{
     ErrorData, RoleServer, ServerHandler, ServiceExt,
     model::{
@@ -99,7 +102,7 @@ impl Server {
         };
         tokio::select! {
             outcome = self.jobs.wait_for(&job, number) => outcome,
-            () = report_progress(context, job.follow_status()) => unreachable!("the job holds the sender"),
+            () = report_progress(context, job.follow_progress()) => unreachable!("the job holds the sender"),
         }
     }
 }
@@ -111,10 +114,10 @@ fn describe(error: &Error) -> String {
 }
 
 /// The protocol wants a number that only grows, so the stages share one scale.
-async fn report_progress(context: &RequestContext<RoleServer>, mut updates: watch::Receiver<Status>) {
+async fn report_progress(context: &RequestContext<RoleServer>, mut updates: watch::Receiver<Option<Progress>>) {
     let mut reported = 0.0;
     while updates.changed().await.is_ok() {
-        let progress = updates.borrow_and_update().progress;
+        let progress = *updates.borrow_and_update();
         let (Some(progress), Some(token)) = (progress, context.meta.get_progress_token()) else {
             continue;
         };

@@ -93,7 +93,9 @@ async fn contact_sheet(sandbox: &RunSandbox, path: &str, seconds: f64) -> Result
     let sheet = pictures::temporary_jpeg();
     let interval = (seconds / SHEET_FRAMES).to_string();
     run_script(sandbox, SHEET, &[path, &sheet, &interval]).await?;
-    pictures::show_once(sandbox, &sheet, MAX_BYTES_PER_REPLY).await
+    let shown = pictures::show_file(sandbox, &sheet, MAX_BYTES_PER_REPLY).await;
+    sandbox.client.remove(sandbox.id, &sheet).await?;
+    shown
 }
 
 impl Stream {

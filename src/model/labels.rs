@@ -31,8 +31,8 @@ fn check_key(key: &str) -> Result<()> {
 /// `key=value`, or `key` alone for any value.
 #[derive(Debug)]
 pub struct LabelFilter {
-    key: String,
-    value: Option<String>,
+    pub key: String,
+    pub value: Option<String>,
 }
 
 impl LabelFilter {

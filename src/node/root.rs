@@ -8,6 +8,7 @@
 //! .executor/cells/<host>/<id>/   a container's private folder, which also records that <id>/ is ours
 //! .executor/mirrors/<hash>/      a bare mirror of a git repository
 //! .executor/store/               saved workspaces, unless SANDBOX_STORE names another place
+//! .executor/history.db           the records of runs
 //! .executor/proxy/, ca.pem, ...  mounted into containers, and made anew at each start
 //! ```
 

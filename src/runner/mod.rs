@@ -73,6 +73,7 @@ impl Runner {
             output_tx,
             controls,
             cancel,
+            tail,
             ..
         } = streams;
         let limit = Duration::from_millis(request.timeout_ms) + DEADLINE_MARGIN;
@@ -102,6 +103,9 @@ impl Runner {
                 Some(control) = next_control, if !is_sending => self.requests.queue(control.encode()),
                 (permit, reply) = next_reply => match (reply?, &mut *controls) {
                     (Reply::Output(stream, bytes), _) => {
+                        if let Some(tail) = tail {
+                            tail.push(&bytes);
+                        }
                         // There is no permit if the reader has left.
                         if let Ok(permit) = permit {
                             permit.send((stream, bytes));
@@ -141,6 +145,9 @@ impl Runner {
             match self.next_reply().await? {
                 Reply::Output(..) if streams.output_tx.is_closed() => {}
                 Reply::Output(stream, bytes) if held < MAX_BACKLOG => {
+                    if let Some(tail) = &streams.tail {
+                        tail.push(&bytes);
+                    }
                     held += bytes.len() + size_of::<Chunk>();
                     streams.backlog.push_back((stream, bytes));
                 }

@@ -1,7 +1,7 @@
 //! What connects a running command to its caller.
 
 use super::{controls::ControlQueue, decoder::Stream};
-use crate::model::Transcript;
+use crate::model::{Tail, Transcript};
 use bytes::Bytes;
 use std::collections::VecDeque;
 use tokio::sync::mpsc;
@@ -20,6 +20,8 @@ pub struct Streams {
     pub backlog: VecDeque<Chunk>,
     pub controls: Option<ControlQueue>,
     pub cancel: CancellationToken,
+    /// Gets the output too, before the reader does.
+    pub tail: Option<Tail>,
 }
 
 impl Streams {
@@ -30,6 +32,7 @@ impl Streams {
             backlog: VecDeque::new(),
             controls,
             cancel,
+            tail: None,
         };
         (streams, output_rx)
     }

@@ -13,6 +13,7 @@ use crate::{
     activity::Activity,
     disk::{DiskAccount, UploadSpace},
     error::{Error, Result},
+    history::FileAction,
     instance::Instance,
     metrics::Metrics,
     model::{ContainerPath, Scope, WorkspacePath},
@@ -77,7 +78,7 @@ impl Files {
 
     pub async fn remove(&self, scope: Scope, path: &str) -> Result<()> {
         // Even a removal that failed may have freed some space.
-        match self.parse_path(scope, path)? {
+        let removed = match self.parse_path(scope, path)? {
             ScopedPath::Workspace(path) => {
                 let disk = self.disk.clone();
                 let remove = move |workspace: &Arc<Workspace>| {
@@ -92,7 +93,8 @@ impl Files {
                 self.disk.note_files_changed();
                 removed
             }
-        }
+        };
+        removed.inspect(|()| self.record(FileAction::Deleted, path))
     }
 
     pub async fn make_folder(&self, scope: Scope, path: &str) -> Result<()> {
@@ -109,6 +111,12 @@ impl Files {
 
     pub async fn rename(&self, scope: Scope, from: &str, to: &str) -> Result<()> {
         let _space = self.check_room().await?;
+        self.move_entry(scope, from, to).await?;
+        self.record(FileAction::Moved, &format!("{from} → {to}"));
+        Ok(())
+    }
+
+    async fn move_entry(&self, scope: Scope, from: &str, to: &str) -> Result<()> {
         if scope == Scope::Container {
             return self
                 .under_lease(
@@ -149,6 +157,7 @@ impl Files {
     }
 
     pub async fn upload(&self, scope: Scope, path: &str) -> Result<Upload> {
+        let given_path = path.to_owned();
         let names_a_folder = matches!(path.rsplit(['/', '\\']).next(), Some("" | "." | ".."));
         let (path, container_path) = match self.parse_path(scope, path)? {
             ScopedPath::Workspace(path) => (path, None),
@@ -168,6 +177,7 @@ impl Files {
             instance: self.instance.clone(),
             staged,
             staged_in,
+            given_path,
             container_path,
             container_files: self.container.clone(),
             mode: None,
@@ -228,6 +238,11 @@ impl Files {
     pub fn write_warning(&self, scope: Scope, path: &str) -> Option<String> {
         let writable = self.instance.spec.writable.iter().map(|folder| folder.path.as_str());
         misplaced::warning_for(path, writable.chain([self.workdir.as_str()])).filter(|_| scope == Scope::Workspace)
+    }
+
+    fn record(&self, action: FileAction, path: &str) {
+        self.instance
+            .record(|recorder| recorder.note_files(action, 1, Some(path)));
     }
 
     fn parse_path(&self, scope: Scope, text: &str) -> Result<ScopedPath> {

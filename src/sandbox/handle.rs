@@ -10,6 +10,7 @@ use crate::{
     egress::{Secret, SecretValue},
     error::{ErrorCode, ErrorKind, Result},
     exec::{Execution, Executor, Output, TrackedCommands},
+    history::Recorder,
     instance::{Instance, no_egress},
     model::{Command, Exclusions, ExecutionId, Scope},
     persist::LiveManifest,
@@ -17,7 +18,7 @@ use crate::{
     workspace::{Entry, MAX_LISTED, Workspace},
 };
 use bytes::Bytes;
-use secrecy::SecretString;
+use secrecy::{ExposeSecret, SecretString};
 use std::{collections::BTreeMap, path::Path, sync::Arc, time::SystemTime};
 
 /// The largest `package.json` or lockfile that is read for its version of Remotion.
@@ -42,6 +43,7 @@ pub struct SandboxParts {
     pub connections: Connections,
     pub ports: Ports,
     pub tokens: RunTokens,
+    pub recorder: Recorder,
     /// Whether an earlier daemon created it.
     pub is_adopted: bool,
     /// Whether it has an egress proxy, or a network that leads outside.
@@ -88,12 +90,13 @@ impl Sandbox {
 
     /// Runs a command to its end. Dropping the future cancels it.
     pub async fn exec(&self, command: Command) -> Result<Output> {
-        self.parts.executor.run(command).await
+        let (_, output) = self.parts.tracked_commands.run(command).await?;
+        Ok(output)
     }
 
     /// Starts a command whose output is read as it comes.
     pub fn spawn(&self, command: Command) -> Result<Execution> {
-        self.parts.executor.spawn(command)
+        self.parts.tracked_commands.spawn(command)
     }
 
     /// Adds npm packages to the project.
@@ -110,7 +113,8 @@ impl Sandbox {
                           rebuild the runtime image, or allow egress with SANDBOX_NPM_REGISTRY or SANDBOX_NETWORK_EGRESS=true";
             return Err(ErrorKind::Conflict.error(advice).with_code(ErrorCode::NoEgress));
         }
-        self.parts.executor.run_unchecked(command).await
+        let (_, output) = self.parts.tracked_commands.run_unchecked(command).await?;
+        Ok(output)
     }
 
     /// The entries of a folder, by name.
@@ -169,6 +173,7 @@ impl Sandbox {
     }
 
     async fn send_secret(&self, name: &str, value: SecretString) -> Result<()> {
+        self.parts.recorder.hide([value.expose_secret()]);
         let proxy = self.parts.instance.egress_proxy.as_ref().ok_or_else(no_egress)?;
         proxy
             .put_secret(SecretValue {
@@ -191,6 +196,7 @@ impl Sandbox {
         for (name, value) in env {
             let is_awaited = |own_names: &Vec<String>| own_names.contains(name) && environment.is_missing(name);
             if own_names.as_ref().is_none_or(is_awaited) {
+                self.parts.recorder.hide([value.expose_secret()]);
                 environment.set(name, value);
             }
         }
@@ -241,6 +247,10 @@ impl Sandbox {
 
     pub(crate) fn tokens(&self) -> &RunTokens {
         &self.parts.tokens
+    }
+
+    pub(crate) fn recorder(&self) -> &Recorder {
+        &self.parts.recorder
     }
 
     pub(crate) fn warning(&self) -> Option<&str> {

@@ -4,6 +4,7 @@ use super::transfers::Transfer;
 use crate::{
     disk::DiskAccount,
     error::{Doing, Result},
+    history::FileAction,
     instance::Instance,
     remotion,
     task::blocking,
@@ -111,6 +112,8 @@ impl Import {
         let workspace = self.instance.workspace_on_host()?;
         workspace.apply(&staged, replace.then_some(selection))?;
         self.transfer.lease.count_as_activity();
+        self.instance
+            .record(|recorder| recorder.note_files(FileAction::Imported, totals.files, None));
         Ok(Imported {
             totals,
             extra_dependencies: extra_dependencies(&workspace, &self.instance.template.folder),

@@ -7,6 +7,7 @@ use super::{
 use crate::{
     disk::UploadSpace,
     error::{Doing, Result},
+    history::FileAction,
     instance::Instance,
     model::ContainerPath,
     task::blocking,
@@ -28,6 +29,8 @@ pub struct Upload {
     pub(super) staged: Staged,
     /// The view through which the file was staged. A restart of the container replaces it.
     pub(super) staged_in: Weak<Workspace>,
+    /// As the caller has written it, for the history.
+    pub(super) given_path: String,
     /// If there is one, the staged file is not put in place, but sent there through the helper.
     pub(super) container_path: Option<ContainerPath>,
     pub(super) container_files: ContainerFiles,
@@ -99,6 +102,8 @@ impl Upload {
         let content = Arc::new(self.staged.file.try_clone().doing("read the upload")?);
         self.container_files.write(&path, content, self.size, self.mode).await?;
         self.uploaded_bytes.inc_by(self.size);
+        self.instance
+            .record(|recorder| recorder.note_files(FileAction::Written, 1, Some(&self.given_path)));
         self.transfer.lease.count_as_activity();
         Ok(())
     }
@@ -118,6 +123,8 @@ impl Upload {
         }
         workspace.commit(staged)?;
         self.uploaded_bytes.inc_by(self.size);
+        self.instance
+            .record(|recorder| recorder.note_files(FileAction::Written, 1, Some(&self.given_path)));
         self.transfer.lease.count_as_activity();
         Ok(())
     }

@@ -147,6 +147,8 @@ def test_the_daemon_describes_itself_and_its_runs(sandbox):
         client.wait_until_ready()
         assert [found["workflowExecutionId"] for found in client.sandboxes(labels="client=python")] == [sandbox.id]
         assert len(client.hosts()) == 1 and "# TYPE" in client.metrics()
+        [run] = client.runs(labels=["client=python"], outcome="running")["runs"]
+        assert client.run_events(sandbox.id, created_at=run["createdAt"])["events"][0]["type"] == "created"
     assert sandbox.status()["exists"] and sandbox.stats()["pidsLimit"] > 0 and sandbox.egress_log() == []
     with Client(token=sandbox.create_token()) as own:
         assert Sandbox.connect(sandbox.id, client=own).exec("true").ok

@@ -3,6 +3,7 @@ import {download} from './transfers.js';
 import {SANDBOXES, segment, Transport} from './transport.js';
 import type {Abortable, Wire} from './types.js';
 
+const RUNS = '/api/v1/runs';
 const WORKSPACES = '/api/v1/workspaces';
 
 export interface ClientOptions {
@@ -12,6 +13,19 @@ export interface ClientOptions {
   token?: string;
   /** By default 6. */
   retries?: number;
+}
+
+export interface RunFilter extends Abortable {
+  /** Each is `key=value` or `key`, and a run must match all. */
+  labels?: readonly string[];
+  workspaceKey?: string;
+  outcome?: Wire['RunOutcome'];
+  /** A time in UTC, or an age such as `2h`. */
+  since?: string;
+  /** The same, or the `next` of the page before. */
+  before?: string;
+  /** By default 50. */
+  limit?: number;
 }
 
 /** A daemon or a gateway, and what belongs to no one sandbox. */
@@ -26,6 +40,20 @@ export class Client {
   /** Lists those that match all `labels`, each of which is `key=value` or `key`. */
   sandboxes({labels, signal}: {labels?: readonly string[]} & Abortable = {}): Promise<Wire['Sandbox'][]> {
     return this.transport.json('GET', SANDBOXES, {query: {label: labels}, signal});
+  }
+
+  /** Gives a page of live and ended runs, newest first. */
+  runs({labels, limit, signal, ...filters}: RunFilter = {}): Promise<Wire['RunPage']> {
+    return this.transport.json('GET', RUNS, {query: {...filters, label: labels, limit: limit?.toString()}, signal});
+  }
+
+  /** Gives a run's record, and up to 1,000 of its events whose numbers are above `after`. */
+  runEvents(
+    id: string,
+    {after, createdAt, signal}: {after?: number; createdAt?: string} & Abortable = {},
+  ): Promise<Wire['Timeline']> {
+    const query = {after: after?.toString(), createdAt};
+    return this.transport.json('GET', `${RUNS}/${segment(id)}/events`, {query, signal});
   }
 
   workspaces({signal}: Abortable = {}): Promise<Wire['StoredWorkspace'][]> {

@@ -1,6 +1,6 @@
 /// <reference lib="esnext.disposable" preserve="true" />
 
-export {Client, type ClientOptions} from './client.js';
+export {Client, type ClientOptions, type RunFilter} from './client.js';
 export {Command, type Listeners, type Result} from './command.js';
 export {SandboxError} from './error.js';
 export type {CommandEvent, Exit} from './events.js';

@@ -18,6 +18,31 @@ export interface components {
             ref?: string;
             url?: string;
         };
+        /** @description How a command ended. */
+        CommandExit: {
+            /** @description A stable name for that, such as `TIMEOUT`. */
+            code?: string | null;
+            /**
+             * Format: int64
+             * @description How long it ran.
+             */
+            durationMs: number;
+            /** @description Why it failed, if it did. */
+            error?: string | null;
+            /**
+             * Format: int32
+             * @description The exit status, 128 plus a signal, or -1 if it has none.
+             */
+            exitCode: number;
+            /** @description What may help after its failure. */
+            hint?: string | null;
+            /** @description Its id in its sandbox. */
+            id: string;
+            /** @description Its program and arguments. */
+            line: string;
+            /** @description The end of a failed command's output, with `SANDBOX_HISTORY_OUTPUT`. */
+            output?: string | null;
+        };
         CreateRequest: {
             checkout?: components["schemas"]["CheckoutRequest"] | null;
             egress?: components["schemas"]["Egress"];
@@ -134,7 +159,7 @@ export interface components {
             timeoutSeconds?: number;
             tty?: components["schemas"]["TtyRequest"] | null;
         };
-        /** @description A command that has an id. */
+        /** @description A command of a sandbox. */
         ExecState: {
             /** @description Whether processes that it has started are still running, which takes `keepChildren`. */
             childrenRunning?: boolean;
@@ -157,8 +182,12 @@ export interface components {
             /** @description Why the preview server has stepped aside, if it has. */
             warning?: string | null;
         } & {
+            /** @description Whether it was started with `POST /execs`, so that its output can be replayed. */
+            detached?: boolean;
             /** @description Its id in its sandbox. */
             id: string;
+            /** @description Its program and arguments, shortened, and with the values of variables and secrets masked. */
+            line?: string;
             progress?: components["schemas"]["Progress"] | null;
             /** @description Whether it has no deadline. */
             service?: boolean;
@@ -169,9 +198,75 @@ export interface components {
             /** @description Whether it has a terminal. */
             tty?: boolean;
         };
+        /**
+         * @description What was done to a file.
+         * @enum {string}
+         */
+        FileAction: "written" | "deleted" | "moved" | "imported";
         FileContent: {
             contentBase64: string;
             path: string;
+        };
+        /** @description What happened in a run. */
+        Happening: {
+            /** @enum {string} */
+            type: "created";
+        } | {
+            /** @description Its id in its sandbox. */
+            id: string;
+            /** @description Its program and arguments. */
+            line: string;
+            /** @enum {string} */
+            type: "command";
+        } | (components["schemas"]["CommandExit"] & {
+            /** @enum {string} */
+            type: "exit";
+        }) | {
+            /** @description What was done to them. */
+            action: components["schemas"]["FileAction"];
+            /**
+             * Format: int64
+             * @description How many they were.
+             */
+            count: number;
+            /** @description The first ten. */
+            paths: string[];
+            /** @enum {string} */
+            type: "files";
+        } | {
+            /** @description Whether it was let through. */
+            allowed: boolean;
+            /**
+             * Format: int64
+             * @description How often the proxy has decided so. The event is not repeated.
+             */
+            count: number;
+            /** @description Where it was to go. */
+            host: string;
+            /**
+             * Format: int32
+             * @description The port there.
+             */
+            port: number;
+            /** @description Why. */
+            reason: string;
+            /** @enum {string} */
+            type: "egress";
+        } | {
+            /** @description Why. */
+            reason: string;
+            /** @enum {string} */
+            type: "restart";
+        } | {
+            /** @description How. */
+            outcome: components["schemas"]["RunOutcome"];
+            /** @description Why. */
+            reason: string;
+            /** @enum {string} */
+            type: "ended";
+        } | {
+            /** @enum {string} */
+            type: "other";
         };
         Health: {
             status: string;
@@ -229,6 +324,11 @@ export interface components {
              */
             to: string;
         };
+        /** @description The end of a command's output. */
+        OutputTail: {
+            /** @description Up to 8 KiB, with the values of variables and secrets masked. */
+            output: string;
+        };
         PackagesRequest: {
             /** @default [] */
             packages?: string[];
@@ -275,6 +375,131 @@ export interface components {
             /** Format: int64 */
             files: number;
             templateCompared: boolean;
+        };
+        /** @description One entry of a run's timeline. */
+        RunEvent: components["schemas"]["Happening"] & {
+            /**
+             * Format: int64
+             * @description A run's events are numbered from 1. The oldest may have been dropped.
+             */
+            number: number;
+            /** @description When it happened, in RFC 3339. */
+            time: string;
+        };
+        /** @description What a run's container may use. */
+        RunLimits: {
+            /**
+             * Format: double
+             * @description Its cores.
+             */
+            cpus: number;
+            /**
+             * Format: int64
+             * @description Its memory.
+             */
+            memoryBytes: number;
+            /**
+             * Format: int32
+             * @description Its processes and threads.
+             */
+            pids: number;
+        };
+        /**
+         * @description Whether a run is live, or how it ended.
+         * @enum {string}
+         */
+        RunOutcome: "starting" | "running" | "completed" | "expired" | "interrupted" | "failed";
+        /** @description One page of the list of runs. */
+        RunPage: {
+            /** @description The `before` that gives the next page, if there is one. */
+            next?: string | null;
+            /** @description The newest is first. */
+            runs: components["schemas"]["RunRecord"][];
+            /** @description The hosts of a fleet that did not answer, so that their runs are missing. */
+            silentHosts?: string[];
+        };
+        /** @description A live or ended run. */
+        RunRecord: {
+            /**
+             * Format: int64
+             * @description How many commands it has started.
+             */
+            commands: number;
+            /** @description The commit that its checkout began at. */
+            commit?: string | null;
+            /** @description When its create began, in RFC 3339. */
+            createdAt: string;
+            /** @description When it ended, in RFC 3339. */
+            endedAt?: string | null;
+            /**
+             * Format: int64
+             * @description How many of them have failed.
+             */
+            failedCommands: number;
+            /** @description The run that it is a fork of. */
+            from?: string | null;
+            /** @description The id of its host. */
+            host: string;
+            /** @description The name of its image. */
+            image?: string | null;
+            /** @description The image's digest in its registry, or its id. */
+            imageDigest?: string | null;
+            /** @description The labels that it was created with. */
+            labels: {
+                [key: string]: string;
+            };
+            /**
+             * Format: int64
+             * @description The number of its latest event.
+             */
+            lastEvent: number;
+            lastFailure?: components["schemas"]["CommandExit"] | null;
+            limits?: components["schemas"]["RunLimits"] | null;
+            /** @description Whether it is live, or how it ended. */
+            outcome: components["schemas"]["RunOutcome"];
+            /** @description The most that it was seen to use. */
+            peak: components["schemas"]["RunUsage"];
+            /** @description Why it ended. */
+            reason?: string | null;
+            /** @description The first 20 that its egress proxy has refused, each with its port. */
+            refusedHosts: string[];
+            /**
+             * Format: int64
+             * @description How often its container was restarted.
+             */
+            restarts: number;
+            /** @description The commands that are running now, oldest first. */
+            running?: components["schemas"]["RunningCommand"][];
+            /** @description Whether its work has been saved, if it was to be. */
+            saved?: boolean | null;
+            usage?: components["schemas"]["RunUsage"] | null;
+            /** @description The id of its create. An id that is used again has a record for each time. */
+            workflowExecutionId: string;
+            /** @description The key that its work is saved under. */
+            workspaceKey?: string | null;
+        };
+        /** @description Memory and disk. What could not be measured is 0. */
+        RunUsage: {
+            /**
+             * Format: int64
+             * @description What it has written.
+             */
+            diskBytes: number;
+            /**
+             * Format: int64
+             * @description With the page cache, as the limit counts it.
+             */
+            memoryBytes: number;
+        };
+        /** @description A command that has not exited. */
+        RunningCommand: {
+            /** @description Its id in its sandbox. */
+            id: string;
+            /** @description Its program and arguments. */
+            line: string;
+            progress?: components["schemas"]["Progress"] | null;
+            /** @description When it was started, in RFC 3339. */
+            startedAt: string;
         };
         Sandbox: components["schemas"]["SandboxInfo"] & {
             /** @description Where the workspace is on the host. */
@@ -419,6 +644,13 @@ export interface components {
             size?: number | null;
             /** @description `saved`, `interrupted`, `live`, `pending` or `setAside`. */
             state: string;
+        };
+        /** @description A run, and some of its events, oldest first. */
+        Timeline: {
+            /** @description The events. */
+            events: components["schemas"]["RunEvent"][];
+            /** @description The run. More events follow if its `lastEvent` is above the last one here. */
+            run: components["schemas"]["RunRecord"];
         };
         Token: {
             token: string;

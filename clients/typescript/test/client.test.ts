@@ -123,6 +123,8 @@ test('the daemon describes itself and its runs', async () => {
   await client.waitUntilReady();
   assert.equal((await client.sandboxes({labels: ['client=typescript']}))[0].workflowExecutionId, sandbox.id);
   assert.equal((await client.hosts()).length, 1);
+  const [{createdAt}] = (await client.runs({labels: ['client=typescript'], outcome: 'running', limit: 1})).runs;
+  assert.equal((await client.runEvents(sandbox.id, {createdAt})).events[0].type, 'created');
   assert.match(await client.metrics(), /# TYPE/);
   assert.ok((await sandbox.status()).exists && (await sandbox.stats()).pidsLimit > 0);
   assert.deepEqual(await sandbox.egressLog(), []);

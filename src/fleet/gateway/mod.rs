@@ -9,5 +9,5 @@ mod placement;
 mod presence;
 mod streams;
 
-pub use front::Gateway;
+pub use front::{Gateway, KnownHost};
 pub use placement::NewRun;

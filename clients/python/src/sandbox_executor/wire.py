@@ -7,6 +7,41 @@ from typing import Literal, NotRequired, TypeAlias, TypedDict
 Binary: TypeAlias = bytes
 
 
+class CommandExit(TypedDict):
+    code: NotRequired[str | None]
+    """
+    A stable name for that, such as `TIMEOUT`.
+    """
+    durationMs: int
+    """
+    How long it ran.
+    """
+    error: NotRequired[str | None]
+    """
+    Why it failed, if it did.
+    """
+    exitCode: int
+    """
+    The exit status, 128 plus a signal, or -1 if it has none.
+    """
+    hint: NotRequired[str | None]
+    """
+    What may help after its failure.
+    """
+    id: str
+    """
+    Its id in its sandbox.
+    """
+    line: str
+    """
+    Its program and arguments.
+    """
+    output: NotRequired[str | None]
+    """
+    The end of a failed command's output, with `SANDBOX_HISTORY_OUTPUT`.
+    """
+
+
 class Credential1(TypedDict):
     password: str
     username: str
@@ -70,9 +105,87 @@ class Error(TypedDict):
     output: NotRequired[str | None]
 
 
+FileAction: TypeAlias = Literal["written", "deleted", "moved", "imported"]
+"""
+What was done to a file.
+"""
+
+
 class FileContent(TypedDict):
     contentBase64: str
     path: str
+
+
+class Happening1(TypedDict):
+    type: Literal["created"]
+
+
+class Happening2(TypedDict):
+    id: str
+    """
+    Its id in its sandbox.
+    """
+    line: str
+    """
+    Its program and arguments.
+    """
+    type: Literal["command"]
+
+
+class Happening3(CommandExit):
+    type: Literal["exit"]
+
+
+class Happening4(TypedDict):
+    action: FileAction
+    """
+    What was done to them.
+    """
+    count: int
+    """
+    How many they were.
+    """
+    paths: list[str]
+    """
+    The first ten.
+    """
+    type: Literal["files"]
+
+
+class Happening5(TypedDict):
+    allowed: bool
+    """
+    Whether it was let through.
+    """
+    count: int
+    """
+    How often the proxy has decided so. The event is not repeated.
+    """
+    host: str
+    """
+    Where it was to go.
+    """
+    port: int
+    """
+    The port there.
+    """
+    reason: str
+    """
+    Why.
+    """
+    type: Literal["egress"]
+
+
+class Happening6(TypedDict):
+    reason: str
+    """
+    Why.
+    """
+    type: Literal["restart"]
+
+
+class Happening8(TypedDict):
+    type: Literal["other"]
 
 
 class Health(TypedDict):
@@ -146,6 +259,13 @@ MoveRequest = TypedDict(
 )
 
 
+class OutputTail(TypedDict):
+    output: str
+    """
+    Up to 8 KiB, with the values of variables and secrets masked.
+    """
+
+
 class PackagesRequest(TypedDict):
     packages: NotRequired[list[str]]
 
@@ -179,6 +299,149 @@ class Restored(TypedDict):
     extraDependencies: list[str]
     files: int
     templateCompared: bool
+
+
+class RunEvent1(TypedDict):
+    type: Literal["created"]
+
+
+class RunEvent2(TypedDict):
+    id: str
+    """
+    Its id in its sandbox.
+    """
+    line: str
+    """
+    Its program and arguments.
+    """
+    type: Literal["command"]
+
+
+class RunEvent3(CommandExit):
+    type: Literal["exit"]
+
+
+class RunEvent4(TypedDict):
+    action: FileAction
+    """
+    What was done to them.
+    """
+    count: int
+    """
+    How many they were.
+    """
+    paths: list[str]
+    """
+    The first ten.
+    """
+    type: Literal["files"]
+
+
+class RunEvent5(TypedDict):
+    allowed: bool
+    """
+    Whether it was let through.
+    """
+    count: int
+    """
+    How often the proxy has decided so. The event is not repeated.
+    """
+    host: str
+    """
+    Where it was to go.
+    """
+    port: int
+    """
+    The port there.
+    """
+    reason: str
+    """
+    Why.
+    """
+    type: Literal["egress"]
+
+
+class RunEvent6(TypedDict):
+    reason: str
+    """
+    Why.
+    """
+    type: Literal["restart"]
+
+
+class RunEvent8(TypedDict):
+    type: Literal["other"]
+
+
+class RunEvent9(TypedDict):
+    number: int
+    """
+    A run's events are numbered from 1. The oldest may have been dropped.
+    """
+    time: str
+    """
+    When it happened, in RFC 3339.
+    """
+
+
+class RunEvent10(RunEvent1, RunEvent9):
+    pass
+
+
+class RunEvent11(RunEvent2, RunEvent9):
+    pass
+
+
+class RunEvent12(RunEvent3, RunEvent9):
+    pass
+
+
+class RunEvent13(RunEvent4, RunEvent9):
+    pass
+
+
+class RunEvent14(RunEvent5, RunEvent9):
+    pass
+
+
+class RunEvent15(RunEvent6, RunEvent9):
+    pass
+
+
+class RunEvent17(RunEvent8, RunEvent9):
+    pass
+
+
+class RunLimits(TypedDict):
+    cpus: float
+    """
+    Its cores.
+    """
+    memoryBytes: int
+    """
+    Its memory.
+    """
+    pids: int
+    """
+    Its processes and threads.
+    """
+
+
+RunOutcome: TypeAlias = Literal["starting", "running", "completed", "expired", "interrupted", "failed"]
+"""
+Whether a run is live, or how it ended.
+"""
+
+
+class RunUsage(TypedDict):
+    diskBytes: int
+    """
+    What it has written.
+    """
+    memoryBytes: int
+    """
+    With the page cache, as the limit counts it.
+    """
 
 
 class SandboxInfo(TypedDict):
@@ -405,6 +668,26 @@ class ExecRequest(TypedDict):
     tty: NotRequired[TtyRequest | None]
 
 
+class Happening7(TypedDict):
+    outcome: RunOutcome
+    """
+    How.
+    """
+    reason: str
+    """
+    Why.
+    """
+    type: Literal["ended"]
+
+
+Happening: TypeAlias = (
+    Happening1 | Happening2 | Happening3 | Happening4 | Happening5 | Happening6 | Happening7 | Happening8
+)
+"""
+What happened in a run.
+"""
+
+
 class LimitsRequest(TypedDict):
     cpus: NotRequired[float | None]
     memory: NotRequired[Memory | None]
@@ -423,6 +706,46 @@ class Progress(TypedDict):
     total: int
     """
     What `done` is at the end of the stage.
+    """
+
+
+class RunEvent7(TypedDict):
+    outcome: RunOutcome
+    """
+    How.
+    """
+    reason: str
+    """
+    Why.
+    """
+    type: Literal["ended"]
+
+
+class RunEvent16(RunEvent7, RunEvent9):
+    pass
+
+
+RunEvent: TypeAlias = (
+    RunEvent10 | RunEvent11 | RunEvent12 | RunEvent13 | RunEvent14 | RunEvent15 | RunEvent16 | RunEvent17
+)
+"""
+One entry of a run's timeline.
+"""
+
+
+class RunningCommand(TypedDict):
+    id: str
+    """
+    Its id in its sandbox.
+    """
+    line: str
+    """
+    Its program and arguments.
+    """
+    progress: NotRequired[Progress | None]
+    startedAt: str
+    """
+    When it was started, in RFC 3339.
     """
 
 
@@ -485,9 +808,17 @@ class ExecState(TypedDict):
     """
     Why the preview server has stepped aside, if it has.
     """
+    detached: NotRequired[bool]
+    """
+    Whether it was started with `POST /execs`, so that its output can be replayed.
+    """
     id: str
     """
     Its id in its sandbox.
+    """
+    line: NotRequired[str]
+    """
+    Its program and arguments, shortened, and with the values of variables and secrets masked.
     """
     progress: NotRequired[Progress | None]
     service: NotRequired[bool]
@@ -505,4 +836,60 @@ class ExecState(TypedDict):
     tty: NotRequired[bool]
     """
     Whether it has a terminal.
+    """
+
+
+RunRecord = TypedDict(
+    "RunRecord",
+    {
+        "commands": int,
+        "commit": NotRequired[str | None],
+        "createdAt": str,
+        "endedAt": NotRequired[str | None],
+        "failedCommands": int,
+        "from": NotRequired[str | None],
+        "host": str,
+        "image": NotRequired[str | None],
+        "imageDigest": NotRequired[str | None],
+        "labels": dict[str, str],
+        "lastEvent": int,
+        "lastFailure": NotRequired[CommandExit | None],
+        "limits": NotRequired[RunLimits | None],
+        "outcome": RunOutcome,
+        "peak": RunUsage,
+        "reason": NotRequired[str | None],
+        "refusedHosts": list[str],
+        "restarts": int,
+        "running": NotRequired[list[RunningCommand]],
+        "saved": NotRequired[bool | None],
+        "usage": NotRequired[RunUsage | None],
+        "workflowExecutionId": str,
+        "workspaceKey": NotRequired[str | None],
+    },
+)
+
+
+class Timeline(TypedDict):
+    events: list[RunEvent]
+    """
+    The events.
+    """
+    run: RunRecord
+    """
+    The run. More events follow if its `lastEvent` is above the last one here.
+    """
+
+
+class RunPage(TypedDict):
+    next: NotRequired[str | None]
+    """
+    The `before` that gives the next page, if there is one.
+    """
+    runs: list[RunRecord]
+    """
+    The newest is first.
+    """
+    silentHosts: NotRequired[list[str]]
+    """
+    The hosts of a fleet that did not answer, so that their runs are missing.
     """

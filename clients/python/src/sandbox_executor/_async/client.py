@@ -6,8 +6,9 @@ from typing import Self, cast
 from .. import wire
 from .._options import list_of
 from .transfers import LocalPath, download
-from .transport import SANDBOXES, AsyncTransport, segment
+from .transport import SANDBOXES, AsyncTransport, Query, segment
 
+RUNS = "/api/v1/runs"
 WORKSPACES = "/api/v1/workspaces"
 
 
@@ -20,6 +21,32 @@ class AsyncClient:
     async def sandboxes(self, *, labels: Sequence[str] = ()) -> list[wire.Sandbox]:
         """Lists those that match all `labels`, each of which is `key=value` or `key`."""
         return cast(list[wire.Sandbox], await self._transport.call("GET", SANDBOXES, query={"label": list_of(labels)}))
+
+    async def runs(
+        self,
+        *,
+        labels: Sequence[str] = (),
+        workspace_key: str = "",
+        outcome: wire.RunOutcome | None = None,
+        since: str = "",
+        before: str = "",
+        limit: int = 50,
+    ) -> wire.RunPage:
+        """Gives a page of live and ended runs, newest first. Its `next` is the `before` of the page after it."""
+        query: Query = {
+            "label": list_of(labels),
+            "workspaceKey": workspace_key,
+            "outcome": outcome or "",
+            "since": since,
+            "before": before,
+            "limit": str(limit),
+        }
+        return cast(wire.RunPage, await self._transport.call("GET", RUNS, query=query))
+
+    async def run_events(self, run_id: str, *, after: int = 0, created_at: str = "") -> wire.Timeline:
+        """Gives a run's record, and up to 1,000 of its events whose numbers are above `after`."""
+        query: Query = {"after": str(after), "createdAt": created_at}
+        return cast(wire.Timeline, await self._transport.call("GET", f"{RUNS}/{segment(run_id)}/events", query=query))
 
     async def workspaces(self) -> list[wire.StoredWorkspace]:
         return cast(list[wire.StoredWorkspace], await self._transport.call("GET", WORKSPACES))

@@ -7,8 +7,9 @@ from typing import Self, cast
 from .. import wire
 from .._options import list_of
 from .transfers import LocalPath, download
-from .transport import SANDBOXES, Transport, segment
+from .transport import SANDBOXES, Query, Transport, segment
 
+RUNS = "/api/v1/runs"
 WORKSPACES = "/api/v1/workspaces"
 
 
@@ -21,6 +22,32 @@ class Client:
     def sandboxes(self, *, labels: Sequence[str] = ()) -> list[wire.Sandbox]:
         """Lists those that match all `labels`, each of which is `key=value` or `key`."""
         return cast(list[wire.Sandbox], self._transport.call("GET", SANDBOXES, query={"label": list_of(labels)}))
+
+    def runs(
+        self,
+        *,
+        labels: Sequence[str] = (),
+        workspace_key: str = "",
+        outcome: wire.RunOutcome | None = None,
+        since: str = "",
+        before: str = "",
+        limit: int = 50,
+    ) -> wire.RunPage:
+        """Gives a page of live and ended runs, newest first. Its `next` is the `before` of the page after it."""
+        query: Query = {
+            "label": list_of(labels),
+            "workspaceKey": workspace_key,
+            "outcome": outcome or "",
+            "since": since,
+            "before": before,
+            "limit": str(limit),
+        }
+        return cast(wire.RunPage, self._transport.call("GET", RUNS, query=query))
+
+    def run_events(self, run_id: str, *, after: int = 0, created_at: str = "") -> wire.Timeline:
+        """Gives a run's record, and up to 1,000 of its events whose numbers are above `after`."""
+        query: Query = {"after": str(after), "createdAt": created_at}
+        return cast(wire.Timeline, self._transport.call("GET", f"{RUNS}/{segment(run_id)}/events", query=query))
 
     def workspaces(self) -> list[wire.StoredWorkspace]:
         return cast(list[wire.StoredWorkspace], self._transport.call("GET", WORKSPACES))
