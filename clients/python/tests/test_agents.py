@@ -129,3 +129,13 @@ async def test_an_openai_session_is_restored_from_its_snapshot(tmp_path):
     async with await client.resume(state) as session:
         assert (await session.read(Path("notes/a"))).read() == b"kept"
         assert (await session.exec("cat passing*; ls src; ls node_modules")).stdout == b"givensample\n"
+
+
+async def test_an_openai_session_with_a_key_keeps_its_edits_to_the_manifests_files():
+    client = SandboxClient(workspace_key="openai")
+    manifest = Manifest(entries={"draft": File(content=b"given")})
+    async with await client.create(manifest=manifest) as session:
+        await session.exec("printf edited >draft")
+    assert not await session.running()
+    async with await client.resume(session.state) as session:
+        assert (await session.read(Path("draft"))).read() == b"edited"

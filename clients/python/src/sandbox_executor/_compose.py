@@ -8,7 +8,7 @@ from typing import Any, cast
 
 from inspect_ai.util import ComposeConfig
 
-from ._options import CreateOptions
+from ._options import CreateOptions, list_of
 
 OWN_OPTIONS = "x-sandbox-executor"
 # These only keep a container running and stop it quickly, which a sandbox does anyway.
@@ -22,15 +22,15 @@ def options_of(compose: ComposeConfig, metadata: Mapping[str, object]) -> Create
     if len(compose.services) != 1:
         raise ValueError(f"sandbox-executor runs one Compose service, and this has {', '.join(compose.services)}")
     [described] = compose.services.values()
-    variables = {**os.environ, **{f"SAMPLE_METADATA_{key.upper()}": str(value) for key, value in metadata.items()}}
+    variables = dict(os.environ)
+    for key, value in metadata.items():
+        variables[f"SAMPLE_METADATA_{key.replace(' ', '_').upper()}"] = str(value)
     service = _interpolate(described.model_dump(exclude_unset=True, by_alias=True), variables)
 
     options: dict[str, Any] = {"image": service.pop("image", ""), "limits": _take_limits(service)}
     options["env"] = _environment(service.pop("environment", None) or {}, variables)
     if workdir := service.pop("working_dir", None):
         options["workdir"] = workdir
-        if workdir != "/" and not any(PurePosixPath(workdir).is_relative_to(own) for own in ALWAYS_WRITABLE):
-            options["writable"] = [workdir]
     if service.get("network_mode") == "none":
         del service["network_mode"]
         options["egress"] = []
@@ -38,7 +38,10 @@ def options_of(compose: ComposeConfig, metadata: Mapping[str, object]) -> Create
         words = service.get(key) or "sh"
         if IDLE_COMMAND.fullmatch(words if isinstance(words, str) else " ".join(words)):
             service.pop(key, None)
-    options.update(service.pop(OWN_OPTIONS, {}))
+    for name, value in service.pop(OWN_OPTIONS, {}).items():
+        options[name] = options[name] | value if name in ("env", "limits") else value
+    if workdir and workdir != "/" and not any(PurePosixPath(workdir).is_relative_to(own) for own in ALWAYS_WRITABLE):
+        options["writable"] = [workdir, *list_of(options.get("writable", []))]
     if unsupported := [key for key in service if key not in WITHOUT_EFFECT and not key.startswith("x-")]:
         raise ValueError(f"sandbox-executor does not support {', '.join(unsupported)} in a Compose service")
     return cast(CreateOptions, options)

@@ -47,6 +47,17 @@ class _Operations(BaseSandbox):
             return FileDownloadResponse(path, error=_name_of(error))
 
 
+class _Delegate(_Operations):
+    """Runs commands through the outer backend, so that a subclass which changes `execute` sees them all."""
+
+    def __init__(self, outer: _Operations) -> None:
+        super().__init__(outer._sandbox)
+        self._outer = outer
+
+    def execute(self, command: str, *, timeout: int | None = None) -> ExecuteResponse:
+        return self._outer.execute(command, timeout=timeout)
+
+
 class SandboxBackend(_Operations, CompositeBackend):
     """Runs an agent's tools in a sandbox, whose image must have bash and `python3`. The caller ends the sandbox."""
 
@@ -54,7 +65,7 @@ class SandboxBackend(_Operations, CompositeBackend):
         _Operations.__init__(self, sandbox)
         # Deep Agents keeps long results and old messages in `/`, which is read-only here. It asks only a composite
         # backend for another folder, so this is one, with no routes.
-        CompositeBackend.__init__(self, default=_Operations(sandbox), routes={}, artifacts_root=ARTIFACTS_FOLDER)
+        CompositeBackend.__init__(self, default=_Delegate(self), routes={}, artifacts_root=ARTIFACTS_FOLDER)
 
 
 def _name_of(error: SandboxError) -> str:

@@ -54,7 +54,9 @@ class Config(BaseModel, frozen=True, extra="allow"):
     @model_serializer
     def _without_secrets(self) -> dict[str, Any]:
         """Inspect writes a task's configuration to its logs."""
-        shown: dict[str, Any] = {name: value for name, value in self.options.items() if name != "secrets"}
+        # Inspect would read an empty configuration back as none of ours.
+        shown: dict[str, Any] = {"image": "", **self.options}
+        shown.pop("secrets", None)
         if checkout := shown.get("checkout"):
             shown["checkout"] = {**checkout, "credential": None}
         return shown
@@ -76,7 +78,8 @@ class Environment(SandboxEnvironment):
 
     @classmethod
     def config_files(cls) -> list[str]:
-        return ["compose.yaml", "compose.yml", "docker-compose.yaml", "docker-compose.yml"]
+        """A Dockerfile is refused. If it were not found, the task would run in another image without a word."""
+        return ["compose.yaml", "compose.yml", "docker-compose.yaml", "docker-compose.yml", "Dockerfile"]
 
     @classmethod
     def config_deserialize(cls, config: dict[str, Any]) -> BaseModel:
@@ -91,6 +94,8 @@ class Environment(SandboxEnvironment):
         cls, task_name: str, config: SandboxEnvironmentConfigType | None, metadata: dict[str, str]
     ) -> dict[str, SandboxEnvironment]:
         options = _options_of(config, metadata)
+        if "id" in options:
+            raise ValueError("each sample needs a sandbox of its own, so its options can't have an id")
         own_labels = {"inspect.task": task_name, "inspect.sample": metadata.get("__sample_id__", "")}
         shortened = {key: str(value)[:MAX_LABEL_CHARACTERS] for key, value in own_labels.items()}
         options["labels"] = {**shortened, **options.get("labels", {})}
@@ -136,6 +141,8 @@ class Environment(SandboxEnvironment):
         limit = SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE
         if result.code == "TIMEOUT":
             raise SandboxTimeoutError(str(result.error), result.output[-limit:], reason="command")
+        if result.code in ("INTERRUPTED", "CANCELLED", "SANDBOX_NOT_RUNNING", "ENGINE_UNAVAILABLE"):
+            raise SandboxUnavailableError(str(result.error))
         if result.exit_code == CANNOT_EXECUTE and result.stderr.startswith(f"can't start {cmd[0]}: Permission denied"):
             raise PermissionError(result.stderr)
         stderr = result.stderr + result.explanation
@@ -190,8 +197,6 @@ def _options_of(config: SandboxEnvironmentConfigType | None, metadata: Mapping[s
     match config:
         case None | str():
             return {"image": config or ""}
-        case Config() if "id" in config.options:
-            raise ValueError("each sample needs a sandbox of its own, so a Config can't have an id")
         case Config():
             return config.options
         case ComposeConfig():
@@ -215,7 +220,9 @@ async def _wait_or_cancel(command: AsyncCommand) -> Result:
     except BaseException as error:
         with anyio.CancelScope(shield=True), suppress(SandboxError):
             await command.cancel()
-        raise error.exceptions[0] if isinstance(error, BaseExceptionGroup) else error from None
+        if isinstance(error, BaseExceptionGroup):
+            raise error.exceptions[0] from None
+        raise
     return result
 
 
@@ -233,7 +240,7 @@ def _as_inspects_errors(path: str, *other_texts: str) -> Iterator[None]:
             number = errno.EISDIR
         elif error.status == 403:
             number = errno.EACCES
-        elif error.message == "path not found":
+        elif error.message in ("path not found", "invalid path"):
             number = errno.ENOENT
         elif error.status in (400, 401):
             raise

@@ -1,11 +1,13 @@
 """A sandbox client for the OpenAI Agents SDK. It needs the `openai-agents` extra."""
 
+import asyncio
 import io
 import re
 import shutil
 import tempfile
+from contextlib import suppress
 from pathlib import Path
-from typing import Literal, Unpack
+from typing import BinaryIO, Literal, Unpack, cast
 
 from agents.sandbox import Manifest
 from agents.sandbox.errors import ExecTimeoutError, ExecTransportError, WorkspaceReadNotFoundError
@@ -62,10 +64,8 @@ class Session(BaseSandboxSession):
         await self.sandbox.files.write(self.normalize_path(path, for_write=True).as_posix(), content)
 
     async def running(self) -> bool:
-        try:
-            return (await self.sandbox.status())["exists"]
-        except SandboxError:
-            return False
+        """A daemon that does not answer is an error, or the SDK would replace work that is still there."""
+        return not self.sandbox._is_closed and (await self.sandbox.status())["exists"]
 
     async def persist_workspace(self) -> io.IOBase:
         # A comma would end the pattern, so any character may stand in its place.
@@ -75,11 +75,11 @@ class Session(BaseSandboxSession):
             archive = Path(folder, "workspace.tar.gz")
             await self.sandbox.export_archive(archive, exact=True, exclude=patterns)
             # The open file outlives its name.
-            return archive.open("rb")
+            return await asyncio.to_thread(io.FileIO, archive)
 
     async def hydrate_workspace(self, data: io.IOBase) -> None:
         with tempfile.NamedTemporaryFile() as archive:
-            shutil.copyfileobj(data, archive)
+            shutil.copyfileobj(cast(BinaryIO, data), archive)
             archive.flush()
             await self.sandbox.import_archive(archive.name, exact=True)
 
@@ -97,6 +97,8 @@ class SandboxClient(BaseSandboxClient[None]):
     supports_default_options = True
 
     def __init__(self, *, client: AsyncClient | None = None, **options: Unpack[CreateOptions]) -> None:
+        if "id" in options:
+            raise ValueError("each session needs a sandbox of its own, so the options can't have an id")
         self._client = client
         self._options = options
 
@@ -112,7 +114,7 @@ class SandboxClient(BaseSandboxClient[None]):
             raise ValueError(f"the manifest's root must be {WORKSPACE}, not {manifest.root}")
         state = SessionState(manifest=manifest, snapshot=resolve_snapshot(None, ""))
         state.snapshot = resolve_snapshot(snapshot, str(state.session_id))
-        return await self._start_session(state)
+        return await self._start_session(state, has_earlier_files=False)
 
     async def resume(self, state: SandboxSessionState) -> SandboxSession:
         try:
@@ -120,8 +122,10 @@ class SandboxClient(BaseSandboxClient[None]):
         except SandboxError as error:
             if error.status != 404:
                 raise
-            state.workspace_root_ready = False
-            return await self._start_session(state)
+            # A key brings back the session's files, and the manifest must not overwrite them.
+            has_saved_files = state.workspace_root_ready and bool(self._options.get("workspace_key"))
+            state.workspace_root_ready = has_saved_files
+            return await self._start_session(state, has_earlier_files=has_saved_files)
         return self._wrap_session(Session(state, sandbox, has_earlier_files=True))
 
     async def delete(self, session: SandboxSession) -> SandboxSession:
@@ -131,11 +135,17 @@ class SandboxClient(BaseSandboxClient[None]):
     def deserialize_session_state(self, payload: dict[str, object]) -> SandboxSessionState:
         return self._deserialize_session_state_payload(payload, SessionState)
 
-    async def _start_session(self, state: SandboxSessionState) -> SandboxSession:
+    async def _start_session(self, state: SandboxSessionState, *, has_earlier_files: bool) -> SandboxSession:
         env = {**self._options.get("env", {}), **await state.manifest.environment.resolve()}
         options: CreateOptions = {**self._options, "id": str(state.session_id), "env": env}
-        sandbox = await AsyncSandbox.create(client=self._client, **options)
-        return self._wrap_session(Session(state, sandbox, has_earlier_files=False))
+        try:
+            sandbox = await AsyncSandbox.create(client=self._client, **options)
+        except asyncio.CancelledError:
+            # A create leaves a sandbox whose id it was given, and nobody else knows this one's.
+            with suppress(SandboxError):
+                await AsyncSandbox(self._client, str(state.session_id)).close()
+            raise
+        return self._wrap_session(Session(state, sandbox, has_earlier_files=has_earlier_files))
 
 
 def _refuse_user(user: str | User | None) -> None:

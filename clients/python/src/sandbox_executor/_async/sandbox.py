@@ -81,8 +81,15 @@ class AsyncSandbox:
         """Starts a command without waiting. A `service` has no deadline, and `stdin` keeps the input open."""
         request = exec_request(command, options)
         request.update({"service": service, "stdin": stdin, "tty": tty})
-        await start(self._transport, self._path, request)
-        return self.command(request["id"])
+        running = self.command(request["id"])
+        try:
+            await start(self._transport, self._path, request)
+        except BaseException:
+            # The command may have started, and the caller gets nothing by which to end it.
+            with async_uncancellable(), suppress(SandboxError):
+                await running.cancel()
+            raise
+        return running
 
     def command(self, command_id: str) -> AsyncCommand:
         return AsyncCommand(self._transport, self._path, command_id)

@@ -82,8 +82,15 @@ class Sandbox:
         """Starts a command without waiting. A `service` has no deadline, and `stdin` keeps the input open."""
         request = exec_request(command, options)
         request.update({"service": service, "stdin": stdin, "tty": tty})
-        start(self._transport, self._path, request)
-        return self.command(request["id"])
+        running = self.command(request["id"])
+        try:
+            start(self._transport, self._path, request)
+        except BaseException:
+            # The command may have started, and the caller gets nothing by which to end it.
+            with uncancellable(), suppress(SandboxError):
+                running.cancel()
+            raise
+        return running
 
     def command(self, command_id: str) -> Command:
         return Command(self._transport, self._path, command_id)
