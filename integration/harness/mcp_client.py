@@ -8,6 +8,7 @@ import re
 import signal
 import sys
 import tarfile
+import time
 from pathlib import Path
 
 from mcp import Client, StdioServerParameters
@@ -135,7 +136,7 @@ async def transfers():
 
         for path in ["public/logo.png", "public/logo.png", "package.json", "media"]:
             await text(client, "export_file", path=path)
-        assert sorted(os.listdir(saved)) == ["exported-package.json", "logo-2.png", "logo.png", "media.tar.gz"]
+        assert sorted(os.listdir(saved)) == ["logo-2.png", "logo.png", "media.tar.gz", "package.json.exported"]
         with tarfile.open(saved / "media.tar.gz") as archive:
             assert archive.extractfile("media/a b.txt").read() == b"a"
 
@@ -218,6 +219,8 @@ async def video():
         draft = await call(client, "render", composition="Main", frames=[5, 19], scale=0.5)
         said = text_of(draft)
         assert re.search(r"Length: 0\.5\d s", said) and "h264, 160x90" in said and "public/no logo.png" in said, said
+        with tarfile.open(FOLDER / "video-sources.tar.gz") as sources:
+            assert "src/root.tsx" in sources.getnames() and "out" not in sources.getnames()
         assert ("is silent" in said or "no sound track" in said) and draft.content[-1].type == "image", said
 
         long = asyncio.create_task(client.call_tool("render", {"composition": "Long"}, progress_callback=on_progress))
@@ -234,7 +237,9 @@ async def product_video():
     """`clients/typescript/test/mcp.ts` takes the same steps, which are in `mcp_product_video.json`."""
     async with connect("--input-folder", FOLDER / "shared", "--output-folder", FOLDER / "saved") as client:
         for step in json.loads(Path(os.environ["STEPS"]).read_text()):
+            started = time.monotonic()
             said = text_of(await call(client, step["tool"], step.get("fails", False), **step["arguments"]))
+            assert step["tool"] != "render" or time.monotonic() - started > 120
             assert step["says"] in said, said
             print(said)
 

@@ -81,7 +81,8 @@ impl InputFolders {
         let has_drive_letter = path.get(1..3).is_some_and(|text| text == ":\\" || text == ":/");
         let is_users = has_drive_letter || USERS_FOLDERS.iter().any(|start| path.starts_with(start));
         let is_missing = matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Forbidden);
-        if !is_missing || !is_users && self.find(path).is_err() {
+        let is_on_users_machine = is_users || self.find(path).is_ok();
+        if !is_missing || !is_on_users_machine {
             return error;
         }
         let hint =

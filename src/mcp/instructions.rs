@@ -80,6 +80,7 @@ async fn take_inventory(client: ReadyClient) -> Result<String> {
     };
     sandbox.client.create(sandbox.id, &options).await?;
     let inventory = run_script(&sandbox, INVENTORY_SCRIPT, &[]).await;
-    sandbox.client.destroy(sandbox.id).await?;
+    // If this fails, the time limit ends the sandbox.
+    let _ = sandbox.client.destroy(sandbox.id).await;
     inventory
 }

@@ -133,8 +133,11 @@ impl Jobs {
 
     /// A job that has finished stays too, because the reply with its result may not have reached the model.
     pub fn find(&self, number: u64) -> Result<Arc<Job>> {
-        let job = lock(&self.table).by_number.get(&number).cloned();
-        job.ok_or_else(|| ErrorKind::NotFound.error(format!("there is no job {number}")))
+        let table = lock(&self.table);
+        table.by_number.get(&number).cloned().ok_or_else(|| {
+            let known: Vec<&u64> = table.by_number.keys().collect();
+            ErrorKind::NotFound.error(format!("there is no job {number}: the jobs are {known:?}"))
+        })
     }
 
     pub async fn cancel(&self, number: u64) -> Result<String> {

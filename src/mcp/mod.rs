@@ -13,6 +13,7 @@ mod remotion_output;
 mod render;
 mod run;
 mod server;
+mod sources;
 mod text;
 mod tools;
 mod transfers;

@@ -56,7 +56,7 @@ impl FileName {
         })
     }
 
-    /// A name that a program might look for, such as `Makefile` or `.envrc`, gets `exported-` before it.
+    /// A name that a program might look for, such as `Makefile` or `a.pth`, gets `.exported` after it.
     pub fn for_export(name: &str) -> Self {
         let name = name.replace(|letter: char| letter.is_control() || "/\\".contains(letter), "_");
         let ending_start = name.strip_suffix(".tar.gz").map(str::len).or(name.rfind('.'));
@@ -70,14 +70,15 @@ impl FileName {
             .iter()
             .chain(&HARMLESS_EXTENSIONS)
             .any(|known| *known == extension);
-        let is_plain = !stem.is_empty() && !stem.starts_with(['.', '-']);
-        let prefix = if is_harmless && is_plain { "" } else { "exported-" };
+        // Such a start would hide the file, or make an option of its name.
+        let prefix = if name.starts_with(['.', '-']) { "_" } else { "" };
+        let suffix = if is_harmless { "" } else { ".exported" };
         let stem_end = (0..=MAX_STEM_BYTES)
             .rfind(|&end| stem.is_char_boundary(end))
             .unwrap_or(0);
         Self {
             stem: format!("{prefix}{}", &stem[..stem_end]),
-            ending: ending.into(),
+            ending: format!("{ending}{suffix}"),
         }
     }
 
@@ -167,10 +168,10 @@ mod tests {
         for (name, second) in [
             ("Poster.PNG", "Poster-2.PNG"),
             ("src.tar.gz", "src-2.tar.gz"),
-            ("package.json", "exported-package-2.json"),
-            ("Makefile", "exported-Makefile-2"),
-            (".envrc", "exported--2.envrc"),
-            ("-a\n.png", "exported--a_-2.png"),
+            ("package.json", "package-2.json.exported"),
+            ("Makefile", "Makefile-2.exported"),
+            (".envrc", "_-2.envrc.exported"),
+            ("-a\n.png", "_-a_-2.png"),
         ] {
             assert_eq!(FileName::for_export(name).numbered(2), second);
         }

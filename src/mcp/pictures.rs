@@ -14,8 +14,10 @@ pub const MAX_FILE_BYTES: u64 = 64 << 20;
 /// A picture that is too large is tried with its longer side at each of these.
 const SIDES: [&str; 5] = ["1568", "1024", "720", "480", "240"];
 /// The file is opened as ffmpeg's input, so that neither its name nor its ending means anything to ffmpeg.
-const SHRINK: &str = r#"exec ffmpeg -v error -y -i - -frames:v 1 -q:v 5 \
-    -vf "scale='min($3,iw)':'min($3,ih)':force_original_aspect_ratio=decrease" "$2" <"$1""#;
+/// JPEG has no transparency, and both a black and a white logo show on grey.
+const SHRINK: &str = r#"exec ffmpeg -v error -y -i - -frames:v 1 -q:v 5 -vf "
+    scale='min($3,iw)':'min($3,ih)':force_original_aspect_ratio=decrease, format=rgba, split[picture][copy];
+    [copy]lutrgb=128:128:128:255[grey]; [grey][picture]overlay=format=rgb" "$2" <"$1""#;
 
 /// It goes by the bytes, because a wrong type makes some hosts fail at every later turn.
 pub fn media_type_of(bytes: &[u8]) -> Option<&'static str> {

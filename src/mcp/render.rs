@@ -4,8 +4,9 @@ use super::{
     jobs::{Content, Reporter},
     output_folder::{FileName, OutputFolder},
     remotion_output::{self, missing_files_note},
-    run::{Run, RunSandbox},
-    transfers::{save_archive, save_file},
+    run::Run,
+    sources::Sources,
+    transfers::save_file,
     video_report,
 };
 use crate::{
@@ -16,13 +17,10 @@ use crate::{
 use rmcp::model::{ContentBlock, JsonObject};
 use schemars::JsonSchema;
 use serde::Deserialize;
-use std::{collections::BTreeSet, path::Path, sync::Mutex, time::Duration};
+use std::{collections::BTreeSet, sync::Mutex, time::Duration};
 
 /// The daemon cuts this to its own maximum.
 const RENDER_TIMEOUT: Duration = Duration::from_secs(86_400);
-/// Larger media stay out of the sources, which would otherwise hold the user's footage again for every draft.
-const MAX_SOURCE_MEDIA_BYTES: u64 = 32 << 20;
-const MAX_LEFT_OUT_MEDIA: usize = 50;
 
 /// Two renders to one path would each save the other's video.
 static PATHS_IN_USE: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
@@ -63,53 +61,28 @@ pub async fn render(run: &Run, arguments: Render, folder: &OutputFolder, reporte
 
     let _in_use = PathInUse::take(&path)?;
     let sandbox = run.sandbox().await?;
+    // The model may edit the project while the render runs, so the sources are packed first.
+    let sources = Sources::pack(&sandbox).await;
     let mut ran = remotion_output::run(&sandbox, &command.timeout(RENDER_TIMEOUT), reporter).await?;
     let missing_files = missing_files_note(&sandbox, &ran.output).await;
     if ran.failure.is_some() {
         ran.output.extend(missing_files.iter().map(|note| format!("\n{note}")));
-        return ran
-            .for_model(&sandbox)
-            .await
-            .map(|output| vec![ContentBlock::text(output)]);
+        return Ok(vec![ContentBlock::text(ran.for_model(&sandbox).await?)]);
     }
     let saved = save_file(&sandbox, &path, folder, &name).await;
     let saved = saved.map_err(|error| error.with_hint(format!("the video is still in the sandbox, at {path}")))?;
 
     // The user has the video now, so what fails from here on is only noted.
     let mut lines = vec![format!("Saved {}. The sandbox has it as {path}.", saved.display())];
-    let sources = save_sources(&sandbox, folder, &saved).await;
+    let sources = async { sources?.save(folder, &saved).await }.await;
     lines.push(sources.unwrap_or_else(|error| format!("The project's sources could not be saved: {error}")));
     lines.extend(missing_files);
     let mut content = vec![ContentBlock::text(lines.join("\n"))];
+    if let Some([first, _]) = arguments.frames.as_deref() {
+        content.push(ContentBlock::text(format!("Times count from frame {first}.")));
+    }
     content.extend(video_report::report(&sandbox, &path).await);
     Ok(content)
-}
-
-/// The sandbox goes when the client does, and the user may want to change the video later.
-async fn save_sources(sandbox: &RunSandbox, folder: &OutputFolder, video: &Path) -> Result<String> {
-    let media = sandbox.client.list_entries(sandbox.id, "public", true, "").await;
-    let large = media
-        .iter()
-        .flatten()
-        .filter(|entry| entry.size > MAX_SOURCE_MEDIA_BYTES);
-    let left_out: Vec<&str> = large
-        .filter_map(|entry| entry.path.strip_prefix("/workspace/"))
-        .take(MAX_LEFT_OUT_MEDIA)
-        .collect();
-    // In a pattern, `?` stands for any character, and so for those that would mean something there.
-    let as_pattern = |path: &&str| format!(",/{}", path.replace([',', '*', '[', '\\'], "?"));
-    let exclude = format!("/out{}", left_out.iter().map(as_pattern).collect::<String>());
-    let stem = video.file_stem().unwrap_or_default().to_string_lossy();
-    let name = FileName::for_export(&format!("{stem}-sources.tar.gz"));
-    let saved = save_archive(sandbox, "", &exclude, folder, &name).await?;
-    Ok(match left_out.is_empty() {
-        true => format!("The project's sources are in {}.", saved.display()),
-        false => format!(
-            "The project's sources are in {}, without the large {}.",
-            saved.display(),
-            left_out.join(", ")
-        ),
-    })
 }
 
 impl PathInUse {

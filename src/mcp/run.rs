@@ -96,10 +96,20 @@ impl Run {
     /// Ends the sandbox, which saves its work if it has a key.
     pub async fn end(&self) -> Result<()> {
         self.has_ended.store(true, Ordering::Relaxed);
-        let Some(sandbox) = self.sandbox.lock().await.take() else {
-            return Ok(());
-        };
-        match sandbox.client.destroy(sandbox.id).await {
+        // The host may kill this process at any moment, so the request does not wait for a call that holds the slot.
+        let may_have_sandbox = self.sandbox.try_lock().map_or(true, |slot| slot.is_some());
+        if let Some(Ok(client)) = self.client.peek().filter(|_| may_have_sandbox) {
+            self.destroy(client).await?;
+        }
+        // A create that was on its way may have arrived after that.
+        match self.sandbox.lock().await.take() {
+            Some(sandbox) => self.destroy(&sandbox.client).await,
+            None => Ok(()),
+        }
+    }
+
+    async fn destroy(&self, client: &Client) -> Result<()> {
+        match client.destroy(self.id).await {
             Ok(Some(warning)) => Err(ErrorKind::Failed.error(warning)),
             Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
             _ => Ok(()),

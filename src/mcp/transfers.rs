@@ -15,7 +15,10 @@ use crate::{
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
-use std::path::{Path, PathBuf};
+use std::{
+    fs::File,
+    path::{Path, PathBuf},
+};
 use tokio_util::io::ReaderStream;
 
 const MAX_IMPORTED_ENTRIES: usize = 20_000;
@@ -94,8 +97,8 @@ pub async fn import_file(run: &Run, arguments: ImportFile, inputs: &InputFolders
         target = Path::new(&target).join(name).display().to_string();
     }
     if !top.is_dir {
-        let size = upload(&sandbox, &folder, &path, &target).await?;
-        return Ok(format!("Copied {size} bytes to {target}."));
+        upload(&sandbox, open(&folder, &path)?, &target).await?;
+        return Ok(format!("Copied {} bytes to {target}.", top.size));
     }
 
     let files = folder.files.clone();
@@ -109,18 +112,17 @@ pub async fn import_file(run: &Run, arguments: ImportFile, inputs: &InputFolders
         let below = Path::new(&entry.path)
             .strip_prefix(&path)
             .unwrap_or(Path::new(&entry.name));
-        match copy_entry(&sandbox, &folder, &entry, &format!("{target}/{}", below.display())).await {
-            Ok(()) => copied += usize::from(!entry.is_dir),
-            Err(error)
-                if matches!(
-                    error.kind(),
-                    ErrorKind::Invalid | ErrorKind::NotFound | ErrorKind::Forbidden
-                ) =>
-            {
+        let entry_target = format!("{target}/{}", below.display());
+        // What can't be read is left out. What the sandbox refuses ends the import, as the rest would fail too.
+        let sent = match open_entry(&folder, &entry) {
+            Ok(Some(file)) => upload(&sandbox, file, &entry_target).await.map(|()| copied += 1),
+            Ok(None) => sandbox.client.make_folder(sandbox.id, &entry_target).await,
+            Err(error) => {
                 skipped.push(format!("{} ({error})", below.display()));
+                continue;
             }
-            Err(error) => return Err(error.context(format_args!("after {copied} files, at {}", below.display()))),
-        }
+        };
+        sent.map_err(|error| error.context(format_args!("after {copied} files, at {}", below.display())))?;
     }
     let mut reply = format!("Copied {copied} files to {target}, without .git and node_modules.");
     if !skipped.is_empty() {
@@ -130,25 +132,28 @@ pub async fn import_file(run: &Run, arguments: ImportFile, inputs: &InputFolders
     Ok(reply)
 }
 
-async fn copy_entry(sandbox: &RunSandbox, folder: &InputFolder, entry: &Entry, target: &str) -> Result<()> {
+/// A folder has no file to open.
+fn open_entry(folder: &InputFolder, entry: &Entry) -> Result<Option<File>> {
     match (entry.is_dir, &entry.link_target) {
         (true, Some(_)) => Err(ErrorKind::Invalid.error("it is a link to a folder")),
-        (true, None) => sandbox.client.make_folder(sandbox.id, target).await,
-        (false, _) => upload(sandbox, folder, &entry.path.parse()?, target).await.map(drop),
+        (true, None) => Ok(None),
+        (false, _) => open(folder, &entry.path.parse()?).map(Some),
     }
 }
 
-/// Returns the file's size.
-async fn upload(sandbox: &RunSandbox, folder: &InputFolder, path: &WorkspacePath, target: &str) -> Result<u64> {
-    let (file, metadata) = folder.files.read(path).map_err(|error| match error.kind() {
-        ErrorKind::Invalid => {
-            ErrorKind::Invalid.error("it is no file, or a link that is absolute or leaves the shared folder")
+fn open(folder: &InputFolder, path: &WorkspacePath) -> Result<File> {
+    match folder.files.read(path) {
+        Ok((file, _)) => Ok(file),
+        Err(error) if error.kind() == ErrorKind::Invalid => {
+            Err(ErrorKind::Invalid.error("it is no file, or a link that is absolute or leaves the shared folder"))
         }
-        _ => error,
-    })?;
+        Err(error) => Err(error),
+    }
+}
+
+async fn upload(sandbox: &RunSandbox, file: File, target: &str) -> Result<()> {
     let content = ReaderStream::with_capacity(tokio::fs::File::from_std(file), UPLOAD_PIECE_BYTES);
-    sandbox.client.upload(sandbox.id, target, content).await?;
-    Ok(metadata.len())
+    sandbox.client.upload(sandbox.id, target, content).await
 }
 
 pub async fn export_file(run: &Run, arguments: ExportFile, folder: &OutputFolder) -> Result<String> {
@@ -162,7 +167,9 @@ pub async fn export_file(run: &Run, arguments: ExportFile, folder: &OutputFolder
             .strip_prefix(WORKSPACE)
             .map_err(|_| ErrorKind::Invalid.error(outside))?;
         let name = FileName::for_export(&format!("{name}.tar.gz"));
-        save_archive(&sandbox, &inside.to_string_lossy(), "", folder, &name).await?
+        let inside = inside.to_string_lossy();
+        let archive = sandbox.client.export_exact_archive(sandbox.id, &inside, "").await?;
+        folder.save(&name, 0, archive.pieces).await?
     } else {
         save_file(&sandbox, &entry.path, folder, &FileName::for_export(&name)).await?
     };
@@ -172,16 +179,4 @@ pub async fn export_file(run: &Run, arguments: ExportFile, folder: &OutputFolder
 pub async fn save_file(sandbox: &RunSandbox, path: &str, folder: &OutputFolder, name: &FileName) -> Result<PathBuf> {
     let (size, pieces) = sandbox.client.download(sandbox.id, path).await?;
     folder.save(name, size, pieces).await
-}
-
-/// `path` starts at the workspace.
-pub async fn save_archive(
-    sandbox: &RunSandbox,
-    path: &str,
-    exclude: &str,
-    folder: &OutputFolder,
-    name: &FileName,
-) -> Result<PathBuf> {
-    let archive = sandbox.client.export_exact_archive(sandbox.id, path, exclude).await?;
-    folder.save(name, 0, archive.pieces).await
 }

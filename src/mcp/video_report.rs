@@ -91,7 +91,8 @@ async fn probe(sandbox: &RunSandbox, path: &str) -> Result<Probed> {
 
 async fn contact_sheet(sandbox: &RunSandbox, path: &str, seconds: f64) -> Result<ContentBlock> {
     let sheet = pictures::temporary_jpeg();
-    let interval = (seconds / SHEET_FRAMES).to_string();
+    // The last of them is just before the end, where a closing title is.
+    let interval = (seconds * 0.97 / (SHEET_FRAMES - 1.0)).to_string();
     run_script(sandbox, SHEET, &[path, &sheet, &interval]).await?;
     let shown = pictures::show_file(sandbox, &sheet, MAX_BYTES_PER_REPLY).await;
     sandbox.client.remove(sandbox.id, &sheet).await?;
