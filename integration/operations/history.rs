@@ -153,6 +153,7 @@ fn values_are_masked_and_output_is_recorded_only_if_the_operator_asks() {
                 .contains("value-of-the-command")
         );
         sandbox.write("value-of-the-run.txt", "");
+        sandbox.sh(": value-of-the-command");
         sandbox.complete();
 
         let recorded = timeline(&daemon, &sandbox).to_string();

@@ -171,7 +171,7 @@ fn describe(what: &Happening, run: &RunRecord) -> String {
         Happening::Restart { reason } => format!("restarted: {reason}"),
         Happening::Ended { outcome, reason } => match run.saved {
             Some(true) => format!("{outcome}: {reason}; its work is saved"),
-            Some(false) => format!("{outcome}: {reason}; its work is not saved yet"),
+            Some(false) => format!("{outcome}: {reason}; its work is not saved"),
             None => format!("{outcome}: {reason}"),
         },
         Happening::Other => "an event that a later release knows".into(),

@@ -26,7 +26,6 @@ pub struct ExecRecord {
     pub started_at: SystemTime,
     /// Whether its caller is told its id. A plain exec's caller is not.
     pub(super) is_known_to_caller: bool,
-    /// Has the values of the command's own variables too.
     pub(super) mask: Mask,
     pub(super) tail: Tail,
     pub as_text: bool,

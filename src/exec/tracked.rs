@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     error::{Doing, ErrorCode, ErrorKind, Result},
-    history::Recorder,
+    history::{Mask, Recorder},
     model::{Command, Exit, Tail, check_label},
     runner::control_channel,
     task::{Tasks, lock},
@@ -158,7 +158,8 @@ impl TrackedCommands {
     fn start(&self, id: Option<String>, command: Command, destination: Destination) -> Result<Registration> {
         // Only a command with an id of the caller's own can be a repeat.
         let fingerprint = id.as_ref().map_or(0, |_| self.hasher.hash_one(&command));
-        let mask = self.recorder.mask().with(command.env.values().map(String::as_str));
+        let mask = self.recorder.mask.clone();
+        mask.add(command.env.values().map(String::as_str));
         let line = mask.command_line(&command.argv);
         let id = id.unwrap_or_else(|| Uuid::new_v4().to_string());
         let mut records = lock(&self.oldest_first);
@@ -177,7 +178,7 @@ impl TrackedCommands {
             line,
             started_at: SystemTime::now(),
             is_known_to_caller: !merge_output || command.keeps_children,
-            tail: Tail::new(TAIL_BYTES + mask.margin()),
+            tail: Tail::new(TAIL_BYTES + Mask::MARGIN),
             mask,
             as_text: command.as_text,
             is_service: command.is_service,

@@ -48,6 +48,8 @@ pub fn open(path: Option<&Path>) -> Result<(Connection, i64)> {
     if format != 0 && format != FORMAT {
         return Ok((connection, format));
     }
+    // With these, a deleted record leaves the file, and gives its space back.
+    connection.execute_batch("PRAGMA auto_vacuum = FULL; PRAGMA secure_delete = ON;")?;
     // With these, a commit survives a crash of the daemon without waiting for the disk.
     connection.execute_batch(
         "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 8388608;
@@ -75,7 +77,7 @@ pub fn write(connection: &mut Connection, changes: &[Changes], saved_late: &[Exe
     }
     for id in saved_late {
         let update = "UPDATE records SET json = json_set(json, '$.saved', json('true'))
-            WHERE run = (SELECT max(created) FROM runs WHERE id = ?) AND json ->> 'saved' = 0";
+            WHERE run = (SELECT max(run) FROM runs JOIN records ON run = created WHERE id = ? AND json ->> 'saved' = 0)";
         transaction.execute(update, [id.to_string()])?;
     }
     transaction.commit()

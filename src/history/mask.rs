@@ -1,42 +1,72 @@
 //! Keeps the values of a run's variables and secrets out of what is recorded and shown.
 
-use std::{ops::Range, sync::Arc};
+use crate::task::lock;
+use std::{
+    collections::BTreeSet,
+    ops::{Bound, Range},
+    sync::{Arc, Mutex},
+};
 
 /// A shorter value, such as `1`, can't be kept secret, and masking it would leave no line readable.
-const MIN_VALUE_BYTES: usize = 4;
-/// Past this, the oldest value is forgotten. Only a run that keeps replacing a secret comes near it.
-const MAX_VALUES: usize = 1 << 16;
+const MIN_PIECE_BYTES: usize = 4;
+/// Past this, all text is masked, since no value may be forgotten.
+const MAX_HELD_BYTES: usize = 8 << 20;
+/// What the set takes for each piece, beside its bytes.
+const BYTES_PER_ENTRY: usize = 48;
 const MAX_LINE_BYTES: usize = 2000;
 const MASKED: &[u8] = b"***";
 
-/// Clones are cheap, and share nothing that changes.
+/// One run's values. Clones share them, so a value that is added is masked everywhere from then on.
 #[derive(Clone, Default)]
-pub struct Mask {
-    values: Arc<Vec<Arc<str>>>,
-    longest: usize,
+pub struct Mask(Arc<Mutex<Pieces>>);
+
+#[derive(Default)]
+struct Pieces {
+    sorted: BTreeSet<Vec<u8>>,
+    held_bytes: usize,
+}
+
+impl Pieces {
+    fn add(&mut self, piece: &[u8]) {
+        if piece.len() >= MIN_PIECE_BYTES && self.held_bytes <= MAX_HELD_BYTES && self.sorted.insert(piece.into()) {
+            self.held_bytes += piece.len() + BYTES_PER_ENTRY;
+        }
+    }
+
+    /// The length of the longest piece that the text begins with, or 0.
+    fn longest_at_start_of(&self, mut text: &[u8]) -> usize {
+        if self.held_bytes > MAX_HELD_BYTES {
+            return 1;
+        }
+        // Every piece that the text begins with also begins the piece that sorts just before the text.
+        while text.len() >= MIN_PIECE_BYTES {
+            let up_to_text = (Bound::Unbounded, Bound::Included(text));
+            let Some(before) = self.sorted.range::<[u8], _>(up_to_text).next_back() else {
+                break;
+            };
+            if text.starts_with(before) {
+                return before.len();
+            }
+            let common = before.iter().zip(text).take_while(|(a, b)| a == b).count();
+            text = &text[..common];
+        }
+        0
+    }
 }
 
 impl Mask {
-    #[must_use]
-    pub fn with<'a>(mut self, values: impl IntoIterator<Item = &'a str>) -> Self {
-        for value in values
-            .into_iter()
-            .map(str::trim)
-            .filter(|value| value.len() >= MIN_VALUE_BYTES)
-        {
-            let values = Arc::make_mut(&mut self.values);
-            if values.len() == MAX_VALUES {
-                values.remove(0);
-            }
-            values.push(value.into());
-            self.longest = self.longest.max(value.len());
-        }
-        self
-    }
+    /// A value is looked for in pieces of up to this many bytes. A text that is cut must keep as many beyond the cut.
+    pub const MARGIN: usize = 256;
 
-    /// A text that is cut must keep this many bytes beyond the cut, so that a value across it is recognised.
-    pub fn margin(&self) -> usize {
-        self.longest
+    /// Each line counts by itself, because a terminal changes line ends.
+    pub fn add<'a>(&self, values: impl IntoIterator<Item = &'a str>) {
+        let mut pieces = lock(&self.0);
+        for line in values.into_iter().flat_map(str::lines) {
+            let line = line.trim().as_bytes();
+            line.chunks(Self::MARGIN).for_each(|piece| pieces.add(piece));
+            // The last of those may be too short to count.
+            pieces.add(&line[line.len().saturating_sub(Self::MARGIN)..]);
+        }
     }
 
     /// Gives up to `max_bytes` from the start of the text.
@@ -44,7 +74,7 @@ impl Mask {
         let shown_end = (0..=max_bytes.min(text.len()))
             .rfind(|&end| text.is_char_boundary(end))
             .unwrap_or(0);
-        let window = &text.as_bytes()[..text.len().min(shown_end + self.margin())];
+        let window = &text.as_bytes()[..text.len().min(shown_end + Self::MARGIN)];
         let ellipsis = if shown_end < text.len() { "…" } else { "" };
         self.part_of(window, 0..shown_end) + ellipsis
     }
@@ -79,10 +109,10 @@ impl Mask {
 
     fn part_of(&self, window: &[u8], shown: Range<usize>) -> String {
         let mut is_secret = vec![false; window.len()];
-        for value in self.values.iter() {
-            for start in memchr::memmem::find_iter(window, value.as_bytes()) {
-                is_secret[start..start + value.len()].fill(true);
-            }
+        let pieces = lock(&self.0);
+        for start in 0..window.len() {
+            let length = pieces.longest_at_start_of(&window[start..]);
+            is_secret[start..start + length].fill(true);
         }
         let mut masked = Vec::with_capacity(shown.len());
         for index in shown.clone() {
@@ -100,9 +130,47 @@ impl Mask {
 mod tests {
     use super::*;
 
+    fn mask_of(values: &[&str]) -> Mask {
+        let mask = Mask::default();
+        mask.add(values.iter().copied());
+        mask
+    }
+
+    #[test]
+    fn the_search_finds_what_a_plain_one_finds() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut word = |longest| -> Vec<u8> { (0..random.usize(..longest)).map(|_| random.u8(b'a'..=b'b')).collect() };
+        for _ in 0..2000 {
+            let mut pieces = Pieces::default();
+            (0..8).for_each(|_| pieces.add(&word(9)));
+            let text = word(12);
+            let matching = pieces.sorted.iter().filter(|piece| text.starts_with(piece));
+            assert_eq!(
+                pieces.longest_at_start_of(&text),
+                matching.map(Vec::len).max().unwrap_or(0)
+            );
+        }
+    }
+
+    #[test]
+    fn long_values_lines_and_too_many_values_are_masked() {
+        let long = "x".repeat(Mask::MARGIN) + "yz";
+        let mask = mask_of(&[&long, "first\nsecond"]);
+        assert_eq!(
+            mask.start_of(&format!("{long} first\r\nsecond"), 1000),
+            "*** ***\r\n***"
+        );
+        let many: Vec<String> = (0..MAX_HELD_BYTES / BYTES_PER_ENTRY)
+            .map(|n| format!("value {n}"))
+            .collect();
+        mask.add(many.iter().map(String::as_str));
+        mask.add(["late"]);
+        assert_eq!(mask.start_of("a late one", 1000), "***");
+    }
+
     #[test]
     fn no_part_of_a_value_shows_wherever_the_text_is_cut() {
-        let mask = Mask::default().with(["SECRET", "1"]);
+        let mask = mask_of(&["SECRET", "1"]);
         let text = "é1 SECRET é SECRET";
         for max_bytes in 0..=text.len() {
             for shown in [mask.start_of(text, max_bytes), mask.end_of(text.as_bytes(), max_bytes)] {
@@ -116,7 +184,7 @@ mod tests {
     fn a_line_is_quoted_masked_and_bounded() {
         let line = |words: &[&str]| {
             let argv: Vec<String> = words.iter().map(|word| word.to_string()).collect();
-            Mask::default().with(["it's me"]).command_line(&argv)
+            mask_of(&["it's me"]).command_line(&argv)
         };
         assert_eq!(
             line(&["sh", "-c", "echo it's me; don't", ""]),

@@ -4,7 +4,7 @@ use super::{
     mask::Mask,
     record::{CommandExit, FileAction, Happening, RunEvent, RunOutcome, RunRecord, RunUsage, micros, timestamp},
 };
-use crate::task::lock;
+use crate::{error::ErrorCode, task::lock};
 use std::{
     collections::{HashMap, VecDeque},
     sync::{Arc, Mutex},
@@ -13,7 +13,8 @@ use std::{
 
 /// Past this many events that wait to be written, the oldest is dropped.
 const MAX_UNWRITTEN_EVENTS: usize = 5000;
-/// Past this many different decisions, the counting of repeats begins anew.
+/// Past this many different decisions, the others are counted together, so that a sandbox can not push its
+/// commands out of its own record.
 const MAX_COUNTED_DECISIONS: usize = 1000;
 const MAX_REFUSED_HOSTS: usize = 20;
 const MAX_NAMED_PATHS: usize = 10;
@@ -26,6 +27,7 @@ pub struct Recorder {
     pub(super) key: i64,
     /// Whether the end of a failed command's output is recorded.
     pub keeps_output: bool,
+    pub mask: Mask,
     state: Arc<Mutex<State>>,
 }
 
@@ -33,7 +35,6 @@ struct State {
     record: RunRecord,
     ended_at: Option<i64>,
     is_written: bool,
-    mask: Mask,
     events: VecDeque<RunEvent>,
     decisions: HashMap<DecisionKey, CountedDecision>,
 }
@@ -66,30 +67,20 @@ impl Recorder {
             record,
             ended_at: None,
             is_written: false,
-            mask: Mask::default(),
             events: VecDeque::new(),
             decisions: HashMap::new(),
         };
         Self {
             key,
             keeps_output,
+            mask: Mask::default(),
             state: Arc::new(Mutex::new(state)),
         }
     }
 
-    pub fn mask(&self) -> Mask {
-        lock(&self.state).mask.clone()
-    }
-
-    /// These values are masked from now on.
-    pub fn hide<'a>(&self, values: impl IntoIterator<Item = &'a str>) {
-        let mut state = lock(&self.state);
-        state.mask = std::mem::take(&mut state.mask).with(values);
-    }
-
     /// Masks and shortens a text that comes from a caller or from the sandbox.
     pub fn safe_text(&self, text: &str) -> String {
-        self.mask().start_of(text, MAX_TEXT_BYTES)
+        self.mask.start_of(text, MAX_TEXT_BYTES)
     }
 
     pub fn describe(&self, change: impl FnOnce(&mut RunRecord)) {
@@ -112,7 +103,9 @@ impl Recorder {
 
     pub fn note_exit(&self, exit: CommandExit) {
         self.change(|state| {
-            if exit.error.is_some() {
+            // Ending a run cancels its services, which must not hide what has really failed.
+            let was_cancelled = exit.code.as_deref() == Some(ErrorCode::Cancelled.as_str());
+            if exit.error.is_some() && !was_cancelled {
                 state.record.failed_commands += 1;
                 state.record.last_failure = Some(CommandExit {
                     output: None,
@@ -245,7 +238,15 @@ impl State {
         });
     }
 
-    fn count_decision(&mut self, key: DecisionKey) {
+    fn count_decision(&mut self, mut key: DecisionKey) {
+        if self.decisions.len() >= MAX_COUNTED_DECISIONS && !self.decisions.contains_key(&key) {
+            key = DecisionKey {
+                host: "other hosts".into(),
+                port: 0,
+                allowed: key.allowed,
+                reason: format!("only {MAX_COUNTED_DECISIONS} different decisions are recorded"),
+            };
+        }
         if let Some(decision) = self.decisions.get_mut(&key) {
             if let Happening::Egress { count, .. } = &mut decision.event.what {
                 *count += 1;
@@ -265,9 +266,6 @@ impl State {
             reason: key.reason.clone(),
             count: 1,
         });
-        if self.decisions.len() == MAX_COUNTED_DECISIONS {
-            self.decisions.clear();
-        }
         if let Some(event) = self.events.back().cloned() {
             self.decisions.insert(
                 key,

@@ -24,6 +24,9 @@ use std::{
 const MAX_UNWRITTEN_RUNS: usize = 1000;
 /// Queries wait while old runs are deleted.
 const MAX_DELETING_TIME: Duration = Duration::from_millis(200);
+/// Even with no history, an ended run stays in memory for this long, so that a follower sees its end.
+const MIN_KEEP: Duration = Duration::from_secs(5);
+const DAMAGED_ENDING: &str = ".damaged";
 /// SQLite's files have these after the database's name.
 const FILE_ENDINGS: [&str; 3] = ["", "-wal", "-shm"];
 
@@ -39,6 +42,8 @@ pub struct HistorySettings {
 pub struct History {
     settings: HistorySettings,
     host: String,
+    /// A run with a lower key is an earlier daemon's.
+    started_at: i64,
     /// There is none if the history is in memory.
     path: Option<PathBuf>,
     database: Arc<tokio::sync::Mutex<Database>>,
@@ -58,6 +63,7 @@ struct Unwritten {
     last_key: i64,
     recorders: Vec<Recorder>,
     saved_late: Vec<ExecutionId>,
+    has_missed_unfinished: bool,
 }
 
 /// The runs that an earlier daemon had not ended.
@@ -66,14 +72,14 @@ pub struct Unfinished(HashMap<ExecutionId, Recorder>);
 impl History {
     pub fn new(settings: HistorySettings, host: String, path: PathBuf) -> Arc<Self> {
         if settings.keep.is_zero() {
-            for ending in FILE_ENDINGS {
-                let _ = fs::remove_file(with_ending(&path, ending));
-            }
+            remove_database(&path);
+            remove_database(&with_ending(&path, DAMAGED_ENDING));
         }
         Arc::new(Self {
             path: (!settings.keep.is_zero()).then_some(path),
             settings,
             host,
+            started_at: micros(SystemTime::now()),
             database: Arc::default(),
             unwritten: Mutex::default(),
         })
@@ -91,11 +97,12 @@ impl History {
         recorder
     }
 
-    /// Call it at start-up, before any run begins.
+    /// Call it at start-up. If the database can't be read then, the runs are ended once it can.
     pub async fn take_unfinished(self: &Arc<Self>) -> Unfinished {
-        let runs = self.query(queries::unfinished_runs).await.unwrap_or_default();
+        let runs = self.query(queries::unfinished_runs).await;
+        lock(&self.unwritten).has_missed_unfinished = runs.is_err();
         let mut unfinished = Unfinished(HashMap::new());
-        for run in runs {
+        for run in runs.into_iter().flatten().filter(|run| run.key < self.started_at) {
             let id = run.record.workflow_execution_id;
             let recorder = Recorder::new(run.key, run.record, self.settings.keeps_output);
             lock(&self.unwritten).recorders.push(recorder.clone());
@@ -118,8 +125,19 @@ impl History {
 
     pub async fn delete_old_runs(self: &Arc<Self>) {
         let HistorySettings { keep, max_bytes, .. } = self.settings;
+        if lock(&self.unwritten).has_missed_unfinished {
+            self.take_unfinished().await.end_all(|_| false);
+        }
+        let keep = if keep.is_zero() { MIN_KEEP } else { keep };
         let ended_before = SystemTime::now().checked_sub(keep).map_or(0, micros);
+        let damaged = self.path.as_ref().map(|path| with_ending(path, DAMAGED_ENDING));
         let delete = move |connection: &Connection| {
+            if let Some(damaged) = damaged
+                && let Ok(changed) = damaged.metadata().and_then(|metadata| metadata.modified())
+                && micros(changed) < ended_before
+            {
+                remove_database(&damaged);
+            }
             let started = Instant::now();
             while database::delete_some_old_runs(connection, ended_before, max_bytes)?
                 && started.elapsed() < MAX_DELETING_TIME
@@ -178,6 +196,8 @@ impl History {
         });
         if written.is_err() {
             recorders.iter().for_each(Recorder::mark_unwritten);
+            let kept = saved_late.into_iter().take(MAX_UNWRITTEN_RUNS);
+            lock(&self.unwritten).saved_late.extend(kept);
         } else if has_changes && database.last_problem.take().is_some() {
             tracing::info!("the history is recorded again");
         }
@@ -212,7 +232,7 @@ impl History {
     /// A damaged database is set aside, and the next write begins a new one with the live runs.
     fn deal_with(&self, problem: &rusqlite::Error, database: &mut Database) {
         if let Some(path) = self.path.as_ref().filter(|_| database::is_damage(problem)) {
-            let kept = with_ending(path, ".damaged");
+            let kept = with_ending(path, DAMAGED_ENDING);
             tracing::error!(%problem, kept = %kept.display(), "the history is damaged, so a new one begins");
             database.connection = None;
             for ending in FILE_ENDINGS {
@@ -243,6 +263,12 @@ impl Unfinished {
                 has_work(id).then_some(false),
             );
         }
+    }
+}
+
+fn remove_database(path: &Path) {
+    for ending in FILE_ENDINGS {
+        let _ = fs::remove_file(with_ending(path, ending));
     }
 }
 

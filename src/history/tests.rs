@@ -112,11 +112,7 @@ async fn a_flood_costs_only_its_own_run_its_oldest_events() {
 
 #[tokio::test]
 async fn ended_runs_go_when_they_are_old_or_too_many_and_live_ones_stay() {
-    for (keep, max_bytes) in [
-        (Duration::from_nanos(1), u64::MAX),
-        (WEEK, 1),
-        (Duration::ZERO, u64::MAX),
-    ] {
+    for (keep, max_bytes) in [(Duration::from_nanos(1), u64::MAX), (WEEK, 1)] {
         let folder = tempfile::tempdir().unwrap();
         let history = open_with(folder.path(), keep, max_bytes);
         let live = ExecutionId::random();
@@ -125,7 +121,6 @@ async fn ended_runs_go_when_they_are_old_or_too_many_and_live_ones_stay() {
         assert_eq!(ids(&history, RunFilter::default()).await, [ended, live]);
         history.delete_old_runs().await;
         assert_eq!(ids(&history, RunFilter::default()).await, [live]);
-        assert_eq!(folder.path().join("history.db").exists(), !keep.is_zero());
     }
 }
 

@@ -17,7 +17,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use bytes::Bytes;
-use futures::{FutureExt, StreamExt, TryStreamExt, stream};
+use futures::{FutureExt, Stream, StreamExt, TryStreamExt, stream};
 use hyper::{
     body::{Frame, SizeHint},
     service::Service,
@@ -76,11 +76,11 @@ pub fn head_of(parts: &Parts, is_trusted: bool) -> RequestHead {
     }
 }
 
-/// Sends a GET to every host, and gives each one's JSON. There is none from a host that does not give it in time.
-pub async fn ask_all_hosts<T: DeserializeOwned>(
+/// Sends a GET to every host, and gives each one's JSON as it comes. There is none from a host that does not give it in time.
+pub fn ask_all_hosts<T: DeserializeOwned>(
     fleet: &Gateway,
     head: RequestHead,
-) -> Result<Vec<(KnownHost, Option<T>)>> {
+) -> Result<impl Stream<Item = (KnownHost, Option<T>)>> {
     fleet.check_contact()?;
     let ask = |host: KnownHost| {
         let head = RequestHead {
@@ -97,7 +97,7 @@ pub async fn ask_all_hosts<T: DeserializeOwned>(
         }
     };
     let requests: Vec<_> = fleet.hosts().into_iter().map(ask).collect();
-    Ok(stream::iter(requests).buffer_unordered(HOSTS_AT_ONCE).collect().await)
+    Ok(stream::iter(requests).buffer_unordered(HOSTS_AT_ONCE))
 }
 
 /// Passes a request to its run's host.

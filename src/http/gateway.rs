@@ -211,7 +211,9 @@ fn sort_by_field(items: &mut [Value], field: &str) {
 ///
 /// The items stay plain JSON, so that the fields of a newer host pass through an older gateway.
 async fn merge_lists_of_hosts(fleet: &Arc<Gateway>, parts: &Parts) -> Result<Vec<Value>> {
-    let lists = ask_all_hosts::<Vec<Value>>(fleet, head_of(parts, true)).await?;
+    let lists: Vec<_> = ask_all_hosts::<Vec<Value>>(fleet, head_of(parts, true))?
+        .collect()
+        .await;
     if !lists.is_empty() && lists.iter().all(|(_, list)| list.is_none()) {
         return Err(ErrorKind::Unavailable.error("no host gave its list"));
     }

@@ -13,6 +13,7 @@ use crate::{
 };
 use axum::{Json, extract::State, http::request::Parts, response::Response};
 use chrono::{DateTime, SecondsFormat, Utc};
+use futures::StreamExt;
 use std::{sync::Arc, time::Duration};
 
 pub async fn list(State(fleet): State<Arc<Gateway>>, query: Query, parts: Parts) -> Reply<Json<RunPage>> {
@@ -20,7 +21,8 @@ pub async fn list(State(fleet): State<Arc<Gateway>>, query: Query, parts: Parts)
     let mut runs = Vec::new();
     let mut has_more = false;
     let mut silent_hosts = Vec::new();
-    for (host, page) in ask_all_hosts::<RunPage>(&fleet, head_of(&parts, true)).await? {
+    let mut answers = ask_all_hosts::<RunPage>(&fleet, head_of(&parts, true))?;
+    while let Some((host, page)) = answers.next().await {
         match page {
             Some(page) => {
                 has_more |= page.next.is_some();
@@ -39,30 +41,37 @@ pub async fn list(State(fleet): State<Arc<Gateway>>, query: Query, parts: Parts)
 /// The request goes to the host that has the latest run of that id, or the one that it names.
 pub async fn timeline(State(fleet): State<Arc<Gateway>>, Id(id): Id, query: Query, parts: Parts) -> Reply<Response> {
     let mut uri = format!("{}?workflowExecutionId={id}&limit=1", paths::RUNS);
-    if let Some(time) = event_filter(id, &query, &parts.headers)?.created_at {
-        let just_after = DateTime::<Utc>::from(time + Duration::from_micros(1));
-        uri += &format!("&before={}", just_after.to_rfc3339_opts(SecondsFormat::Micros, true));
+    let wanted_time = event_filter(id, &query, &parts.headers)?.created_at;
+    if let Some(time) = wanted_time {
+        let in_utc = |time| DateTime::<Utc>::from(time).to_rfc3339_opts(SecondsFormat::Micros, true);
+        uri += &format!(
+            "&since={}&before={}",
+            in_utc(time),
+            in_utc(time + Duration::from_micros(1))
+        );
     }
-    let pages = ask_all_hosts::<RunPage>(
-        &fleet,
-        RequestHead {
-            uri,
-            ..head_of(&parts, true)
-        },
-    )
-    .await?;
-    let with_run = pages
-        .iter()
-        .filter_map(|(host, page)| Some((&page.as_ref()?.runs.first()?.created_at, host)));
-    if let Some((_, host)) = with_run.max_by_key(|(created_at, _)| *created_at) {
-        return Ok(response_of(fleet.ask_host(&host.address, head_of(&parts, true)).await?));
+    let head = head_of(&parts, true);
+    let mut answers = ask_all_hosts::<RunPage>(&fleet, RequestHead { uri, ..head.clone() })?;
+    let mut found = Vec::new();
+    let mut silent_host = None;
+    while let Some((host, page)) = answers.next().await {
+        let Some(mut page) = page else {
+            silent_host = Some(host.info.id);
+            continue;
+        };
+        let Some(run) = page.runs.pop() else { continue };
+        found.push((run.created_at, host));
+        // No other host can have a better answer, so a silent one is not waited for.
+        if wanted_time.is_some() || run.ended_at.is_none() {
+            break;
+        }
     }
-    Err(match pages.iter().find(|(_, page)| page.is_none()) {
-        Some((host, _)) => ErrorKind::Unavailable.error(format!(
-            "the host {} did not answer, and no other has this run",
-            host.info.id
-        )),
-        None => ErrorKind::NotFound.error("run not found"),
+    match (found.iter().max_by_key(|(created_at, _)| created_at), silent_host) {
+        (Some((_, host)), _) => Ok(response_of(fleet.ask_host(&host.address, head).await?)),
+        (None, Some(host)) => {
+            let message = format!("the host {host} did not answer, and no other has this run");
+            Err(ErrorKind::Unavailable.error(message).into())
+        }
+        (None, None) => Err(ErrorKind::NotFound.error("run not found").into()),
     }
-    .into())
 }

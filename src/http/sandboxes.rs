@@ -98,7 +98,7 @@ pub async fn complete(app: App, id: Id) -> Reply<Json<DestroyResult>> {
     responses((status = 200, description = "Done", body = Token)))]
 pub async fn issue_token(Live(sandbox): Live) -> Reply<Json<Token>> {
     let token = sandbox.tokens().issue().await?;
-    sandbox.recorder().hide([token.expose_secret()]);
+    sandbox.recorder().mask.add([token.expose_secret()]);
     Ok(Json(Token {
         token: token.expose_secret().into(),
     }))

@@ -90,7 +90,7 @@ impl Assembler {
         env.extend(confidential.env);
         if manifest.inject_token {
             let token = add_token(&mut manifest);
-            recorder.hide([token.expose_secret()]);
+            recorder.mask.add([token.expose_secret()]);
             env.insert("SANDBOX_RUN_TOKEN".into(), token);
         }
 

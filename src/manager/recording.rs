@@ -20,8 +20,12 @@ const MAX_SAMPLED_FILES: u64 = 5000;
 pub fn begin(history: &History, id: ExecutionId, options: &RunOptions) -> Recorder {
     let recorder = history.begin(id);
     let secrets = options.secrets.iter().map(|secret| &secret.value);
-    recorder.hide(options.env.values().chain(secrets).map(ExposeSecret::expose_secret));
-    recorder.hide(options.checkout.iter().filter_map(|checkout| checkout.password()));
+    recorder
+        .mask
+        .add(options.env.values().chain(secrets).map(ExposeSecret::expose_secret));
+    recorder
+        .mask
+        .add(options.checkout.iter().filter_map(|checkout| checkout.password()));
     recorder.describe(|record| {
         record.image = options.image.as_ref().map(|image| image.as_str().into());
         record.workspace_key = options.key.clone();

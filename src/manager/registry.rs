@@ -16,7 +16,7 @@ use crate::{
     history::{History, RunOutcome},
     metrics::Metrics,
     model::ExecutionId,
-    persist::Reservations,
+    persist::{Manifest, Reservations},
     sandbox::Sandbox,
     store::SaveName,
     task::{SharedTask, Tasks, catch_panic, lock},
@@ -287,7 +287,9 @@ impl Registry {
         let end = async move {
             let result = catch_panic(registry.teardown.tear_down(&sandbox)).await;
             let was_to_be_saved = !sandbox.manifest().lock().save_names().is_empty();
-            let saved = was_to_be_saved.then_some(result.is_ok());
+            // The manifest is removed after the save, and only the removal of the folders can fail after that.
+            let is_saved = result.is_ok() || matches!(Manifest::read(&sandbox.instance().folders), Ok(None));
+            let saved = was_to_be_saved.then_some(is_saved);
             sandbox.recorder().end(outcome, explanation, saved);
             // Whatever the teardown could not finish is now the sweeper's.
             sandbox.instance().folders.release();

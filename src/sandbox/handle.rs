@@ -173,7 +173,7 @@ impl Sandbox {
     }
 
     async fn send_secret(&self, name: &str, value: SecretString) -> Result<()> {
-        self.parts.recorder.hide([value.expose_secret()]);
+        self.parts.recorder.mask.add([value.expose_secret()]);
         let proxy = self.parts.instance.egress_proxy.as_ref().ok_or_else(no_egress)?;
         proxy
             .put_secret(SecretValue {
@@ -196,7 +196,7 @@ impl Sandbox {
         for (name, value) in env {
             let is_awaited = |own_names: &Vec<String>| own_names.contains(name) && environment.is_missing(name);
             if own_names.as_ref().is_none_or(is_awaited) {
-                self.parts.recorder.hide([value.expose_secret()]);
+                self.parts.recorder.mask.add([value.expose_secret()]);
                 environment.set(name, value);
             }
         }

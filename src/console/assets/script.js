@@ -76,7 +76,9 @@ document.addEventListener('click', async ({target}) => {
 });
 
 const seconds = Number(document.body.dataset.refresh);
-while (seconds > 0) {
+// The page of a download or an action that has failed must not ask for that again.
+const mayBeRepeated = !/\/(raw|save|cancel|end)$/.test(location.pathname);
+while (seconds > 0 && mayBeRepeated) {
   await new Promise((resolve) => setTimeout(resolve, seconds * 1000));
   // Text that somebody has selected must not change before it is copied.
   if (!document.hidden && getSelection().isCollapsed) {
