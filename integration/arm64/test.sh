@@ -13,7 +13,8 @@ BUILT=$REPO/target/arm64
 
 # The machine's own Rust may lack the standard library for arm64, and conda-forge has a pair that fits.
 need_toolchain() {
-  need_packages gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-system-arm mmdebstrap cpio jq
+  need_packages gcc-aarch64-linux-gnu libc6-dev-arm64-cross mmdebstrap cpio jq
+  need_programs qemu-system-aarch64=qemu-system-arm
   [ -x "$ARM/rust/bin/cargo" ] || conda_create "$ARM/rust" --no-deps rust=1.94.0 "rust-std-$TARGET=1.94.0" \
     "rust-std-$(uname -m)-unknown-linux-gnu=1.94.0"
   PATH=$ARM/rust/bin:$PATH
