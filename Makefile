@@ -7,10 +7,10 @@ test: ## What CI runs
 	@integration/scripts/test.sh usual
 
 test-remotion: ## Every test of the runtime image. Run it after a change to template/ or runtime-image/
-	@ENGINES="$${ENGINES:-docker podman}" integration/scripts/test.sh only --include-ignored remotion:: clients::mcp::slow:: network::secrets::slow::
+	@ENGINES="$${ENGINES:-docker podman}" integration/scripts/test.sh only --include-ignored remotion:: clients::mcp::slow:: clients::console::slow:: network::secrets::slow::
 
-test-clients: ## The Python and TypeScript clients and MCP, with the conformance suites of LangChain and Inspect
-	@ENGINES="$${ENGINES:-docker}" integration/scripts/test.sh only --include-ignored clients::sdks:: clients::mcp::
+test-clients: ## The Python and TypeScript clients, MCP and E2B, with the conformance suites of LangChain and Inspect
+	@ENGINES="$${ENGINES:-docker}" integration/scripts/test.sh only --include-ignored clients::sdks:: clients::mcp:: clients::e2b::
 
 test-arm64: ## Cross-compile for arm64, and run the helper's tests under emulation
 	@integration/arm64/test.sh

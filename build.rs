@@ -7,7 +7,8 @@ use std::{env, fs, io, path::Path, process::Command};
 /// Adds an entry for a file, or for each file below a folder.
 fn list(path: &Path, entries: &mut Vec<String>) -> io::Result<()> {
     // These are a developer's own, and must not end up in a program that others get.
-    if path.ends_with("node_modules") || path.ends_with("dist") || path.ends_with("extra-ca.crt") {
+    let left_out = ["node_modules", "dist", "__pycache__", "extra-ca.crt"];
+    if left_out.iter().any(|name| path.ends_with(name)) {
         return Ok(());
     }
     if path.is_file() {
@@ -30,6 +31,7 @@ fn main() {
     for path in [
         "template",
         "runtime-image",
+        "deploy/e2b",
         "deploy/general.Dockerfile",
         "deploy/git.Dockerfile",
     ] {

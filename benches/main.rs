@@ -5,6 +5,7 @@
 mod cli_design;
 mod clients;
 mod commands;
+mod e2b;
 mod egress;
 mod files;
 mod fleet;
@@ -31,6 +32,7 @@ const GROUPS: &[(&str, fn())] = &[
     ("exec", commands::run),
     ("history", history::run),
     ("clients", clients::run),
+    ("e2b", e2b::run),
     ("keystroke", interactive::keystroke),
     ("port", interactive::port),
     ("fork", interactive::fork),

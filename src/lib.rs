@@ -29,6 +29,7 @@ mod config;
 mod console;
 mod daemon;
 mod disk;
+mod e2b;
 mod egress;
 mod engine;
 mod error;
@@ -71,6 +72,6 @@ pub use history::{
     CommandExit, FileAction, Happening, RunEvent, RunLimits, RunOutcome, RunRecord, RunUsage, RunningCommand, Timeline,
 };
 pub use manager::{Created, Sandboxes, Settings};
-pub use model::{Command, ExecutionId, Exit, Outcome, Progress, Stage};
+pub use model::{AtTimeLimit, Command, ExecutionId, Exit, Outcome, Progress, Stage};
 pub use sandbox::{Download, Sandbox, Upload};
 pub use workspace::Entry;

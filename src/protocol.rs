@@ -47,6 +47,11 @@ pub const ANSWERED: &str = "answered";
 /// How long a port may take to accept a connection.
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// A watch ends if more changes than this wait to be fetched.
+pub const MAX_WATCHED_CHANGES: usize = 100_000;
+/// The most that one file's extended attributes may have, written as lines of `name=value`.
+pub const MAX_ATTRIBUTE_BYTES: usize = 4096;
+
 pub const HEADER_LEN: usize = 5;
 /// The largest payload that a runner may send.
 pub const MAX_REPLY: usize = 256 << 10;
@@ -80,9 +85,11 @@ pub enum Kind {
     InputTaken,
     /// Like `Exit`, for a command whose children live on. An `Exit` follows when they have ended.
     FirstExit,
+    /// The id of the command's first process, if the request has asked for that.
+    Started,
 }
 
-const KINDS: [Kind; 13] = [
+const KINDS: [Kind; 14] = [
     Kind::Ping,
     Kind::Run,
     Kind::Cancel,
@@ -96,6 +103,7 @@ const KINDS: [Kind; 13] = [
     Kind::Resize,
     Kind::InputTaken,
     Kind::FirstExit,
+    Kind::Started,
 ];
 
 pub fn header(kind: Kind, length: usize) -> [u8; HEADER_LEN] {
@@ -178,6 +186,7 @@ pub struct Request {
     pub keep_stdin_open: bool,
     /// Whether the processes that the command has started live on after it has exited by itself.
     pub keep_children: bool,
+    pub report_pid: bool,
     /// Gives it a terminal of this size in place of pipes.
     pub terminal: Option<WindowSize>,
 }
@@ -212,6 +221,7 @@ impl Request {
         out.extend(self.max_file_bytes.to_be_bytes());
         out.extend(u64::from(self.keep_stdin_open).to_be_bytes());
         out.extend(u64::from(self.keep_children).to_be_bytes());
+        out.extend(u64::from(self.report_pid).to_be_bytes());
         out.extend(u64::from(self.terminal.is_some()).to_be_bytes());
         if let Some(size) = self.terminal {
             out.extend(u64::from(size.cols).to_be_bytes());
@@ -237,6 +247,7 @@ impl Request {
             max_file_bytes: fields.number()?,
             keep_stdin_open: fields.flag()?,
             keep_children: fields.flag()?,
+            report_pid: fields.flag()?,
             terminal: if fields.flag()? {
                 Some(fields.window_size()?)
             } else {

@@ -3,6 +3,7 @@
 pub mod cli;
 mod console;
 mod cp;
+mod e2b;
 mod mcp;
 mod rust;
 mod sdks;

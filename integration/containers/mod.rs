@@ -5,6 +5,7 @@ mod images;
 mod isolation;
 mod node_modules;
 mod ordinary_linux;
+mod pauses;
 pub mod pool;
 mod ports;
 mod processes;

@@ -6,3 +6,4 @@ mod large_downloads;
 mod paths;
 mod routes;
 mod transfers;
+mod watches;

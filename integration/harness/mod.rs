@@ -2,6 +2,7 @@ mod browser;
 mod client;
 pub mod clients;
 mod daemon;
+pub mod e2b;
 pub mod engine;
 mod events;
 pub mod fleet;

@@ -146,7 +146,7 @@ mod once {
                 "--seed",
                 "1",
                 part,
-                "destroy|complete",
+                "destroy|complete|pause|setTimeLimit",
             ]);
             let output = command
                 .env_clear()

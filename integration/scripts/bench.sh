@@ -9,7 +9,11 @@ read -ra engines <<<"${ENGINES:-docker podman}"
 need_programs jq dockerd=docker.io git
 need_packages nginx-light wrk squid nats-server
 prepare release "${engines[@]}"
-if [[ $# = 0 || " $* " = *" clients "* ]]; then install_clients; fi
+if [[ $# = 0 || " $* " =~ " "(clients|e2b)" " ]]; then install_clients; fi
+if [[ $# = 0 || " $* " = *" e2b "* ]]; then
+  build_e2b_image
+  share_images "${engines[*]}" "$E2B_IMAGE"
+fi
 need_python_tool swerex-remote swe-rex aiohttp || say "SWE-ReX could not be installed, and is left out"
 
 benchmarks=$(built_by bench --bench benchmarks)

@@ -30,9 +30,26 @@ need_client_tools() {
   PATH=$CLIENTS/node/bin:$PATH npm --prefix "$REPO/clients/typescript" ci --silent --ignore-scripts
 }
 
+# The oldest releases of E2B's packages that are supported, and the newest that were tried. Each has a folder or an alias.
+need_e2b_packages() {
+  local folder=$CLIENTS/e2b release
+  local -A python=([oldest]="e2b==2.31.0 e2b-code-interpreter==2.9.0" [newest]="e2b==2.68.0 e2b-code-interpreter==2.11.15")
+  local node=(e2b-oldest@npm:e2b@2.31.0 e2b-newest@npm:e2b@2.62.1)
+  [ "$(cat "$folder/installed" 2>/dev/null)" != "${python[*]} ${node[*]}" ] || return 0
+  as_root rm -rf "$folder"
+  for release in oldest newest; do
+    # shellcheck disable=SC2086
+    with_client_tools pip install --quiet --no-compile --disable-pip-version-check --no-warn-conflicts \
+      --target "$folder/$release" ${python[$release]}
+  done
+  with_client_tools npm --prefix "$folder" install --silent --ignore-scripts "${node[@]}"
+  echo "${python[*]} ${node[*]}" | as_root tee "$folder/installed" >/dev/null
+}
+
 # Installs each package from the archive that a user would get.
 install_clients() {
   need_client_tools
+  need_e2b_packages
   as_root rm -rf "$CLIENTS"/{archives,project}
   as_root mkdir -p "$CLIENTS"/{archives,project}
   with_client_tools python -m build --quiet --outdir "$CLIENTS/archives" "$REPO/clients/python" >/dev/null

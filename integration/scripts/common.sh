@@ -12,6 +12,7 @@ ROOTLESS_USER=sandbox-executor-dev
 RUNTIME_IMAGE=reelbolt-sandbox-runtime:local
 SMALL_IMAGE=sandbox-executor-small:local
 GENERAL_IMAGE=sandbox-executor-general:local
+E2B_IMAGE=sandbox-executor-e2b:local
 GIT_IMAGE=reelbolt-sandbox-git:local
 DAEMON_IMAGE=reelbolt-sandbox-executor:local
 

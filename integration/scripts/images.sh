@@ -97,6 +97,14 @@ build_general_image() {
   build_image "$GENERAL_IMAGE" "$(context_of deploy/general.Dockerfile)" deploy/general.Dockerfile --build-arg "BASE_IMAGE=$BASE_IMAGE"
 }
 
+build_e2b_image() {
+  local context
+  choose_base
+  context=$(context_of deploy/e2b)
+  [ -z "${PIP_CERT:-}" ] || install -D -m 644 "$PIP_CERT" "$context/runtime-image/extra-ca.crt"
+  build_image "$E2B_IMAGE" "$context" deploy/e2b/Dockerfile --build-arg "BASE_IMAGE=$BASE_IMAGE"
+}
+
 build_git_image() {
   choose_base
   build_image "$GIT_IMAGE" "$(context_of deploy/git.Dockerfile)" deploy/git.Dockerfile --build-arg "BASE_IMAGE=$BASE_IMAGE"

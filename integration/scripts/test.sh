@@ -19,7 +19,7 @@ declare -A usual=(
 # The contract through a gateway. A full fleet queues, and a host adopts nothing.
 through_gateway=(commands:: files:: api::routes:: api::lifecycle:: api::options:: containers::node_modules::
   containers::processes:: containers::forks:: containers::ports:: network::secrets:: clients::rust:: clients::shell::
-  clients::console:: remotion::render:: remotion::studio:: --include-ignored --skip ::single_daemon:: --skip ::alone::)
+  clients::console:: clients::e2b:: remotion::render:: remotion::studio:: --include-ignored --skip ::single_daemon:: --skip ::alone::)
 
 meanwhile() {
   if [ "$extent" != only ]; then
@@ -55,8 +55,13 @@ if [[ $extent = all || $* = *ignored* && $chosen_tests =~ (sdks|writable|ordinar
   install_python_client_from_git
 fi
 
+if [[ $extent = all || $* = *ignored* && $chosen_tests =~ e2b::slow:: ]]; then
+  build_e2b_image
+  share_images "${engines[*]}" "$E2B_IMAGE"
+fi
+
 if [ "$extent" = only ]; then
-  if [[ $chosen_tests =~ clients::(sdks|mcp):: ]]; then install_clients; fi
+  if [[ $chosen_tests =~ clients::(sdks|mcp|e2b):: ]]; then install_clients; fi
   for engine in "${engines[@]}"; do
     run "tests" "$engine" "${@:2}" --skip ::alone::
     for test in $(grep -oP '^\S+::alone::\w+' <<<"$chosen_tests" || true); do
@@ -65,7 +70,7 @@ if [ "$extent" = only ]; then
   done
 else
   say "tsc and eslint on the template and the scripts, and the preview server's own tests"
-  tar -c runtime-image/*.?js runtime-image/preview/{src,test} integration/harness/*.js src/console/assets/*.js |
+  tar -c runtime-image/*.?js runtime-image/preview/{src,test} integration/{harness/*.js,e2b/*.mjs} src/console/assets/*.js |
     "${ENGINE_CLI[@]}" run --rm --interactive --network none --workdir /opt/remotion-template "$RUNTIME_IMAGE" sh -ec '
       npm run --silent typecheck
       npm run --silent lint

@@ -8,7 +8,10 @@ use crate::{
 };
 use idle::IdleState;
 use std::{
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering},
+    },
     time::{Duration, SystemTime},
 };
 use tokio::time::Instant;
@@ -19,6 +22,7 @@ pub struct Activity {
     state: Mutex<IdleState>,
     /// The time of the last activity as callers see it. Expiry uses the monotonic clock instead.
     last: Mutex<SystemTime>,
+    is_paused: AtomicBool,
     /// Cancelled when teardown or shutdown begins, which ends commands and transfers.
     pub ended: CancellationToken,
 }
@@ -34,12 +38,25 @@ impl Activity {
         Arc::new(Self {
             state: Mutex::new(IdleState::new(Instant::now())),
             last: Mutex::new(SystemTime::now()),
+            is_paused: AtomicBool::new(false),
             ended,
         })
     }
 
-    /// Fails once the sandbox has begun to end.
+    pub fn set_paused(&self, is_paused: bool) {
+        self.is_paused.store(is_paused, Ordering::Relaxed);
+    }
+
+    pub fn check_not_paused(&self) -> Result<()> {
+        if self.is_paused.load(Ordering::Relaxed) {
+            return Err(Error::paused());
+        }
+        Ok(())
+    }
+
+    /// Fails while the sandbox is paused, and once it has begun to end.
     pub fn lease(self: &Arc<Self>) -> Result<Lease> {
+        self.check_not_paused()?;
         if !lock(&self.state).acquire() {
             return Err(Error::no_sandbox());
         }

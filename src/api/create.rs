@@ -6,11 +6,12 @@ use super::{
 };
 use crate::{
     checkout::Checkout,
-    egress::Rule,
+    egress::{Rule, parse_range},
     error::Result,
     manager::RunOptions,
     model::{Command, ExecutionId, RequestedLimits, Size, WritableFolders},
 };
+use ipnet::IpNet;
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -42,11 +43,20 @@ pub struct CreateRequest {
     /// Ends the run after this time, however busy it is.
     #[serde(default)]
     pub time_limit_seconds: i64,
+    /// What happens then: `end`, `pause` or `pauseFilesOnly`.
+    #[serde(default)]
+    pub at_time_limit: String,
+    /// Lets the run live until its time limit, however long it is idle.
+    #[serde(default)]
+    pub ignore_idleness: bool,
     #[serde(default)]
     pub limits: LimitsRequest,
     /// Variables for the run's commands.
     #[serde(default)]
     pub env: BTreeMap<String, String>,
+    /// Gives a fork the `env` of its source too.
+    #[serde(default)]
+    pub inherit_env: bool,
     #[serde(default)]
     pub secrets: Vec<SecretOptions>,
     /// Gives the run's commands a run token as `SANDBOX_RUN_TOKEN`.
@@ -118,12 +128,14 @@ pub enum Memory {
     Size(String),
 }
 
-#[derive(Default, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Default, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
 #[schema(as = Egress)]
 pub struct EgressRequest {
     /// Hosts that `SANDBOX_EGRESS_ALLOW` allows. An empty list means no egress.
     pub allow: Option<Vec<String>>,
+    /// Addresses and ranges that are refused, whichever allowed name leads to them.
+    pub deny: Vec<String>,
 }
 
 impl CreateRequest {
@@ -142,7 +154,8 @@ impl CreateRequest {
             writable: self.writable.as_deref().map(WritableFolders::parse).transpose()?,
             workdir: optional_text(&self.workdir).map(parse_workdir).transpose()?,
             limits: self.limits.parse()?,
-            egress: self.egress.parse()?,
+            egress: self.egress.rules()?,
+            denied_ranges: self.egress.denied_ranges()?,
             key: optional_text(&self.workspace_key),
             checkout: self.checkout.map(CheckoutRequest::parse).transpose()?,
             setup: self.setup.map(SetupRequest::into_command),
@@ -150,6 +163,9 @@ impl CreateRequest {
             secrets: parse_secrets(self.secrets)?,
             inject_token: self.inject_token,
             time_limit: optional_duration(self.time_limit_seconds),
+            at_time_limit: self.at_time_limit.parse()?,
+            ignores_idleness: self.ignore_idleness,
+            inherits_env: self.inherit_env,
             labels: self.labels,
             claim: None,
         };
@@ -201,10 +217,14 @@ impl LimitsRequest {
 }
 
 impl EgressRequest {
-    fn parse(self) -> Result<Option<Vec<Rule>>> {
+    pub fn rules(&self) -> Result<Option<Vec<Rule>>> {
         let parse_rule = |text: &String| text.parse().map_err(|why: String| invalid("egress.allow", &why));
-        self.allow
-            .map(|rules| rules.iter().map(parse_rule).collect())
-            .transpose()
+        let rules = self.allow.as_ref().map(|rules| rules.iter().map(parse_rule).collect());
+        rules.transpose()
+    }
+
+    pub fn denied_ranges(&self) -> Result<Vec<IpNet>> {
+        let parse = |text: &String| parse_range(text).map_err(|why| invalid("egress.deny", &why));
+        self.deny.iter().map(parse).collect()
     }
 }

@@ -138,6 +138,12 @@ pub struct ExecState {
     /// Its program and arguments, shortened, and with the values of variables and secrets masked.
     #[serde(default)]
     pub line: String,
+    /// The id of a detached command's first process in its container.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pid: Option<u32>,
+    /// The number of a detached command's latest output or progress.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_event: Option<u64>,
     /// Whether it was started with `POST /execs`, so that its output can be replayed.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub detached: bool,
@@ -263,6 +269,8 @@ impl ExecState {
         Self {
             id: record.id.clone(),
             line: record.line.clone(),
+            pid: record.pid(),
+            last_event: record.journal().ok().map(|journal| journal.last_number()),
             detached: record.is_detached(),
             state: if state.result.is_some() { "exited" } else { "running" }.into(),
             started_at: timestamp(record.started_at),

@@ -3,6 +3,7 @@
 use super::{common::timestamp, lenient::Escaped};
 use crate::{sandbox::Imported, workspace::Entry};
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 use utoipa::ToSchema;
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -21,6 +22,12 @@ pub struct FileEntry {
     /// What it holds, if it is a link.
     #[serde(skip_serializing_if = "Option::is_none")]
     link_target: Option<String>,
+    /// Its owner's uid, with `scope=container`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    owner: Option<u32>,
+    /// Its extended attributes in the namespace `user`, with `scope=container`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    attributes: BTreeMap<String, String>,
 }
 
 /// An entry of a workspace.
@@ -42,6 +49,25 @@ pub struct FileInfo {
     /// If it is a link, what that holds.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub link_target: Option<String>,
+    /// Its owner's uid, if its path is as a command sees it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub owner: Option<u32>,
+    /// Its extended attributes in the namespace `user`, in the same case.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub attributes: BTreeMap<String, String>,
+}
+
+#[derive(Default, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct WatchRequest {
+    /// As a command sees it. By default the run's `workdir`.
+    pub path: String,
+    pub recursive: bool,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct WatchStarted {
+    pub id: String,
 }
 
 #[derive(Default, Serialize, Deserialize, ToSchema)]
@@ -108,6 +134,8 @@ impl FileEntry {
             mod_time: timestamp(entry.modified),
             mode: format!("{:04o}", entry.mode),
             link_target: entry.link_target,
+            owner: entry.owner,
+            attributes: entry.attributes,
         }
     }
 
@@ -119,6 +147,8 @@ impl FileEntry {
             mod_time: self.mod_time,
             mode: u32::from_str_radix(&self.mode, 8).unwrap_or_default(),
             link_target: self.link_target,
+            owner: self.owner,
+            attributes: self.attributes,
         }
     }
 }

@@ -11,6 +11,7 @@ mod exec;
 mod files;
 mod hosts;
 pub mod lenient;
+mod lifetime;
 pub mod paths;
 mod runs;
 mod sandboxes;
@@ -25,8 +26,11 @@ pub use exec::{
     ExecId, ExecRequest, ExecResult, ExecState, OutputTail, PackagesRequest, RemoteExit, SignalRequest, SizeRequest,
     TtyRequest,
 };
-pub use files::{FileContent, FileEntry, FileInfo, ImportResult, MkdirRequest, MoveRequest, WriteRequest};
+pub use files::{
+    FileContent, FileEntry, FileInfo, ImportResult, MkdirRequest, MoveRequest, WatchRequest, WatchStarted, WriteRequest,
+};
 pub use hosts::{DEFAULT_POOL, Health, HostInfo};
+pub use lifetime::{PauseRequest, TimeLimitRequest};
 pub use runs::{RunPage, running_commands};
 pub use sandboxes::{DestroyResult, EgressDecision, SandboxDescription, SandboxInfo, Stats, Status, Token};
 pub use secrets::{SecretOptions, SecretValueRequest};

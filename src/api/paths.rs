@@ -16,6 +16,9 @@ pub const SANDBOXES: &str = "/api/v1/sandboxes";
 pub const SANDBOXES_WITH_SLASH: &str = "/api/v1/sandboxes/";
 pub const SANDBOX: &str = "/api/v1/sandboxes/{id}";
 pub const COMPLETE: &str = "/api/v1/sandboxes/{id}/complete";
+pub const PAUSE: &str = "/api/v1/sandboxes/{id}/pause";
+pub const RESUME: &str = "/api/v1/sandboxes/{id}/resume";
+pub const TIME_LIMIT: &str = "/api/v1/sandboxes/{id}/time-limit";
 pub const STATS: &str = "/api/v1/sandboxes/{id}/stats";
 pub const STATUS: &str = "/api/v1/sandboxes/{id}/status";
 pub const TOKENS: &str = "/api/v1/sandboxes/{id}/tokens";
@@ -38,6 +41,8 @@ pub const FILE_RAW: &str = "/api/v1/sandboxes/{id}/files/raw";
 pub const FILE_STAT: &str = "/api/v1/sandboxes/{id}/files/stat";
 pub const FILE_MOVE: &str = "/api/v1/sandboxes/{id}/files/move";
 pub const FILE_MKDIR: &str = "/api/v1/sandboxes/{id}/files/mkdir";
+pub const WATCHES: &str = "/api/v1/sandboxes/{id}/files/watches";
+pub const WATCH: &str = "/api/v1/sandboxes/{id}/files/watches/{watchId}";
 pub const ARCHIVE: &str = "/api/v1/sandboxes/{id}/workspace/archive";
 
 /// Fills in the `{id}` of a path.

@@ -3,13 +3,14 @@
 use super::common::{optional_fields, timestamp};
 use crate::{
     engine::Load,
+    history::RunLimits,
     instance::LoggedDecision,
-    model::{ExecutionId, Limits},
+    model::{AtTimeLimit, ExecutionId, Limits},
     sandbox::{ProjectStatus, Sandbox},
     workspace::Usage,
 };
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::Not};
 use utoipa::ToSchema;
 
 /// A sandbox, as a daemon describes it.
@@ -41,6 +42,24 @@ pub struct SandboxInfo {
     /// The labels that it was created with.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub labels: BTreeMap<String, String>,
+    /// When its time limit is reached, in RFC 3339.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ends_at: Option<String>,
+    /// What happens then.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub at_time_limit: Option<AtTimeLimit>,
+    /// Since when it is paused, if it is, in RFC 3339.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub paused_at: Option<String>,
+    /// Whether it has a network that leads outside, which no egress rule narrows.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub open_network: bool,
+    /// What its container may use.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub limits: Option<RunLimits>,
+    /// What it may write.
+    #[serde(default)]
+    pub disk_limit_bytes: u64,
     /// Says that the image could not be pulled and the local copy is used, or names a create's unknown fields.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub warning: Option<String>,
@@ -118,18 +137,18 @@ struct StatusDetails {
 }
 
 /// What a sandbox uses. The engine may not know CPU, memory and pids.
-#[derive(Serialize, ToSchema)]
+#[derive(Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Stats {
     /// Since its container started.
     #[serde(skip_serializing_if = "Option::is_none")]
-    cpu_seconds: Option<f64>,
+    pub cpu_seconds: Option<f64>,
     /// With the page cache, as the limit counts it.
     #[serde(skip_serializing_if = "Option::is_none")]
-    memory_bytes: Option<u64>,
+    pub memory_bytes: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pids: Option<u64>,
-    disk_bytes: u64,
+    pub disk_bytes: u64,
     disk_files: u64,
     cpu_limit: f64,
     memory_limit_bytes: u64,
@@ -151,6 +170,12 @@ impl SandboxDescription {
             commit: manifest.commit.clone(),
             workspace_key: manifest.key.clone(),
             labels: manifest.labels.clone(),
+            ends_at: manifest.ends_at.map(timestamp),
+            at_time_limit: manifest.ends_at.map(|_| manifest.at_time_limit),
+            paused_at: manifest.pause.map(|pause| timestamp(pause.since)),
+            open_network: sandbox.has_open_network(),
+            limits: Some(sandbox.instance().spec.limits.into()),
+            disk_limit_bytes: sandbox.disk().limits.bytes,
             warning: sandbox.warning().map(Into::into),
         };
         Self {

@@ -6,6 +6,7 @@ use super::{
 };
 use crate::{
     ErrorKind, Result, Settings,
+    config::E2B_IMAGE,
     engine::{Build, Engine, EngineClient},
     error::Doing,
     model::ImageName,
@@ -16,6 +17,7 @@ use std::{fs, path::PathBuf, time::Duration};
 /// Each file that a build needs, with its path. `build.rs` lists them.
 const FILES: &[(&str, &[u8])] = &include!(concat!(env!("OUT_DIR"), "/image_files.rs"));
 const GENERAL_IMAGE: &str = "sandbox-executor-general:local";
+const USUAL_KINDS: [&str; 2] = ["runtime", "git"];
 const LOCK: &str = include_str!("../../runtime-image/runtime-image.lock");
 
 #[derive(clap::Subcommand)]
@@ -40,14 +42,14 @@ pub struct BuildArguments {
     /// The network of the build's steps, such as host
     #[arg(long)]
     network: Option<String>,
-    /// A CA, in PEM, for npm to trust during the build
+    /// A CA, in PEM, for npm and pip to trust during the build
     #[arg(long, value_name = "FILE")]
     ca_file: Option<PathBuf>,
     /// Such as https_proxy. A name alone takes its value from here
     #[arg(long, value_name = "NAME[=VALUE]", value_parser = variable)]
     build_arg: Vec<(String, String)>,
-    /// Build this one alone. `general`, for coding agents, is built only when it is named
-    #[arg(long, value_parser = ["runtime", "git", "general"])]
+    /// Build this one alone. `general`, for coding agents, and `e2b` are built only when they are named
+    #[arg(long, value_parser = ["runtime", "git", "general", "e2b"])]
     kind: Option<String>,
 }
 
@@ -71,15 +73,19 @@ pub async fn run(action: Action) -> Result<()> {
             let context = context(ca.as_deref()).doing("pack the build's files")?;
             let engine = connect.await?;
             let general = GENERAL_IMAGE.parse()?;
+            let e2b = E2B_IMAGE.parse()?;
             let images = [
                 ("runtime", "runtime-image/Dockerfile", &settings.images.default),
                 ("git", "deploy/git.Dockerfile", &settings.git.image),
                 ("general", "deploy/general.Dockerfile", &general),
+                ("e2b", "deploy/e2b/Dockerfile", &e2b),
             ];
-            for (_, dockerfile, name) in images
-                .into_iter()
-                .filter(|(kind, ..)| asked.kind.as_deref().map_or(*kind != "general", |asked| asked == *kind))
-            {
+            for (_, dockerfile, name) in images.into_iter().filter(|(kind, ..)| {
+                asked
+                    .kind
+                    .as_deref()
+                    .map_or(USUAL_KINDS.contains(kind), |asked| asked == *kind)
+            }) {
                 let base = asked.base_image.as_ref();
                 let network = asked.network.as_deref();
                 let arguments = asked.build_arg.iter().cloned().collect();

@@ -169,6 +169,9 @@ fn describe(what: &Happening, run: &RunRecord) -> String {
             format!("{verdict}  {host}:{port} ({count}x): {reason}")
         }
         Happening::Restart { reason } => format!("restarted: {reason}"),
+        Happening::Paused { keeps_processes: true } => "paused".into(),
+        Happening::Paused { keeps_processes: false } => "paused, without its processes".into(),
+        Happening::Resumed => "resumed".into(),
         Happening::Ended { outcome, reason } => match run.saved {
             Some(true) => format!("{outcome}: {reason}; its work is saved"),
             Some(false) => format!("{outcome}: {reason}; its work is not saved"),

@@ -45,16 +45,19 @@ pub struct RemoteExecution {
 }
 
 impl RemoteExecution {
-    /// Reads the first event, which gives the command's id.
-    pub(super) async fn begin(response: reqwest::Response) -> Result<Self> {
+    pub(super) fn new(response: reqwest::Response, id: String) -> Self {
         let bytes = StreamReader::new(response.bytes_stream().map_err(std::io::Error::other));
-        let lines = FramedRead::new(bytes, LinesCodec::new_with_max_length(MAX_LINE)).boxed();
-        let mut execution = Self {
-            lines,
+        Self {
+            lines: FramedRead::new(bytes, LinesCodec::new_with_max_length(MAX_LINE)).boxed(),
             event_name: None,
             has_exited: false,
-            id: String::new(),
-        };
+            id,
+        }
+    }
+
+    /// Reads the first event, which gives the command's id.
+    pub(super) async fn begin(response: reqwest::Response) -> Result<Self> {
+        let mut execution = Self::new(response, String::new());
         let started: ExecId = parse(&execution.next_data().await?)?;
         execution.id = started.id;
         Ok(execution)
@@ -72,6 +75,7 @@ impl RemoteExecution {
             let event = match self.event_name {
                 Some(EventName::Stdout) => RemoteEvent::Stdout(decode_output(&data)?),
                 Some(EventName::Stderr) => RemoteEvent::Stderr(decode_output(&data)?),
+                Some(EventName::Gap) => RemoteEvent::Gap,
                 Some(EventName::Exit) => {
                     self.has_exited = true;
                     RemoteEvent::Exit(parse(&data)?)

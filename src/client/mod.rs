@@ -2,9 +2,11 @@
 
 mod execution;
 mod history;
+mod lifetime;
 mod options;
 mod requests;
 mod sockets;
+mod watches;
 
 pub use execution::{RemoteEvent, RemoteExecution};
 pub use history::RunQuery;

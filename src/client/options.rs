@@ -5,7 +5,7 @@ use crate::{
         CheckoutRequest, CreateRequest, Credential, EgressRequest, ExecRequest, LimitsRequest, Memory, SecretOptions,
         SetupRequest, SizeRequest, TtyRequest,
     },
-    model::{Command, ExecutionId, Scope},
+    model::{AtTimeLimit, Command, ExecutionId, Scope},
 };
 use std::{collections::BTreeMap, time::Duration};
 
@@ -43,8 +43,16 @@ pub struct CreateOptions {
     pub inject_token: bool,
     /// Narrows the operator's `SANDBOX_EGRESS_ALLOW`.
     pub egress: Option<Vec<String>>,
+    /// Addresses and ranges that it may not reach.
+    pub egress_deny: Vec<String>,
     /// Ends the run however busy it is.
     pub time_limit: Option<Duration>,
+    /// What happens at that time.
+    pub at_time_limit: AtTimeLimit,
+    /// Lets the run live until then, however long it is idle.
+    pub ignore_idleness: bool,
+    /// Whether a fork also gets the `env` of its source.
+    pub inherit_env: bool,
     /// A lower limit, in bytes.
     pub memory: Option<u64>,
     /// A lower limit.
@@ -93,6 +101,9 @@ impl CreateOptions {
             workspace_key: options.workspace_key.unwrap_or_default(),
             setup,
             time_limit_seconds: whole_seconds(options.time_limit),
+            at_time_limit: options.at_time_limit.to_string(),
+            ignore_idleness: options.ignore_idleness,
+            inherit_env: options.inherit_env,
             limits: LimitsRequest {
                 memory: options.memory.map(Memory::Bytes),
                 cpus: options.cpus,
@@ -101,7 +112,10 @@ impl CreateOptions {
             env: options.env,
             secrets: options.secrets,
             inject_token: options.inject_token,
-            egress: EgressRequest { allow: options.egress },
+            egress: EgressRequest {
+                allow: options.egress,
+                deny: options.egress_deny,
+            },
             pool: options.pool.unwrap_or_default(),
             labels: options.labels,
         }

@@ -178,6 +178,30 @@ impl Client {
         Ok(started.id)
     }
 
+    /// The id of a detached command must be new, or that of the same command.
+    pub(crate) async fn start_with_id(&self, id: ExecutionId, command_id: &str, command: &Command) -> Result<()> {
+        let body = ExecRequest {
+            id: command_id.into(),
+            encoding: "base64".into(),
+            ..exec_request(command)
+        };
+        self.call(self.request_for_run(Method::POST, paths::EXECS, id).json(&body))
+            .await
+    }
+
+    /// Gives a detached command's state once it has a process, or has ended without one.
+    pub(crate) async fn wait_for_pid(&self, id: ExecutionId, command_id: &str) -> Result<ExecState> {
+        let request = self.request_for_command(Method::GET, paths::EXEC_BY_ID, id, command_id);
+        self.json(request.query(&[("waitForPid", true)])).await
+    }
+
+    /// Reads a detached command's events after the one of that number. Dropping the result does not cancel it.
+    pub(crate) async fn follow(&self, id: ExecutionId, command_id: &str, after: u64) -> Result<RemoteExecution> {
+        let request = self.request_for_command(Method::GET, paths::EXEC_EVENTS, id, command_id);
+        let response = self.send(request.header("last-event-id", after)).await?;
+        Ok(RemoteExecution::new(response, command_id.into()))
+    }
+
     /// The commands that have an id, oldest first.
     pub async fn commands(&self, id: ExecutionId) -> Result<Vec<ExecState>> {
         self.json(self.request_for_run(Method::GET, paths::EXECS, id)).await
@@ -322,6 +346,20 @@ impl Client {
         Ok(())
     }
 
+    /// Each attribute is `name=value`.
+    pub(crate) async fn upload_with_attributes(
+        &self,
+        id: ExecutionId,
+        path: &str,
+        attributes: &[String],
+        content: impl Stream<Item = io::Result<Bytes>> + Send + 'static,
+    ) -> Result<()> {
+        let mut query = vec![("path", path)];
+        query.extend(attributes.iter().map(|attribute| ("attribute", attribute.as_str())));
+        let request = self.request_for_files(Method::PUT, paths::FILE_RAW, id).query(&query);
+        self.call(request.body(Body::wrap_stream(content))).await
+    }
+
     /// A file's size and its content.
     pub async fn download(&self, id: ExecutionId, path: &str) -> Result<(u64, BoxStream<'static, Result<Bytes>>)> {
         let request = self
@@ -424,7 +462,7 @@ impl Client {
     }
 
     /// Reads the reply to its end, so that its connection can be used again.
-    async fn call(&self, request: RequestBuilder) -> Result<()> {
+    pub(super) async fn call(&self, request: RequestBuilder) -> Result<()> {
         self.send(request).await?.bytes().await.map(drop).map_err(broken_reply)
     }
 

@@ -1,12 +1,11 @@
 //! The settings of the egress proxy.
 
 use crate::{
-    egress::{Policy, Rule, Upstream},
+    egress::{Policy, Rule, Upstream, parse_range},
     error::Result,
     vars::{Vars, refuse},
 };
 use base64::{Engine, prelude::BASE64_STANDARD};
-use ipnet::IpNet;
 use percent_encoding::percent_decode_str;
 use secrecy::ExposeSecret;
 use std::net::IpAddr;
@@ -27,13 +26,10 @@ pub fn policy(vars: &Vars, has_network: bool) -> Result<Policy> {
                 .map_err(|error| refuse(format!("SANDBOX_NPM_REGISTRY: {error}")))?,
         );
     }
-    let range = |text: &str| {
-        let range = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
-        range.map_err(|_| format!("{text:?} is not a range such as 10.1.0.0/16"))
-    };
     Ok(Policy {
         allow,
-        ranges: vars.parsed_list("SANDBOX_EGRESS_ALLOW_CIDRS", range)?,
+        ranges: vars.parsed_list("SANDBOX_EGRESS_ALLOW_CIDRS", parse_range)?,
+        denied_ranges: Vec::new(),
         upstream: upstream_url(vars)?.map(upstream),
         // The SDKs of model providers wait ten minutes for an answer, and send a request again if it is cut.
         idle_limit: vars.duration("SANDBOX_EGRESS_IDLE_TIMEOUT", 900)?,

@@ -1,5 +1,6 @@
 //! Reads the environment into each module's own settings.
 
+mod e2b;
 mod egress;
 mod engine;
 mod profile;
@@ -22,6 +23,7 @@ use crate::{
 use profile::Profile;
 use secrecy::ExposeSecret;
 use std::{ffi::OsString, net::IpAddr, path::PathBuf};
+pub use e2b::{E2B_IMAGE, E2bSettings, e2b};
 pub use storage::root_path;
 
 impl Settings {
@@ -42,6 +44,7 @@ pub fn sandboxes(vars: &Vars) -> Result<Settings> {
     let engine = engine::read(vars)?;
     let root = storage::root(vars)?;
     let disk = storage::disk_limits(vars)?;
+    let e2b_image = e2b(vars)?.map(|_| E2B_IMAGE);
     Ok(Settings {
         egress: egress::policy(vars, engine.network.is_some())?,
         saves: storage::saves(vars, &root.path, disk)?,
@@ -62,12 +65,13 @@ pub fn sandboxes(vars: &Vars) -> Result<Settings> {
         git: git(vars)?,
         history: storage::history(vars)?,
         policy: RunPolicy {
-            allowed_images: Patterns::new(vars.list("SANDBOX_IMAGE_ALLOW")?),
+            allowed_images: Patterns::new(vars.list("SANDBOX_IMAGE_ALLOW")?.chain(e2b_image)),
             allowed_repositories: Patterns::new(vars.list("SANDBOX_GIT_ALLOW")?),
         },
         registry: RegistrySettings {
             max_sandboxes: vars.count("MAX_SANDBOXES", 1, 100)?,
             ttl: vars.duration("SANDBOX_TTL", 3600)?,
+            keep_paused: vars.duration("SANDBOX_KEEP_PAUSED", 30 * 86_400)?,
             adopt_on_restart: vars.choice("SANDBOX_ON_RESTART", &[("purge", false), ("adopt", true)])?,
         },
         pool: pool(vars)?,

@@ -61,7 +61,12 @@ pub async fn show(visit: Visit) -> Page {
     }
 
     // Listing files restarts the idle time, so a page that is left open must not do it while nothing happens.
-    let changes_files = |event: &&RunEvent| matches!(event.what, Happening::Exit(_) | Happening::Files { .. });
+    let changes_files = |event: &&RunEvent| {
+        matches!(
+            event.what,
+            Happening::Exit(_) | Happening::Files { .. } | Happening::Resumed
+        )
+    };
     let files_version = events
         .iter()
         .rfind(changes_files)

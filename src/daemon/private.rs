@@ -81,7 +81,7 @@ async fn run(settings: Settings, client_tx: oneshot::Sender<Result<Client>>, sto
     );
     let (listener, _, sandboxes) = started?;
     let router = http::router(sandboxes.clone(), token.into());
-    serve_until(listener, router, stop.cancelled(), sandboxes.shutdown()).await
+    serve_until(vec![(listener, router)], stop.cancelled(), sandboxes.shutdown()).await
 }
 
 /// Several of these may run at once, beside an ordinary daemon, and each needs a root of its own. A key always gets the

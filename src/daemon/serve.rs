@@ -1,33 +1,31 @@
 //! The single daemon, the gateway and the host, as the environment describes them.
 
 use crate::{
-    Client, ErrorKind, Result, Sandboxes, config,
+    Client, ErrorKind, Result, Sandboxes, config, e2b,
+    error::Doing,
     fleet::{FleetHost, Gateway},
     http,
     vars::Vars,
 };
+use futures::future::join_all;
 use sd_notify::NotifyState;
+use secrecy::ExposeSecret;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
+
+type Server = (TcpListener, http::Router);
 
 /// Serves the HTTP API, as the environment says, until `stop` completes. It then ends all commands,
 /// removes all containers, and keeps the runs' work for the next daemon.
 pub async fn serve(stop: impl Future<Output = ()>) -> Result<()> {
     let vars = Vars::from_env();
     let settings = config::sandboxes(&vars)?;
-    let http::Settings { address, token } = config::http(&vars)?;
+    let http = config::http(&vars)?;
+    let e2b = config::e2b(&vars)?;
     let sandboxes = Sandboxes::start(settings).await?;
-    match listen(address).await {
-        Ok(listener) => {
-            serve_until(
-                listener,
-                http::router(sandboxes.clone(), token),
-                stop,
-                sandboxes.shutdown(),
-            )
-            .await
-        }
+    match listen_for_all(http::router(sandboxes.clone(), http.token.clone()), http, e2b).await {
+        Ok(servers) => serve_until(servers, stop, sandboxes.shutdown()).await,
         Err(error) => sandboxes.shutdown().await.and(Err(error)),
     }
 }
@@ -36,9 +34,10 @@ pub async fn serve(stop: impl Future<Output = ()>) -> Result<()> {
 pub async fn serve_gateway(stop: impl Future<Output = ()>) -> Result<()> {
     let vars = Vars::from_env();
     let settings = config::fleet(&vars)?;
-    let http::Settings { address, token } = config::http(&vars)?;
-    let router = http::gateway::router(Gateway::start(&settings).await?, token);
-    serve_until(listen(address).await?, router, stop, async { Ok(()) }).await
+    let http = config::http(&vars)?;
+    let e2b = config::e2b(&vars)?;
+    let router = http::gateway::router(Gateway::start(&settings).await?, http.token.clone());
+    serve_until(listen_for_all(router, http, e2b).await?, stop, async { Ok(()) }).await
 }
 
 /// Runs sandboxes for a fleet.
@@ -58,17 +57,37 @@ pub async fn serve_host(stop: impl Future<Output = ()>) -> Result<()> {
     host.serve(stop).await
 }
 
+/// Listens for the API, and for E2B's if that is on.
+async fn listen_for_all(api: http::Router, http: http::Settings, e2b: Option<config::E2bSettings>) -> Result<Vec<Server>> {
+    let Some(e2b) = e2b else {
+        return Ok(vec![(listen(http.address).await?, api)]);
+    };
+    let e2b_listener = bind((http.address.ip(), e2b.port).into(), "SANDBOX_E2B_PORT").await?;
+    tracing::info!(address = %e2b_listener.local_addr().doing("listen")?, "serving E2B's API");
+    let listener = listen(http.address).await?;
+    let own_address = reachable(listener.local_addr().doing("listen")?);
+    let client = Client::new(&own_address.to_string(), http.token.expose_secret())?;
+    Ok(vec![
+        (listener, api),
+        (e2b_listener, e2b::router(client, e2b, http.token)),
+    ])
+}
+
 pub(super) async fn listen(address: SocketAddr) -> Result<TcpListener> {
-    let refused = |error| ErrorKind::Setup.error(format!("can't listen on {address} (SANDBOX_BIND, PORT): {error}"));
-    let listener = TcpListener::bind(address).await.map_err(refused)?;
+    let listener = bind(address, "PORT").await?;
     tracing::info!(address = %listener.local_addr().unwrap_or(address), "listening");
     let _ = sd_notify::notify(&[NotifyState::Ready]);
     Ok(listener)
 }
 
+async fn bind(address: SocketAddr, setting: &str) -> Result<TcpListener> {
+    let refused =
+        |error| ErrorKind::Setup.error(format!("can't listen on {address} (SANDBOX_BIND, {setting}): {error}"));
+    TcpListener::bind(address).await.map_err(refused)
+}
+
 pub(super) async fn serve_until(
-    listener: TcpListener,
-    router: http::Router,
+    servers: Vec<Server>,
     stop: impl Future<Output = ()>,
     shutdown: impl Future<Output = Result<()>>,
 ) -> Result<()> {
@@ -80,20 +99,23 @@ pub(super) async fn serve_until(
         stopping.cancel();
         shutdown.await
     };
-    let ((), result) = tokio::join!(http::serve(listener, router, stopping.clone()), shutdown);
+    let serve = |(listener, router)| http::serve(listener, router, stopping.clone());
+    let (_, result) = tokio::join!(join_all(servers.into_iter().map(serve)), shutdown);
     result
+}
+
+/// The address by which this machine reaches a listener.
+fn reachable(address: SocketAddr) -> SocketAddr {
+    match address.ip() {
+        IpAddr::V4(Ipv4Addr::UNSPECIFIED) => (Ipv4Addr::LOCALHOST, address.port()).into(),
+        IpAddr::V6(Ipv6Addr::UNSPECIFIED) => (Ipv6Addr::LOCALHOST, address.port()).into(),
+        _ => address,
+    }
 }
 
 /// Asks the daemon that the environment describes for `/health`.
 pub async fn check_health() -> Result<()> {
-    let mut address = config::listen_address(&Vars::from_env())?;
-    if address.ip().is_unspecified() {
-        address.set_ip(if address.is_ipv4() {
-            IpAddr::V4(Ipv4Addr::LOCALHOST)
-        } else {
-            IpAddr::V6(Ipv6Addr::LOCALHOST)
-        });
-    }
+    let address = reachable(config::listen_address(&Vars::from_env())?);
     let Err(problem) = Client::new(&address.to_string(), "")?.check_health().await else {
         return Ok(());
     };

@@ -184,7 +184,7 @@ impl DiskAccount {
     pub(super) fn check_in_background(self: &Arc<Self>, total_lost: Usage) {
         let state = lock(&self.state);
         let needs_measurement = state.is_measurement_due(Instant::now()) || state.may_be_over_limit(total_lost);
-        let needs_inspection = self.has_running_commands() && state.may_hide_too_much(total_lost.bytes);
+        let needs_inspection = self.may_be_writing() && state.may_hide_too_much(total_lost.bytes);
         drop(state);
         if needs_measurement && self.measuring.try_lock().is_ok() {
             tokio::spawn(self.clone().measure_in_this_task());
@@ -230,7 +230,11 @@ impl DiskAccount {
         self.sandbox_ended.is_cancelled()
     }
 
-    pub(super) fn has_running_commands(&self) -> bool {
+    pub(super) fn may_be_writing(&self) -> bool {
+        self.has_running_commands() && !self.instance.is_in_long_pause()
+    }
+
+    fn has_running_commands(&self) -> bool {
         self.instance.runners.running_processes() > 0
     }
 

@@ -87,7 +87,7 @@ impl DiskWatcher {
                 continue;
             }
             let mut busy = self.open_accounts();
-            busy.retain(|account| account.has_running_commands());
+            busy.retain(|account| account.may_be_writing());
             if last_round.is_none() {
                 for account in &busy {
                     account.forget_write_counts();

@@ -108,6 +108,10 @@ impl Destination {
                 )));
             }
         }
+        addresses.retain(|address| !policy.denies_address(address.ip()));
+        if addresses.is_empty() {
+            return Err(self.refuse("its address is in the run's egress.deny"));
+        }
         // Container networks seldom route IPv6.
         addresses.sort_by_key(SocketAddr::is_ipv6);
         let mut cause = String::new();

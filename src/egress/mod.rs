@@ -18,7 +18,7 @@ mod setup;
 mod tls;
 mod tunnel;
 
-pub use policy::{Decision, Policy, Rule, Upstream};
+pub use policy::{Decision, Policy, Rule, Upstream, parse_range};
 pub use program::Program;
 pub use proxy::serve_egress;
 pub use request_rule::RequestRule;

@@ -14,6 +14,8 @@ pub struct Policy {
     pub allow: Vec<Rule>,
     /// Special ranges that may be reached all the same.
     pub ranges: Vec<IpNet>,
+    /// What one run has denied itself.
+    pub denied_ranges: Vec<IpNet>,
     pub upstream: Option<Upstream>,
     pub idle_limit: Duration,
 }
@@ -75,7 +77,19 @@ pub fn parse_host(text: &str) -> Option<Host> {
     }
 }
 
+pub fn parse_range(text: &str) -> Result<IpNet, String> {
+    let text = text.trim();
+    let range = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
+    range.map_err(|_| format!("{text:.100?} is not a range such as 10.1.0.0/16"))
+}
+
 impl Policy {
+    pub fn denies_address(&self, address: IpAddr) -> bool {
+        self.denied_ranges
+            .iter()
+            .any(|range| range.contains(&address.to_canonical()))
+    }
+
     pub fn allows(&self, host: &Host, port: u16) -> bool {
         self.allow.iter().any(|rule| rule.allows(host, port))
     }

@@ -54,6 +54,8 @@ pub enum ErrorCode {
     OutOfMemory,
     /// The daemon can not change the files that sandboxes write.
     Ownership,
+    /// The run is paused.
+    Paused,
     /// Nothing accepts connections on a port of the sandbox.
     PortClosed,
     /// A command failed at the limit on processes and threads.

@@ -115,8 +115,22 @@ impl Error {
         }
     }
 
+    pub(crate) fn paused() -> Self {
+        let error = ErrorKind::Conflict.error("the sandbox is paused: resume it first");
+        error.with_code(ErrorCode::Paused)
+    }
+
     pub(crate) fn no_sandbox() -> Self {
         ErrorKind::NotFound.error("sandbox not found")
+    }
+
+    /// The released API gives this error no code, so a client knows it by its text.
+    pub(crate) fn is_no_sandbox(&self) -> bool {
+        self.kind() == ErrorKind::NotFound && self.to_string() == Self::no_sandbox().to_string()
+    }
+
+    pub(crate) fn is_paused(&self) -> bool {
+        self.has_code(ErrorCode::Paused)
     }
 
     pub(crate) fn no_fork_source() -> Self {

@@ -29,6 +29,10 @@ impl RunEnvironment {
         lock(&self.variables).iter().map(assign).collect()
     }
 
+    pub fn get(&self, name: &str) -> Option<SecretString> {
+        lock(&self.variables).get(name).cloned()
+    }
+
     pub fn is_missing(&self, name: &str) -> bool {
         lock(&self.missing).contains(name)
     }

@@ -82,6 +82,7 @@ impl Executor {
             cwd: cwd.path.as_str().into(),
             max_file_bytes: self.disk.limits.bytes,
             merge_output: options.merge_output,
+            report_pid: options.record.is_detached(),
             ..request_for(command, self.environment.assignments(), timeout)
         };
         let (started_tx, started_rx) = oneshot::channel();
@@ -89,6 +90,7 @@ impl Executor {
         let cancel = cancel_children.child_token();
         let (mut streams, output_rx) = Streams::new(Some(options.controls), cancel.clone());
         streams.tail = Some(options.record.tail.clone());
+        streams.pid_tx = Some(options.record.pid.clone());
         let accepted = AcceptedCommand {
             request,
             cwd: cwd.in_workspace,

@@ -28,6 +28,8 @@ pub struct ExecRecord {
     pub(super) is_known_to_caller: bool,
     pub(super) mask: Mask,
     pub(super) tail: Tail,
+    /// Only a detached command reports one.
+    pub(super) pid: watch::Sender<Option<u32>>,
     pub as_text: bool,
     pub is_service: bool,
     pub has_terminal: bool,
@@ -84,6 +86,21 @@ impl ExecRecord {
         let _ = self.state.subscribe().wait_for(|state| state.result.is_some()).await;
         if self.has_running_children() {
             self.children_ended.cancelled().await;
+        }
+    }
+
+    /// The id of its first process in the container, as the sandbox has reported it.
+    pub fn pid(&self) -> Option<u32> {
+        *self.pid.borrow()
+    }
+
+    /// Returns once it has a process, or has ended without one.
+    pub async fn wait_for_process(&self) {
+        let mut pid = self.pid.subscribe();
+        let mut state = self.state.subscribe();
+        tokio::select! {
+            _ = pid.wait_for(Option::is_some) => {}
+            _ = state.wait_for(|state| state.result.is_some()) => {}
         }
     }
 

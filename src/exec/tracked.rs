@@ -16,6 +16,7 @@ use crate::{
     runner::control_channel,
     task::{Tasks, lock},
 };
+use futures::future::join_all;
 use std::{
     collections::VecDeque,
     hash::{BuildHasher, RandomState},
@@ -30,6 +31,8 @@ use uuid::Uuid;
 const MAX_RECORDS: usize = 256;
 /// Plain execs are counted apart, so that they never push out a command whose result a caller may still ask for.
 const MAX_PLAIN_RECORDS: usize = 64;
+/// These hold no secret, and their values are common words of command lines.
+const PUBLIC_VARIABLES: [&str; 3] = ["HOME", "USER", "LOGNAME"];
 
 pub struct TrackedCommands {
     executor: Arc<Executor>,
@@ -159,7 +162,11 @@ impl TrackedCommands {
         // Only a command with an id of the caller's own can be a repeat.
         let fingerprint = id.as_ref().map_or(0, |_| self.hasher.hash_one(&command));
         let mask = self.recorder.mask.clone();
-        mask.add(command.env.values().map(String::as_str));
+        let private = command
+            .env
+            .iter()
+            .filter(|(name, _)| !PUBLIC_VARIABLES.contains(&name.as_str()));
+        mask.add(private.map(|(_, value)| value.as_str()));
         let line = mask.command_line(&command.argv);
         let id = id.unwrap_or_else(|| Uuid::new_v4().to_string());
         let mut records = lock(&self.oldest_first);
@@ -180,6 +187,7 @@ impl TrackedCommands {
             is_known_to_caller: !merge_output || command.keeps_children,
             tail: Tail::new(TAIL_BYTES + Mask::MARGIN),
             mask,
+            pid: watch::Sender::default(),
             as_text: command.as_text,
             is_service: command.is_service,
             has_terminal: command.terminal.is_some(),
@@ -235,6 +243,11 @@ impl TrackedCommands {
             .filter(|record| record.is_known_to_caller || !record.has_ended())
             .cloned()
             .collect()
+    }
+
+    /// Returns once none of their processes is left.
+    pub async fn cancel_all(&self) {
+        join_all(self.list().iter().map(|record| record.cancel())).await;
     }
 
     pub fn find(&self, id: &str) -> Result<Arc<ExecRecord>> {

@@ -1,6 +1,6 @@
 //! File operations on paths as a command sees them. `sandbox/container_files.rs` is the daemon's side.
 
-use crate::{copy::TreeCopier, protocol::WORKSPACE};
+use crate::{attributes, copy::TreeCopier, protocol::WORKSPACE, watch};
 use std::{
     fs::{self, File, Permissions},
     io::{self, BufWriter, ErrorKind, Read, Seek, SeekFrom, Write},
@@ -31,10 +31,18 @@ pub fn run(arguments: &[&str]) -> io::Result<()> {
         ["list", path] => list(path.into(), false, &mut out)?,
         ["tree", path] => list(path.into(), true, &mut out)?,
         ["read", path] => read(path.as_ref(), &mut out)?,
-        ["write", path, staged, size] => write(&behind_links(path), staged, number(size)?, None)?,
-        ["write", path, staged, size, mode] => {
-            write(&behind_links(path), staged, number(size)?, Some(number(mode)? as u32))?;
+        ["write", path, staged, size, attributes, ref mode @ ..] => {
+            let mode = mode.first().map(|mode| number(mode)).transpose()?;
+            write(
+                &behind_links(path),
+                staged,
+                number(size)?,
+                mode.map(|mode| mode as u32),
+                attributes,
+            )?;
         }
+        ["watch", path] => watch::run(path, false, &mut out)?,
+        ["watch-tree", path] => watch::run(path, true, &mut out)?,
         ["mkdir", path] => fs::create_dir_all(path)?,
         ["move", to, staged, from] => rename(from.as_ref(), to.as_ref(), staged)?,
         ["remove-staged", path, staged] => {
@@ -55,22 +63,24 @@ fn number(text: &str) -> io::Result<u64> {
     text.parse().map_err(io::Error::other)
 }
 
-/// Prints three fields, each with a NUL after it: the path, the numbers, and a link's target.
+/// Prints four fields, each with a NUL after it: the path, the numbers, a link's target and the attributes.
 fn describe(path: &Path, out: &mut impl Write) -> io::Result<()> {
     let own = path.symlink_metadata()?;
     let link_target = fs::read_link(path).unwrap_or_default();
     let shown = path.metadata().unwrap_or(own);
     let numbers = format!(
-        "{} {} {} {}",
+        "{} {} {} {} {}",
         shown.mode(),
         shown.len(),
         shown.mtime(),
-        shown.mtime_nsec()
+        shown.mtime_nsec(),
+        shown.uid()
     );
     for field in [
         path.as_os_str().as_bytes(),
         numbers.as_bytes(),
         link_target.as_os_str().as_bytes(),
+        attributes::lines_of(path).as_bytes(),
     ] {
         out.write_all(field)?;
         out.write_all(&[0])?;
@@ -153,7 +163,7 @@ fn behind_links(path: &str) -> PathBuf {
 }
 
 /// Takes the content from stdin. It is all or nothing.
-fn write(path: &Path, staging_name: &str, size: u64, mode: Option<u32>) -> io::Result<()> {
+fn write(path: &Path, staging_name: &str, size: u64, mode: Option<u32>, attributes: &str) -> io::Result<()> {
     let earlier_mode = match path.symlink_metadata() {
         Ok(metadata) if metadata.is_file() => metadata.mode() & 0o777,
         Ok(metadata) if metadata.is_symlink() => return Err(io::Error::from_raw_os_error(ELOOP)),
@@ -176,6 +186,7 @@ fn write(path: &Path, staging_name: &str, size: u64, mode: Option<u32>) -> io::R
         if io::copy(&mut io::stdin().take(size), &mut file)? < size {
             return Err(ErrorKind::UnexpectedEof.into());
         }
+        attributes::set(&file, attributes)?;
         file.set_permissions(Permissions::from_mode(mode.unwrap_or(earlier_mode)))
     })
 }

@@ -8,6 +8,7 @@
 #[path = "../workspace/appearance.rs"]
 mod appearance;
 mod ask;
+mod attributes;
 mod blocks;
 mod cgroup;
 mod changes;
@@ -32,6 +33,7 @@ mod runner;
 mod sys;
 mod terminal;
 mod tree;
+mod watch;
 mod writes;
 
 use std::{io, process::ExitCode};

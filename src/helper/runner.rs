@@ -72,6 +72,7 @@ impl Runner {
         }
         let timeout = Duration::from_millis(request.timeout_ms);
         let may_keep_children = request.keep_children;
+        let reports_pid = request.report_pid;
         let counters_before = LimitCounters::read();
         let mut child = match Child::spawn(request) {
             Ok(child) => child,
@@ -84,6 +85,10 @@ impl Runner {
                 return Ok(counters_before.explain_failure(code));
             }
         };
+        if reports_pid {
+            self.replies
+                .send(&protocol::frame(Kind::Started, &child.pid.to_be_bytes()))?;
+        }
         let mut status = self.supervise(&mut child, timeout)?;
         let keeps_children = may_keep_children && status.cause == Cause::Exited && tree::has_descendants();
         if !keeps_children {

@@ -69,6 +69,13 @@ impl Mask {
         }
     }
 
+    /// A fork has its source's files, in which any of its values may be.
+    pub fn add_all_of(&self, other: &Self) {
+        let theirs = lock(&other.0).sorted.clone();
+        let mut pieces = lock(&self.0);
+        theirs.iter().for_each(|piece| pieces.add(piece));
+    }
+
     /// Gives up to `max_bytes` from the start of the text.
     pub fn start_of(&self, text: &str, max_bytes: usize) -> String {
         let shown_end = (0..=max_bytes.min(text.len()))

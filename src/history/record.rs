@@ -1,6 +1,6 @@
 //! A run's record and its events. The database holds them as the JSON that the API gives, so a new field needs a default.
 
-use crate::model::{ExecutionId, Labels, Progress};
+use crate::model::{ExecutionId, Labels, Limits, Progress};
 use serde::{Deserialize, Serialize};
 use std::time::SystemTime;
 use utoipa::ToSchema;
@@ -62,6 +62,9 @@ pub struct RunRecord {
     /// The last of those.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_failure: Option<CommandExit>,
+    /// Whether it is live and paused.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub paused: bool,
     /// How often its container was restarted.
     pub restarts: u64,
     /// The first 20 that its egress proxy has refused, each with its port.
@@ -228,6 +231,14 @@ pub enum Happening {
         /// Why.
         reason: String,
     },
+    /// It was paused.
+    #[serde(rename_all = "camelCase")]
+    Paused {
+        /// Whether its processes were frozen, and not ended.
+        keeps_processes: bool,
+    },
+    /// It was resumed.
+    Resumed,
     /// It ended.
     Ended {
         /// How.
@@ -288,10 +299,21 @@ impl RunRecord {
             commands: 0,
             failed_commands: 0,
             last_failure: None,
+            paused: false,
             restarts: 0,
             refused_hosts: Vec::new(),
             last_event: 0,
             running: Vec::new(),
+        }
+    }
+}
+
+impl From<Limits> for RunLimits {
+    fn from(limits: Limits) -> Self {
+        Self {
+            memory_bytes: limits.memory.0,
+            cpus: limits.cpus,
+            pids: limits.pids,
         }
     }
 }

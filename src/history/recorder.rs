@@ -4,7 +4,7 @@ use super::{
     mask::Mask,
     record::{CommandExit, FileAction, Happening, RunEvent, RunOutcome, RunRecord, RunUsage, micros, timestamp},
 };
-use crate::{error::ErrorCode, task::lock};
+use crate::{error::ErrorCode, model::Pause, task::lock};
 use std::{
     collections::{HashMap, VecDeque},
     sync::{Arc, Mutex},
@@ -154,6 +154,18 @@ impl Recorder {
         });
     }
 
+    /// There is none for a resume.
+    pub fn note_pause(&self, pause: Option<Pause>) {
+        self.change(|state| {
+            state.record.paused = pause.is_some();
+            state.add(
+                pause.map_or(Happening::Resumed, |Pause { keeps_processes, .. }| Happening::Paused {
+                    keeps_processes,
+                }),
+            );
+        });
+    }
+
     pub fn note_usage(&self, usage: RunUsage) {
         self.describe(|record| {
             record.usage = Some(usage);
@@ -178,6 +190,7 @@ impl Recorder {
             state.record.reason = Some(reason.clone());
             state.record.saved = saved;
             state.record.usage = None;
+            state.record.paused = false;
             state.record.ended_at = Some(timestamp(now));
             state.ended_at = Some(micros(now));
             state.add(Happening::Ended { outcome, reason });

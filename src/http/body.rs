@@ -169,6 +169,10 @@ impl JsonBody {
         self.share.0.is_some()
     }
 
+    pub fn is_blank(&self) -> bool {
+        self.text.trim().is_empty()
+    }
+
     /// It holds its part of the budget for as long as the bytes live.
     pub fn into_bytes(self) -> Bytes {
         Bytes::from_owner(self)

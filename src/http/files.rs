@@ -112,7 +112,8 @@ pub async fn remove(Live(sandbox): Live, query: Query) -> Reply<Json<Done>> {
 /// Writes a file, all or nothing.
 #[utoipa::path(put, path = paths::FILE_RAW, operation_id = "uploadFile", tag = "files",
     params(("path" = String, Query, example = "src/index.ts"),
-        ("mode" = Option<String>, Query, description = "Permission bits in octal", example = "0755")),
+        ("mode" = Option<String>, Query, description = "Permission bits in octal", example = "0755"),
+        ("attribute" = Option<Vec<String>>, Query, description = "An extended attribute, as `name=value`. It needs scope=container")),
     request_body(content = Binary, content_type = "application/octet-stream"),
     responses((status = 200, description = "Done", body = Done)))]
 pub async fn upload(Live(sandbox): Live, query: Query, headers: HeaderMap, body: Body) -> Reply<Json<Done>> {
@@ -131,6 +132,7 @@ pub async fn upload(Live(sandbox): Live, query: Query, headers: HeaderMap, body:
     }
     let mut upload = sandbox.files().upload(query.scope()?, &query.path()?).await?;
     upload.mode = query.mode()?;
+    upload.attributes = query.attributes()?;
     upload.reserve(body.size_hint().lower()).await?;
     copy_body(body, upload, Upload::write).await?.commit().await?;
     Ok(Json(Done::with(

@@ -6,6 +6,7 @@ use crate::{
     api::lenient::is_name_of,
     exec::ExecRecord,
     model::{Exclusions, LabelFilter, Scope, parse_mode},
+    protocol::MAX_ATTRIBUTE_BYTES,
 };
 use axum::{
     extract::{FromRequestParts, RawPathParams},
@@ -28,6 +29,9 @@ pub struct Key(pub String);
 /// The `{env}` of the route.
 pub struct SecretName(pub String);
 
+/// The `{watchId}` of the route.
+pub struct WatchId(pub String);
+
 /// The `{port}` of the route.
 pub struct Port(pub u16);
 
@@ -47,6 +51,10 @@ impl FromRequestParts<Arc<AppState>> for Recorded {
 
     async fn from_request_parts(parts: &mut Parts, app: &Arc<AppState>) -> Result<Self, Failure> {
         let Live(sandbox) = Live::from_request_parts(parts, app).await?;
+        // A frozen command takes neither input nor a cancellation.
+        if !parts.method.is_safe() {
+            sandbox.activity().check_not_paused()?;
+        }
         Ok(Self(
             sandbox.tracked_commands().find(&parameter(parts, "execId").await)?,
         ))
@@ -66,6 +74,14 @@ impl<S: Sync> FromRequestParts<S> for SecretName {
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Infallible> {
         Ok(Self(parameter(parts, "env").await))
+    }
+}
+
+impl<S: Sync> FromRequestParts<S> for WatchId {
+    type Rejection = Infallible;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Infallible> {
+        Ok(Self(parameter(parts, "watchId").await))
     }
 }
 
@@ -138,6 +154,20 @@ impl Query {
         let pairs = form_urlencoded::parse(self.0.as_bytes());
         let texts: Vec<_> = pairs.filter(|(name, _)| is_name_of("exclude", name)).collect();
         Exclusions::parse(texts.iter().map(|(_, text)| &**text))
+    }
+
+    /// `attribute` too. They are given as lines of `name=value`.
+    pub fn attributes(&self) -> Result<String> {
+        let mut lines = String::new();
+        for (_, text) in form_urlencoded::parse(self.0.as_bytes()).filter(|(name, _)| is_name_of("attribute", name)) {
+            lines += &format!("{text}\n");
+            let is_valid = text.find('=').is_some_and(|at| (1..=250).contains(&at)) && !text.contains(char::is_control);
+            if !is_valid || lines.len() > MAX_ATTRIBUTE_BYTES || self.scope()? != Scope::Container {
+                let rule = "use name=value on one line, up to 4 KiB in all, and scope=container";
+                return Err(ErrorKind::Invalid.error(format!("invalid attribute: {rule}")));
+            }
+        }
+        Ok(lines)
     }
 
     pub fn scope(&self) -> Result<Scope> {

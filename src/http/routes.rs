@@ -1,11 +1,11 @@
 //! The list of routes, from which both the router and the OpenAPI document are made.
 
 use super::{
-    archives, attach, auth, base64_file, controls, exec, failure, files, observe, openapi, ports,
+    archives, attach, auth, base64_file, controls, exec, failure, files, lifetime, observe, openapi, ports,
     request_limit::{self, RequestLimiter},
     runs, sandboxes,
     state::AppState,
-    trace, tracked_commands, workspaces,
+    trace, tracked_commands, watches, workspaces,
 };
 use crate::{api::paths, manager::Sandboxes};
 use axum::{Json, Router, middleware, routing::get};
@@ -29,7 +29,10 @@ fn documented_routes() -> OpenApiRouter<Arc<AppState>> {
         .routes(routes!(sandboxes::status))
         .routes(routes!(sandboxes::issue_token))
         .routes(routes!(sandboxes::put_secret))
-        .routes(routes!(sandboxes::egress))
+        .routes(routes!(sandboxes::egress, sandboxes::set_egress))
+        .routes(routes!(lifetime::pause))
+        .routes(routes!(lifetime::resume))
+        .routes(routes!(lifetime::set_time_limit))
         .routes(routes!(exec::exec))
         .routes(routes!(exec::packages))
         .routes(routes!(tracked_commands::list, tracked_commands::start))
@@ -46,6 +49,8 @@ fn documented_routes() -> OpenApiRouter<Arc<AppState>> {
         .routes(routes!(files::rename))
         .routes(routes!(files::mkdir))
         .routes(routes!(files::download, files::upload))
+        .routes(routes!(watches::add))
+        .routes(routes!(watches::take_changes, watches::remove))
         .routes(routes!(base64_file::read, base64_file::write))
         .routes(routes!(archives::export, archives::import))
         .routes(routes!(runs::list))

@@ -7,8 +7,8 @@ use super::{
 };
 use crate::{
     api::{
-        CreateRequest, DestroyResult, Done, EgressDecision, SandboxDescription, SecretValueRequest, Status, Token,
-        paths,
+        CreateRequest, DestroyResult, Done, EgressDecision, EgressRequest, SandboxDescription, SecretValueRequest,
+        Status, Token, paths,
     },
     error::{ErrorCode, ErrorKind, Result},
     manager::Sandboxes,
@@ -123,6 +123,24 @@ pub async fn egress(Live(sandbox): Live) -> Json<Vec<EgressDecision>> {
         .iter()
         .flat_map(|proxy| proxy.decisions());
     Json(decisions.map(EgressDecision::from).collect())
+}
+
+/// Replaces the run's egress rules, which ends its connections through the proxy.
+#[utoipa::path(put, path = paths::EGRESS, operation_id = "setEgress", tag = "sandboxes",
+    request_body = EgressRequest, responses((status = 200, description = "Done", body = Done)))]
+pub async fn set_egress(app: App, Live(sandbox): Live, body: Body) -> Reply<Json<Done>> {
+    let body = app.bodies.read(Some(sandbox.execution_id()), body).await?;
+    let request = body.parse_noting_unknown::<EgressRequest>()?;
+    // If `allow` were misspelt and ignored, the run would get all that the operator allows.
+    if let Some(field) = request.unknown.first() {
+        return Err(ErrorKind::Invalid
+            .error(format!("invalid {field}: the rules have only allow and deny"))
+            .into());
+    }
+    app.sandboxes
+        .set_egress(sandbox, request.value.rules()?, request.value.denied_ranges()?)
+        .await?;
+    Ok(Json(Done::OK))
 }
 
 /// Tells whether a sandbox exists, and whether its project is complete.

@@ -52,10 +52,14 @@ pub async fn list(Live(sandbox): Live) -> Json<Vec<ExecState>> {
 
 /// Gives a command's state.
 #[utoipa::path(get, path = paths::EXEC_BY_ID, operation_id = "getExec", tag = "execs",
+    params(("waitForPid" = Option<bool>, Query, description = "Answers once a detached command has a process, or has ended")),
     responses((status = 200, description = "Done", body = ExecState)))]
-pub async fn get(Live(sandbox): Live, Recorded(record): Recorded) -> Json<ExecState> {
+pub async fn get(Live(sandbox): Live, Recorded(record): Recorded, query: Query) -> Reply<Json<ExecState>> {
     sandbox.activity().touch();
-    Json(ExecState::of(&record))
+    if query.flag("waitForPid")? == Some(true) && record.is_detached() {
+        record.wait_for_process().await;
+    }
+    Ok(Json(ExecState::of(&record)))
 }
 
 /// Gives the end of any command's output. Asking does not restart the sandbox's idle time.

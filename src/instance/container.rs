@@ -20,7 +20,7 @@ use crate::{
 use futures::future::OptionFuture;
 use std::{
     path::PathBuf,
-    sync::{Arc, OnceLock},
+    sync::{Arc, OnceLock, atomic::AtomicBool},
     time::Duration,
 };
 use tokio::{
@@ -52,6 +52,7 @@ pub struct Instance {
     pub(super) first_runner: OnceCell<()>,
     /// Tells the runners when their silence is no fault.
     pub(super) is_paused: watch::Sender<bool>,
+    pub(super) is_in_long_pause: AtomicBool,
     pub(super) oom: OomTracker,
     pub(super) containers: HelperContainers,
     pub(super) quotas: Option<Arc<ProjectQuotas>>,
@@ -83,7 +84,7 @@ impl Instance {
     }
 
     /// No container may be running on these folders.
-    async fn start_container(&self) -> Result<Handles> {
+    pub(super) async fn start_container(&self) -> Result<Handles> {
         let engine = &*self.containers.engine;
         start_container(engine, &self.spec, &self.folders, self.owner, self.quotas.as_ref()).await
     }
@@ -161,7 +162,17 @@ impl Instance {
         tracing::warn!(why, "restarting the container");
         self.record(|recorder| recorder.note_restart(why));
         let mut handles = self.wait_for_file_work().await;
-        // If the restart fails, file operations go on with the host's view of the workspace.
+        self.remove_for_restart(&mut handles).await?;
+        *handles = Some(self.start_container().await.map_err(not_running)?);
+        step.has_succeeded = true;
+        if let Some(proxy) = &self.egress_proxy {
+            proxy.restart_if_stopped().await;
+        }
+        Ok(())
+    }
+
+    /// Until there is a new container, file operations go on with the host's view of the workspace.
+    pub(super) async fn remove_for_restart(&self, handles: &mut Option<Handles>) -> Result<()> {
         let modules = if self.spec.overlay.is_some() {
             Modules::Absent
         } else {
@@ -171,20 +182,14 @@ impl Instance {
             workspace: Arc::new(Workspace::open(&self.folders.workspace, self.owner, modules)?),
             loopback: None,
         });
-        self.remove_container(old_handles).await.map_err(not_running)?;
-        *handles = Some(self.start_container().await.map_err(not_running)?);
-        step.has_succeeded = true;
-        if let Some(proxy) = &self.egress_proxy {
-            proxy.restart_if_stopped().await;
-        }
-        Ok(())
+        self.remove_container(old_handles).await.map_err(not_running)
     }
 
     /// Locks the workspace before the container is removed.
     ///
     /// The container's processes can prolong file work, for example by refilling a tree that is
     /// being deleted. So if any file work is under way, they are killed during the wait.
-    async fn wait_for_file_work(&self) -> RwLockWriteGuard<'_, Option<Handles>> {
+    pub(super) async fn wait_for_file_work(&self) -> RwLockWriteGuard<'_, Option<Handles>> {
         if let Ok(handles) = self.handles.try_write() {
             return handles;
         }
@@ -279,7 +284,7 @@ impl Instance {
     }
 }
 
-fn error_of(refusal: Refusal) -> Error {
+pub(super) fn error_of(refusal: Refusal) -> Error {
     match refusal {
         Refusal::Removed => Error::no_sandbox(),
         _ => ErrorKind::Conflict.error("the container's last restart failed"),

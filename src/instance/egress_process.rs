@@ -138,6 +138,10 @@ impl ProxyProcess {
         }
     }
 
+    pub fn stop(&self) {
+        self.task.abort();
+    }
+
     pub fn has_ended(&self) -> bool {
         self.task.is_finished()
     }

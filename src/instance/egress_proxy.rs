@@ -13,6 +13,7 @@ use crate::{
     task::{blocking, lock},
     workspace::Owner,
 };
+use ipnet::IpNet;
 use prometheus::IntCounter;
 use std::{
     sync::{Arc, Mutex, OnceLock},
@@ -56,9 +57,10 @@ struct Enabled {
     process: ProxyProcess,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct RunAccess {
     rules: Vec<Rule>,
+    denied_ranges: Vec<IpNet>,
     secrets: Vec<SecretRule>,
     values: Vec<SecretValue>,
 }
@@ -127,6 +129,7 @@ impl EgressProxy {
     pub async fn enable(
         &self,
         requested: Option<Vec<Rule>>,
+        denied_ranges: Vec<IpNet>,
         secrets: Vec<SecretRule>,
         values: Vec<SecretValue>,
     ) -> Result<bool> {
@@ -137,10 +140,46 @@ impl EgressProxy {
         if rules.is_empty() {
             return Ok(false);
         }
-        let access = RunAccess { rules, secrets, values };
+        let access = RunAccess {
+            rules,
+            denied_ranges,
+            secrets,
+            values,
+        };
         let process = self.start_process(&access).await?;
         *self.enabled.lock().await = Some(Enabled { access, process });
         Ok(true)
+    }
+
+    /// Restarts the proxy with other rules, which ends its connections. After a failure, nothing gets out.
+    pub async fn replace_rules(
+        &self,
+        requested: Option<Vec<Rule>>,
+        denied_ranges: Vec<IpNet>,
+        sandbox_ended: &CancellationToken,
+    ) -> Result<()> {
+        let mut enabled = self.enabled.lock().await;
+        // The removal waits for this lock, so no container is started after it.
+        if sandbox_ended.is_cancelled() {
+            return Err(Error::no_sandbox());
+        }
+        let rules = requested.unwrap_or_else(|| self.proxies.policy.allow.clone());
+        let access = match enabled.as_mut() {
+            Some(Enabled { access, process }) => {
+                process.stop();
+                access.rules = rules;
+                access.denied_ranges = denied_ranges;
+                access.clone()
+            }
+            None => RunAccess {
+                rules,
+                denied_ranges,
+                ..RunAccess::default()
+            },
+        };
+        let process = self.start_process(&access).await?;
+        *enabled = Some(Enabled { access, process });
+        Ok(())
     }
 
     async fn start_process(&self, access: &RunAccess) -> Result<ProxyProcess> {
@@ -148,6 +187,7 @@ impl EgressProxy {
         let mut setup = Setup {
             policy: Policy {
                 allow: access.rules.clone(),
+                denied_ranges: access.denied_ranges.clone(),
                 ..proxies.policy.clone()
             },
             secrets: access.secrets.clone(),

@@ -6,9 +6,10 @@ use imports::{Imports, Sources};
 use std::{collections::BTreeSet, path::Path};
 
 /// From the top down. A module may import only from the rows below its own.
-const LAYERS: [&[&str]; 16] = [
+const LAYERS: [&[&str]; 17] = [
     &["cli"],
-    &["daemon", "mcp", "console"],
+    &["daemon"],
+    &["mcp", "console", "e2b"],
     &["config"],
     &["http", "client"],
     &["fleet"],

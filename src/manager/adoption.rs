@@ -5,6 +5,7 @@ use crate::{
     error::{ErrorKind, Result},
     history::{Recorder, RunOutcome},
     instance::{Instance, InstanceFactory, WritablePlan},
+    model::Pause,
     node::{Folders, Images, Root},
     persist::{FolderChanges, Manifest, Reservations, StoredManifest},
     sandbox::Sandbox,
@@ -139,6 +140,17 @@ impl Adoption<'_> {
         sandbox.activity().backdate(last_activity);
         sandbox.disk().measure().await;
         sandbox.manifest().write().await?;
+        let pause = sandbox.manifest().lock().pause;
+        if let Some(Pause { since, .. }) = pause {
+            // Its processes went with its old container.
+            sandbox
+                .lifetime()
+                .pause_as(Pause {
+                    since,
+                    keeps_processes: false,
+                })
+                .await?;
+        }
         Ok(sandbox)
     }
 }

@@ -16,8 +16,8 @@ use crate::{
     node::ProjectQuotas,
     persist::{LiveManifest, Manifest},
     sandbox::{
-        ConnectionLimit, Connections, ContainerFiles, FileSettings, Files, HostTransfers, Ports, RunTokens, Sandbox,
-        SandboxParts, Transfers, add_token,
+        ConnectionLimit, Connections, ContainerFiles, FileSettings, Files, HostTransfers, Lifetime, Ports, RunTokens,
+        Sandbox, SandboxParts, Transfers, Watches, add_token,
     },
     task::{Tasks, run_span},
 };
@@ -71,13 +71,13 @@ impl Assembler {
         if let Some(proxy) = &instance.egress_proxy {
             let enabled = proxy.enable(
                 manifest.egress.clone(),
+                manifest.denied_ranges.clone(),
                 manifest.secrets.clone(),
                 confidential.secret_values,
             );
             let enabled = enabled.await;
             has_proxy = enabled.map_err(|error| error.at_step("starting the egress proxy", ErrorCode::EgressFailed))?;
         }
-        let has_egress = has_proxy || self.has_open_network;
         let mut env = if has_proxy { proxy_variables() } else { Variables::new() };
         // An internal network may have a registry on it.
         let is_offline = !has_proxy && !self.has_network;
@@ -120,14 +120,21 @@ impl Assembler {
             tasks: self.tasks.clone(),
             span,
         });
+        let container_files = ContainerFiles {
+            instance: instance.clone(),
+            disk: disk.clone(),
+            sandbox_ended: activity.ended.clone(),
+        };
+        let watches = Watches {
+            container: container_files.clone(),
+            workdir: workdir.clone(),
+            activity: activity.clone(),
+            by_id: Default::default(),
+        };
         let files = Files {
             settings: self.file_settings,
             workdir,
-            container: ContainerFiles {
-                instance: instance.clone(),
-                disk: disk.clone(),
-                sandbox_ended: activity.ended.clone(),
-            },
+            container: container_files,
             instance: instance.clone(),
             activity: activity.clone(),
             disk: disk.clone(),
@@ -135,13 +142,23 @@ impl Assembler {
             metrics: self.metrics.clone(),
         };
         let connections = Connections::new(activity.clone(), self.connections.clone());
+        let tracked_commands = TrackedCommands::new(
+            executor.clone(),
+            self.journals.clone(),
+            recorder.clone(),
+            self.tasks.clone(),
+        );
         Ok(Sandbox::new(SandboxParts {
-            tracked_commands: TrackedCommands::new(
-                executor.clone(),
-                self.journals.clone(),
-                recorder.clone(),
-                self.tasks.clone(),
-            ),
+            lifetime: Arc::new(Lifetime {
+                instance: instance.clone(),
+                activity: activity.clone(),
+                manifest: manifest.clone(),
+                commands: tracked_commands.clone(),
+                tasks: self.tasks.clone(),
+                current_pause: Default::default(),
+            }),
+            tracked_commands,
+            watches,
             ports: Ports {
                 instance: instance.clone(),
                 connections: connections.clone(),
@@ -151,7 +168,8 @@ impl Assembler {
             tokens: RunTokens::new(manifest.clone()),
             recorder,
             is_adopted,
-            has_egress,
+            has_proxy: has_proxy.into(),
+            has_open_network: self.has_open_network,
             instance,
             activity,
             manifest,

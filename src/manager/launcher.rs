@@ -61,6 +61,9 @@ impl Launcher {
             Some(source) => inherit_from(source, &mut options)?,
             None => self.find_image(&options).await?,
         };
+        if let Some(source) = &source {
+            recorder.mask.add_all_of(&source.recorder().mask);
+        }
         if options.writable.is_none() {
             options.writable = Some(declared_writable(&image.image)?);
         }
@@ -305,6 +308,10 @@ impl Launcher {
             execution_id: id,
             created_at: now,
             ends_at: options.time_limit.and_then(|limit| now.checked_add(limit)),
+            time_limit: options.time_limit,
+            at_time_limit: options.at_time_limit,
+            ignores_idleness: options.ignores_idleness,
+            pause: None,
             image: image.name.clone(),
             image_id: image.id.clone(),
             image_digest: image.digest_or_id().into(),
@@ -317,6 +324,7 @@ impl Launcher {
             env_names: Some(options.env.keys().cloned().collect()),
             limits: options.limits,
             egress: options.egress.clone(),
+            denied_ranges: options.denied_ranges.clone(),
             secrets: options.secrets.iter().map(|secret| secret.rule.clone()).collect(),
             commit: origin.commit,
             key: options.key.clone(),
@@ -357,7 +365,16 @@ async fn check_workdir(sandbox: &Sandbox) -> Result<()> {
 
 /// Gives a fork the limits and the egress rules that it does not name itself, and returns its image.
 fn inherit_from(source: &Sandbox, options: &mut RunOptions) -> Result<CurrentImage> {
+    source.activity().check_not_paused()?;
+    if options.inherits_env {
+        for (name, value) in source.own_env() {
+            options.env.entry(name).or_insert(value);
+        }
+    }
     let manifest = source.manifest().lock();
+    if options.denied_ranges.is_empty() {
+        options.denied_ranges = manifest.denied_ranges.clone();
+    }
     options.limits = RequestedLimits {
         memory: options.limits.memory.or(manifest.limits.memory),
         cpus: options.limits.cpus.or(manifest.limits.cpus),

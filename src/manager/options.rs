@@ -6,11 +6,12 @@ use crate::{
     error::{Error, ErrorKind, Result},
     exec::ExecSettings,
     model::{
-        Command, ContainerPath, ExecutionId, ImageName, Labels, Limits, Patterns, RequestedLimits, WritableFolders,
-        check_environment, check_label, check_labels,
+        AtTimeLimit, Command, ContainerPath, ExecutionId, ImageName, Labels, Limits, Patterns, RequestedLimits,
+        WritableFolders, check_environment, check_label, check_labels,
     },
     persist::KeyClaim,
 };
+use ipnet::IpNet;
 use secrecy::{ExposeSecret, SecretString};
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -30,6 +31,7 @@ pub struct RunOptions {
     pub limits: RequestedLimits,
     /// With none, the run may reach all that the operator allows.
     pub egress: Option<Vec<Rule>>,
+    pub denied_ranges: Vec<IpNet>,
     /// The workspace key, under which the run's work is restored and saved.
     pub key: Option<String>,
     pub checkout: Option<Checkout>,
@@ -40,6 +42,10 @@ pub struct RunOptions {
     pub labels: Labels,
     pub inject_token: bool,
     pub time_limit: Option<Duration>,
+    pub at_time_limit: AtTimeLimit,
+    pub ignores_idleness: bool,
+    /// Whether a fork also gets the `env` of its source.
+    pub inherits_env: bool,
     /// In a fleet, the claim on the key. A gateway sets it, and never the caller.
     pub claim: Option<KeyClaim>,
 }
@@ -73,8 +79,9 @@ impl OptionsChecker {
         if let Some(image) = &options.image {
             self.check_image(image)?;
         }
-        if let Some(rules) = &options.egress {
-            self.check_egress(rules)?;
+        self.check_egress(options.egress.as_deref().unwrap_or_default(), &options.denied_ranges)?;
+        if options.ignores_idleness && options.time_limit.is_none() {
+            return Err(ErrorKind::Invalid.error("ignoreIdleness needs timeLimitSeconds, or the run would never end"));
         }
         if let Some(checkout) = &options.checkout
             && !checkout
@@ -119,9 +126,14 @@ impl OptionsChecker {
         ))
     }
 
-    fn check_egress(&self, rules: &[Rule]) -> Result<()> {
-        if rules.len() > MAX_EGRESS_RULES {
-            return Err(ErrorKind::Invalid.error(format!("egress.allow may have up to {MAX_EGRESS_RULES} entries")));
+    pub fn check_egress(&self, rules: &[Rule], denied_ranges: &[IpNet]) -> Result<()> {
+        if rules.len().max(denied_ranges.len()) > MAX_EGRESS_RULES {
+            let message = format!("egress.allow and egress.deny may have up to {MAX_EGRESS_RULES} entries");
+            return Err(ErrorKind::Invalid.error(message));
+        }
+        if !denied_ranges.is_empty() && self.egress.upstream.is_some() {
+            let message = "egress.deny can't be enforced, since an upstream proxy looks names up: use egress.allow";
+            return Err(ErrorKind::Invalid.error(message));
         }
         match rules.iter().find(|rule| !self.egress.covers(rule)) {
             Some(rule) => Err(forbidden(format!("egress to {rule}"), "SANDBOX_EGRESS_ALLOW")),

@@ -2,7 +2,7 @@
 
 use super::options::RunOptions;
 use crate::{
-    history::{History, Recorder, RunLimits, RunUsage},
+    history::{History, Recorder, RunUsage},
     instance::Instance,
     model::ExecutionId,
     persist::Manifest,
@@ -38,18 +38,13 @@ pub fn begin(history: &History, id: ExecutionId, options: &RunOptions) -> Record
 /// Connects an instance to its run's record, and adds what is known only now.
 pub fn attach(recorder: &Recorder, instance: &Instance, manifest: &Manifest) {
     instance.start_recording(recorder);
-    let limits = instance.spec.limits;
     recorder.describe(|record| {
         record.image = Some(manifest.image.clone());
         record.image_digest = Some(manifest.image_digest.clone());
         record.commit = manifest.commit.clone();
         record.workspace_key = manifest.key.clone();
         record.labels = manifest.labels.clone();
-        record.limits = Some(RunLimits {
-            memory_bytes: limits.memory.0,
-            cpus: limits.cpus,
-            pids: limits.pids,
-        });
+        record.limits = Some(instance.spec.limits.into());
     });
 }
 
@@ -57,7 +52,8 @@ pub fn attach(recorder: &Recorder, instance: &Instance, manifest: &Manifest) {
 pub async fn sample_usage(sandbox: &Sandbox) {
     let instance = sandbox.instance();
     let was_used = sandbox.last_activity().elapsed().unwrap_or_default() < 2 * SAMPLE_INTERVAL;
-    if was_used || instance.runners.running_processes() > 0 || !sandbox.recorder().has_usage() {
+    let is_busy = instance.runners.running_processes() > 0 && !instance.is_in_long_pause();
+    if was_used || is_busy || !sandbox.recorder().has_usage() {
         let load = instance.load().await.unwrap_or_default();
         sandbox.recorder().note_usage(RunUsage {
             memory_bytes: load.memory.unwrap_or(0),

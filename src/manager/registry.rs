@@ -15,7 +15,7 @@ use crate::{
     error::{Error, ErrorKind, Result},
     history::{History, RunOutcome},
     metrics::Metrics,
-    model::ExecutionId,
+    model::{AtTimeLimit, ExecutionId},
     persist::{Manifest, Reservations},
     sandbox::Sandbox,
     store::SaveName,
@@ -24,7 +24,7 @@ use crate::{
 use std::{
     collections::HashMap,
     sync::{Arc, Mutex},
-    time::{Duration, Instant, SystemTime},
+    time::{Duration, Instant},
 };
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
@@ -34,6 +34,8 @@ pub struct RegistrySettings {
     pub max_sandboxes: usize,
     /// How long a sandbox may be idle.
     pub ttl: Duration,
+    /// How long it may be paused.
+    pub keep_paused: Duration,
     /// Whether runs outlive the daemon, for the next one to adopt.
     pub adopt_on_restart: bool,
 }
@@ -76,6 +78,7 @@ enum EndReason {
     Requested,
     Idle,
     TimeLimit,
+    LongPause,
     Shutdown,
 }
 
@@ -239,14 +242,20 @@ impl Registry {
         runs.get(&id).cloned()
     }
 
-    /// Begins to end the runs that have reached their time limit or have been idle for too long.
+    /// Begins to end or pause the runs that have reached their time limit, or have been idle or paused for too long.
     pub fn end_expired(self: &Arc<Self>) {
-        let now = SystemTime::now();
         self.end_where(EndReason::TimeLimit, |sandbox| {
-            sandbox.manifest().lock().ends_at.is_some_and(|end| end <= now)
+            sandbox.lifetime().pause_if_due();
+            sandbox.lifetime().due_action() == Some(AtTimeLimit::End)
+        });
+        self.end_where(EndReason::LongPause, |sandbox| {
+            let pause = sandbox.manifest().lock().pause;
+            pause.is_some_and(|pause| pause.since.elapsed().unwrap_or_default() > self.settings.keep_paused)
         });
         self.end_where(EndReason::Idle, |sandbox| {
-            sandbox.activity().expire_if_idle_for(self.settings.ttl)
+            let may_expire =
+                !sandbox.manifest().lock().ignores_idleness && sandbox.activity().check_not_paused().is_ok();
+            may_expire && sandbox.activity().expire_if_idle_for(self.settings.ttl)
         });
     }
 
@@ -275,6 +284,10 @@ impl Registry {
                 .expired
                 .remember(id, "after it was idle for SANDBOX_TTL", key.as_deref()),
             EndReason::TimeLimit => self.expired.remember(id, "at its timeLimitSeconds", key.as_deref()),
+            EndReason::LongPause => {
+                self.expired
+                    .remember(id, "after it was paused for SANDBOX_KEEP_PAUSED", key.as_deref())
+            }
             EndReason::Requested | EndReason::Shutdown => {}
         }
         // The work of a run that has not ended is saved under its id.
@@ -380,6 +393,7 @@ impl EndReason {
             Self::Requested => (RunOutcome::Completed, "its caller ended it"),
             Self::Idle => (RunOutcome::Expired, "it was idle for SANDBOX_TTL"),
             Self::TimeLimit => (RunOutcome::Expired, "it reached its time limit"),
+            Self::LongPause => (RunOutcome::Expired, "it was paused for SANDBOX_KEEP_PAUSED"),
             Self::Shutdown => (RunOutcome::Interrupted, "the daemon was stopped"),
         }
     }

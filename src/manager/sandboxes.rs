@@ -2,6 +2,7 @@
 
 use super::{
     adoption::record_last_activity,
+    network_variables::proxy_variables,
     options::RunOptions,
     registry::Created,
     saved_workspaces::SavedWorkspaces,
@@ -9,14 +10,16 @@ use super::{
     startup::{ManagerParts, Startup},
 };
 use crate::{
+    egress::Rule,
     engine::EngineClient,
-    error::{Error, ErrorKind, Result},
+    error::{Doing, Error, ErrorKind, Result},
     history::History,
     model::ExecutionId,
     node::{Root, TrialFindings},
     persist::SaveLedger,
     sandbox::Sandbox,
 };
+use ipnet::IpNet;
 use std::sync::Arc;
 
 /// All sandboxes of one host. Clones share them.
@@ -56,6 +59,29 @@ impl Sandboxes {
         let created = self.parts.registry.create(id, options).await?;
         created.sandbox.supply_again(&options.env, &options.secrets).await?;
         Ok(created)
+    }
+
+    /// With no rules, the run may reach all that the operator allows.
+    pub(crate) async fn set_egress(
+        &self,
+        sandbox: Sandbox,
+        rules: Option<Vec<Rule>>,
+        denied: Vec<IpNet>,
+    ) -> Result<()> {
+        let checker = &self.parts.options_checker;
+        checker.check_egress(rules.as_deref().unwrap_or_default(), &denied)?;
+        if sandbox.has_open_network() {
+            return Err(
+                ErrorKind::Conflict.error("with SANDBOX_NETWORK_EGRESS, no rule narrows what a sandbox reaches")
+            );
+        }
+        // It gets a task of its own, so that a caller who hangs up can't leave the proxy stopped.
+        let replace = async move { sandbox.replace_egress(rules, denied, proxy_variables()).await };
+        self.parts
+            .tasks
+            .spawn(replace)
+            .await
+            .doing("replace the egress rules")?
     }
 
     /// The sandbox of that id, if it is live.

@@ -11,6 +11,11 @@ impl ExecutionId {
     pub fn random() -> Self {
         Self(Uuid::new_v4())
     }
+
+    /// The id that the start of a hash spells.
+    pub(crate) fn from_hash(hash: &[u8]) -> Self {
+        Self(Uuid::from_bytes(hash.first_chunk().copied().unwrap_or_default()))
+    }
 }
 
 impl FromStr for ExecutionId {

@@ -1,6 +1,7 @@
 //! Validated values. Nothing here does I/O.
 
 mod allowlist;
+mod change;
 mod characters;
 mod command;
 mod container_path;
@@ -10,6 +11,7 @@ mod hash;
 mod id;
 mod image_name;
 mod labels;
+mod lifetime;
 mod limits;
 mod mode;
 mod path;
@@ -22,6 +24,7 @@ mod transcript;
 mod writable;
 
 pub use allowlist::Allowlist;
+pub use change::{Change, ChangeKind};
 pub use characters::WholeCharacters;
 pub use command::{Command, check_environment};
 pub use container_path::{ContainerPath, Scope};
@@ -31,6 +34,7 @@ pub use hash::sha256;
 pub use id::{ExecutionId, check_label};
 pub use image_name::ImageName;
 pub use labels::{LabelFilter, Labels, check_labels};
+pub use lifetime::{AtTimeLimit, Pause};
 pub use limits::{Limits, RequestedLimits, Size};
 pub use mode::parse_mode;
 pub use path::WorkspacePath;

@@ -7,12 +7,17 @@ use crate::{
     egress::{Rule, SecretRule},
     engine::Image,
     error::{Doing, ErrorKind, Result},
-    model::{ContainerPath, ExecutionId, Labels, RequestedLimits, WritableFolders},
+    model::{AtTimeLimit, ContainerPath, ExecutionId, Labels, Pause, RequestedLimits, WritableFolders},
     node::{Folders, sync_parent, write_atomically},
     store::{SaveName, Version},
 };
+use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
-use std::{fs, io, path::PathBuf, time::SystemTime};
+use std::{
+    fs, io,
+    path::PathBuf,
+    time::{Duration, SystemTime},
+};
 
 const FORMAT: u32 = 1;
 
@@ -23,6 +28,15 @@ pub struct Manifest {
     pub created_at: SystemTime,
     /// When the run's time limit is reached.
     pub ends_at: Option<SystemTime>,
+    /// The time limit that a resume starts anew.
+    #[serde(default)]
+    pub time_limit: Option<Duration>,
+    #[serde(default)]
+    pub at_time_limit: AtTimeLimit,
+    #[serde(default)]
+    pub ignores_idleness: bool,
+    #[serde(default)]
+    pub pause: Option<Pause>,
     pub image: String,
     pub image_id: String,
     pub image_digest: String,
@@ -38,6 +52,8 @@ pub struct Manifest {
     pub workdir: ContainerPath,
     pub limits: RequestedLimits,
     pub egress: Option<Vec<Rule>>,
+    #[serde(default)]
+    pub denied_ranges: Vec<IpNet>,
     /// They are without their values.
     #[serde(default)]
     pub secrets: Vec<SecretRule>,

@@ -15,6 +15,9 @@ pub enum Reply {
     /// A frame's payload, or as much of it as has arrived.
     Output(Stream, Bytes),
     InputTaken,
+    Started {
+        pid: u32,
+    },
     FirstExit(Status),
     Exit(Status),
 }
@@ -48,6 +51,14 @@ impl Decoder {
                 (Kind::Stdout, length @ 1..=MAX_REPLY) => self.output = Some((Stream::Stdout, length)),
                 (Kind::Stderr, length @ 1..=MAX_REPLY) => self.output = Some((Stream::Stderr, length)),
                 (Kind::InputTaken, 0) => reply = Some(Reply::InputTaken),
+                (Kind::Started, 4) => match payload.try_into() {
+                    Ok(pid) => {
+                        reply = Some(Reply::Started {
+                            pid: u32::from_be_bytes(pid),
+                        })
+                    }
+                    Err(_) => continue,
+                },
                 (Kind::Exit | Kind::FirstExit, Status::LEN) if payload.len() < Status::LEN => continue,
                 (Kind::FirstExit, Status::LEN) => {
                     reply = Some(Reply::FirstExit(Status::decode(payload).ok_or(Garbled)?))
@@ -159,6 +170,7 @@ mod tests {
                 timeout_ms: random.u64(..),
                 keep_stdin_open: random.bool(),
                 keep_children: random.bool(),
+                report_pid: random.bool(),
                 terminal: random.bool().then(|| WindowSize {
                     cols: random.u16(..),
                     rows: random.u16(..),

@@ -74,6 +74,7 @@ impl Runner {
             controls,
             cancel,
             tail,
+            pid_tx,
             ..
         } = streams;
         let limit = Duration::from_millis(request.timeout_ms) + DEADLINE_MARGIN;
@@ -109,6 +110,11 @@ impl Runner {
                         // There is no permit if the reader has left.
                         if let Ok(permit) = permit {
                             permit.send((stream, bytes));
+                        }
+                    }
+                    (Reply::Started { pid }, _) => {
+                        if let Some(pid_tx) = pid_tx {
+                            pid_tx.send_replace(Some(pid));
                         }
                     }
                     (Reply::InputTaken, Some(controls)) => controls.note_input_taken(),
@@ -151,7 +157,7 @@ impl Runner {
                     held += bytes.len() + size_of::<Chunk>();
                     streams.backlog.push_back((stream, bytes));
                 }
-                Reply::InputTaken => {}
+                Reply::InputTaken | Reply::Started { .. } => {}
                 // The cancellation ends the children too.
                 Reply::FirstExit(_) if cancelled => {}
                 last_reply => return Ok(last_reply),

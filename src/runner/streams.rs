@@ -4,7 +4,7 @@ use super::{controls::ControlQueue, decoder::Stream};
 use crate::model::{Tail, Transcript};
 use bytes::Bytes;
 use std::collections::VecDeque;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 
 /// How many chunks, of at most 64 KiB each, wait for a reader before the command is held back.
@@ -22,6 +22,8 @@ pub struct Streams {
     pub cancel: CancellationToken,
     /// Gets the output too, before the reader does.
     pub tail: Option<Tail>,
+    /// Gets the id of the first process, if the request asks for that.
+    pub pid_tx: Option<watch::Sender<Option<u32>>>,
 }
 
 impl Streams {
@@ -33,6 +35,7 @@ impl Streams {
             controls,
             cancel,
             tail: None,
+            pid_tx: None,
         };
         (streams, output_rx)
     }

@@ -47,7 +47,7 @@ pub struct ContainerFile {
 }
 
 /// One run of the helper.
-struct Operation {
+pub(super) struct Operation {
     helper: HelperProcess,
     unread: BytesMut,
     explain: fn(Errno) -> Error,
@@ -119,11 +119,18 @@ impl ContainerFiles {
     }
 
     /// Writes the first `size` bytes of `content` to the path, all or nothing.
-    pub async fn write(&self, path: &ContainerPath, content: Arc<File>, size: u64, mode: Option<u32>) -> Result<()> {
+    pub async fn write(
+        &self,
+        path: &ContainerPath,
+        content: Arc<File>,
+        size: u64,
+        mode: Option<u32>,
+        attributes: &str,
+    ) -> Result<()> {
         let size_text = size.to_string();
         let mode_text = mode.map(|mode| mode.to_string());
         let staged = staging_name();
-        let mut arguments = vec!["write", path.as_str(), &staged, &size_text];
+        let mut arguments = vec!["write", path.as_str(), &staged, &size_text, attributes];
         arguments.extend(mode_text.as_deref());
         let mut operation = self.start(&arguments, create_error)?;
         let input = operation.helper.input.clone();
@@ -166,7 +173,7 @@ impl ContainerFiles {
         self.disk.note_files_changed();
     }
 
-    fn start(&self, arguments: &[&str], explain: fn(Errno) -> Error) -> Result<Operation> {
+    pub(super) fn start(&self, arguments: &[&str], explain: fn(Errno) -> Error) -> Result<Operation> {
         Ok(Operation {
             helper: HelperProcess::start(&self.instance, &[&["files"], arguments].concat(), &self.sandbox_ended)?,
             unread: BytesMut::new(),
@@ -182,11 +189,7 @@ impl ContainerFile {
         let unread_bytes = unread.end - unread.start;
         if !self.has_asked_for_range {
             self.has_asked_for_range = true;
-            operation
-                .helper
-                .input
-                .write(format!("{} {unread_bytes}\n", unread.start).as_bytes())
-                .await?;
+            operation.send_line(format!("{} {unread_bytes}", unread.start)).await?;
         }
         while operation.unread.len() < count {
             if !operation.read_more(MAX_SILENCE).await? {
@@ -202,6 +205,11 @@ impl ContainerFile {
 }
 
 impl Operation {
+    pub(super) async fn send_line(&self, line: impl std::fmt::Display) -> Result<()> {
+        let line = format!("{line}\n");
+        self.helper.input.write(line.as_bytes()).await
+    }
+
     /// Returns false once the helper has succeeded.
     async fn read_more(&mut self, time_limit: Duration) -> Result<bool> {
         match timeout(time_limit, self.helper.read()).await.map_err(|_| stalled())? {
@@ -222,7 +230,7 @@ impl Operation {
     }
 
     /// A field ends in a NUL.
-    async fn next_field(&mut self) -> Result<Option<String>> {
+    pub(super) async fn next_field(&mut self) -> Result<Option<String>> {
         loop {
             match memchr::memchr(0, &self.unread[..self.unread.len().min(MAX_FIELD_BYTES)]) {
                 Some(end) => {
@@ -241,9 +249,13 @@ impl Operation {
         let Some(path) = self.next_field().await? else {
             return Ok(None);
         };
-        let [mode, size, seconds, nanoseconds] = numbers(&self.next_field().await?.ok_or_else(garbled)?)?;
+        let [mode, size, seconds, nanoseconds, owner] = numbers(&self.next_field().await?.ok_or_else(garbled)?)?;
         let link_target = self.next_field().await?.ok_or_else(garbled)?;
+        let attributes = self.next_field().await?.ok_or_else(garbled)?;
+        let attributes = attributes.lines().filter_map(|line| line.split_once('='));
         Ok(Some(Entry {
+            owner: Some(owner as u32),
+            attributes: attributes.map(|(name, value)| (name.into(), value.into())).collect(),
             name: path.rsplit('/').next().unwrap_or_default().into(),
             path,
             is_dir: FileType::from_raw_mode(mode as u32).is_dir(),
@@ -256,7 +268,7 @@ impl Operation {
 }
 
 /// The type is wide enough for both inode numbers and times before 1970.
-fn numbers(field: &str) -> Result<[i128; 4]> {
+fn numbers<const COUNT: usize>(field: &str) -> Result<[i128; COUNT]> {
     let numbers: Result<Vec<i128>, _> = field.split(' ').map(str::parse).collect();
     numbers
         .ok()
@@ -277,6 +289,7 @@ fn create_error(errno: Errno) -> Error {
     match errno {
         Errno::ISDIR => write_refusal(errno).with_code(ErrorCode::IsFolder),
         Errno::EXIST => Error::invalid_path(),
+        Errno::OPNOTSUPP => ErrorKind::Invalid.error("the file system at this path has no extended attributes"),
         Errno::NOSPC | Errno::FBIG => {
             let message = "there is no room at this path: /tmp and /var/tmp have SANDBOX_TMP_SIZE, and /workspace and writable folders have the sandbox's share of the disk";
             ErrorKind::NoSpace.error(message).with_code(ErrorCode::DiskLimit)
@@ -289,6 +302,6 @@ fn stalled() -> Error {
     ErrorKind::Conflict.error("the file operation makes no progress: something in the sandbox may have stopped it")
 }
 
-fn garbled() -> Error {
+pub(super) fn garbled() -> Error {
     ErrorKind::Conflict.error("the helper's answer makes no sense: something in the sandbox interferes with it")
 }

@@ -181,6 +181,7 @@ impl Files {
             container_path,
             container_files: self.container.clone(),
             mode: None,
+            attributes: String::new(),
             size: 0,
             max_size: self.settings.max_file_bytes,
             reserved_size: 0,

@@ -1,13 +1,13 @@
 //! The handle of one sandbox, which is the front of its parts.
 
 use super::{
-    connections::Connections, container_files::ListOptions, download::Download, files::Files, ports::Ports,
-    tokens::RunTokens, upload::Upload,
+    connections::Connections, container_files::ListOptions, download::Download, files::Files, lifetime::Lifetime,
+    ports::Ports, tokens::RunTokens, upload::Upload, watches::Watches,
 };
 use crate::{
     activity::Activity,
     disk::DiskAccount,
-    egress::{Secret, SecretValue},
+    egress::{Rule, Secret, SecretValue},
     error::{ErrorCode, ErrorKind, Result},
     exec::{Execution, Executor, Output, TrackedCommands},
     history::Recorder,
@@ -18,8 +18,17 @@ use crate::{
     workspace::{Entry, MAX_LISTED, Workspace},
 };
 use bytes::Bytes;
+use ipnet::IpNet;
 use secrecy::{ExposeSecret, SecretString};
-use std::{collections::BTreeMap, path::Path, sync::Arc, time::SystemTime};
+use std::{
+    collections::BTreeMap,
+    path::Path,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::SystemTime,
+};
 
 /// The largest `package.json` or lockfile that is read for its version of Remotion.
 const MAX_PROJECT_FILE_BYTES: u64 = 8 << 20;
@@ -40,14 +49,18 @@ pub struct SandboxParts {
     pub executor: Arc<Executor>,
     pub tracked_commands: Arc<TrackedCommands>,
     pub files: Files,
+    pub watches: Watches,
+    pub lifetime: Arc<Lifetime>,
     pub connections: Connections,
     pub ports: Ports,
     pub tokens: RunTokens,
     pub recorder: Recorder,
     /// Whether an earlier daemon created it.
     pub is_adopted: bool,
-    /// Whether it has an egress proxy, or a network that leads outside.
-    pub has_egress: bool,
+    /// Whether its egress proxy has been started.
+    pub has_proxy: AtomicBool,
+    /// Whether it has a network that leads outside, which no egress rule narrows.
+    pub has_open_network: bool,
     /// Says that the image could not be pulled, so that the local copy is used.
     pub warning: Option<String>,
 }
@@ -108,7 +121,7 @@ impl Sandbox {
         };
         let project = self.parts.instance.with_workspace(read_project).await?;
         let command = remotion::install_command(packages, &project)?;
-        if !self.parts.has_egress {
+        if !self.parts.has_proxy.load(Ordering::Relaxed) && !self.parts.has_open_network {
             let advice = "this sandbox has no way out to a registry: add the package to template/package.json and \
                           rebuild the runtime image, or allow egress with SANDBOX_NPM_REGISTRY or SANDBOX_NETWORK_EGRESS=true";
             return Err(ErrorKind::Conflict.error(advice).with_code(ErrorCode::NoEgress));
@@ -183,6 +196,59 @@ impl Sandbox {
             .await?;
         self.parts.executor.environment.note_supplied(name);
         Ok(())
+    }
+
+    /// The rules must have been checked. Later commands get the variables, unless the run has its own of those names.
+    pub(crate) async fn replace_egress(
+        &self,
+        rules: Option<Vec<Rule>>,
+        denied_ranges: Vec<IpNet>,
+        proxy_variables: BTreeMap<String, SecretString>,
+    ) -> Result<()> {
+        let SandboxParts {
+            instance,
+            activity,
+            manifest,
+            executor,
+            has_proxy,
+            ..
+        } = &*self.parts;
+        let _lease = activity.lease()?;
+        if let Some(proxy) = &instance.egress_proxy {
+            proxy
+                .replace_rules(rules.clone(), denied_ranges.clone(), &activity.ended)
+                .await?;
+            has_proxy.store(true, Ordering::Relaxed);
+            let environment = &executor.environment;
+            for (name, value) in proxy_variables
+                .iter()
+                .filter(|(name, _)| environment.get(name).is_none())
+            {
+                environment.set(name, value);
+            }
+        }
+        manifest.lock().egress = rules;
+        manifest.lock().denied_ranges = denied_ranges;
+        manifest.write().await
+    }
+
+    /// The variables that its create has given it.
+    pub(crate) fn own_env(&self) -> Vec<(String, SecretString)> {
+        let names = self.parts.manifest.lock().env_names.clone().unwrap_or_default();
+        let with_value = |name: String| self.parts.executor.environment.get(&name).map(|value| (name, value));
+        names.into_iter().filter_map(with_value).collect()
+    }
+
+    pub(crate) fn has_open_network(&self) -> bool {
+        self.parts.has_open_network
+    }
+
+    pub(crate) fn lifetime(&self) -> &Arc<Lifetime> {
+        &self.parts.lifetime
+    }
+
+    pub(crate) fn watches(&self) -> &Watches {
+        &self.parts.watches
     }
 
     pub(crate) fn is_adopted(&self) -> bool {

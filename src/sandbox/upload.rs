@@ -36,6 +36,8 @@ pub struct Upload {
     pub(super) container_files: ContainerFiles,
     /// With none, an existing file keeps its mode.
     pub(crate) mode: Option<u32>,
+    /// Lines of `name=value`. Only a path in the container gets them.
+    pub(crate) attributes: String,
     pub(super) size: u64,
     pub(super) max_size: u64,
     /// The size up to which disk space has been reserved.
@@ -100,7 +102,9 @@ impl Upload {
 
     async fn send_to_container(mut self, path: ContainerPath) -> Result<()> {
         let content = Arc::new(self.staged.file.try_clone().doing("read the upload")?);
-        self.container_files.write(&path, content, self.size, self.mode).await?;
+        self.container_files
+            .write(&path, content, self.size, self.mode, &self.attributes)
+            .await?;
         self.uploaded_bytes.inc_by(self.size);
         self.instance
             .record(|recorder| recorder.note_files(FileAction::Written, 1, Some(&self.given_path)));

@@ -11,6 +11,7 @@ use rustix::{
     io::Errno,
 };
 use std::{
+    collections::BTreeMap,
     ffi::OsStr,
     os::fd::{AsFd, BorrowedFd, OwnedFd},
     path::Path,
@@ -43,6 +44,10 @@ pub struct Entry {
     pub mode: u32,
     /// If it is a link, what that holds.
     pub link_target: Option<String>,
+    /// Its owner's uid. Only an entry that was read inside the container has one.
+    pub owner: Option<u32>,
+    /// Its extended attributes in the namespace `user`, if it was read there.
+    pub attributes: BTreeMap<String, String>,
 }
 
 /// A sandbox can give a file any time, so it is brought into the range that replies can show.
@@ -118,6 +123,8 @@ impl Workspace {
             modified: modification_time(stat.st_mtime, stat.st_mtime_nsec as u32),
             mode: stat.st_mode & 0o7777,
             link_target: link_target.map(|target| target.to_string_lossy().into_owned()),
+            owner: None,
+            attributes: BTreeMap::new(),
         }
     }
 }
@@ -148,6 +155,12 @@ impl Listing {
         }
         self.path_bytes += entry.path.len();
         self.link_bytes += entry.link_target.as_ref().map_or(0, String::len);
+        // They share the limit of links. Each also takes room in its map.
+        self.link_bytes += entry
+            .attributes
+            .iter()
+            .map(|(name, value)| name.len() + value.len() + 64)
+            .sum::<usize>();
         if self.entries.len() == self.most || self.path_bytes.max(self.link_bytes) > self.most * MEAN_PATH {
             let message = format!(
                 "more than {} entries, or {} bytes of paths, to list",

@@ -150,6 +150,8 @@ def test_the_daemon_describes_itself_and_its_runs(sandbox):
         [run] = client.runs(labels=["client=python"], outcome="running")["runs"]
         assert client.run_events(sandbox.id, created_at=run["createdAt"])["events"][0]["type"] == "created"
     assert sandbox.status()["exists"] and sandbox.stats()["pidsLimit"] > 0 and sandbox.egress_log() == []
+    assert "endsAt" in sandbox.set_time_limit(600)
+    assert "pausedAt" in sandbox.pause(keep_processes=False) and "pausedAt" not in sandbox.resume()
     with Client(token=sandbox.create_token()) as own:
         assert Sandbox.connect(sandbox.id, client=own).exec("true").ok
     with pytest.raises(SandboxError) as refusal:

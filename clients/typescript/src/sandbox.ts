@@ -123,6 +123,20 @@ export class Sandbox implements AsyncDisposable {
     return this.#transport.json('GET', this.#path, {signal});
   }
 
+  /** Freezes its processes, or else removes its container and keeps its files. */
+  pause({keepProcesses, signal}: Wire['PauseRequest'] & Abortable = {}): Promise<Wire['Sandbox']> {
+    return this.#transport.json('POST', `${this.#path}/pause`, {json: {keepProcesses}, repeatable: false, signal});
+  }
+
+  resume({signal}: Abortable = {}): Promise<Wire['Sandbox']> {
+    return this.#transport.json('POST', `${this.#path}/resume`, {signal});
+  }
+
+  /** Replaces its time limit with one that counts from now. */
+  setTimeLimit(timeLimitSeconds: number, {signal}: Abortable = {}): Promise<Wire['Sandbox']> {
+    return this.#transport.json('PUT', `${this.#path}/time-limit`, {json: {timeLimitSeconds}, signal});
+  }
+
   status({signal}: Abortable = {}): Promise<Wire['Status']> {
     return this.#transport.json('GET', `${this.#path}/status`, {signal});
   }

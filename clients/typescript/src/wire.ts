@@ -7,8 +7,21 @@ export type paths = Record<string, never>;
 export type webhooks = Record<string, never>;
 export interface components {
     schemas: {
+        /**
+         * @description What happens to a run at its time limit.
+         * @enum {string}
+         */
+        AtTimeLimit: "end" | "pause" | "pauseFilesOnly";
         /** Format: binary */
         Binary: string;
+        /** @description Something that has happened in a watched folder. */
+        Change: {
+            /** @description From the watched folder. */
+            path: string;
+            type: components["schemas"]["ChangeKind"];
+        };
+        /** @enum {string} */
+        ChangeKind: "created" | "written" | "attributes" | "moved" | "deleted";
         CheckoutRequest: {
             credential?: components["schemas"]["Credential"] | null;
             dir?: string;
@@ -44,6 +57,8 @@ export interface components {
             output?: string | null;
         };
         CreateRequest: {
+            /** @description What happens then: `end`, `pause` or `pauseFilesOnly`. */
+            atTimeLimit?: string;
             checkout?: components["schemas"]["CheckoutRequest"] | null;
             egress?: components["schemas"]["Egress"];
             /** @description Variables for the run's commands. */
@@ -52,8 +67,12 @@ export interface components {
             };
             /** @description The id of a live run, whose workspace this one starts with. */
             from?: string;
+            /** @description Lets the run live until its time limit, however long it is idle. */
+            ignoreIdleness?: boolean;
             /** @description An image that `SANDBOX_IMAGE_ALLOW` allows. */
             image?: string;
+            /** @description Gives a fork the `env` of its source too. */
+            inheritEnv?: boolean;
             /** @description Gives the run's commands a run token as `SANDBOX_RUN_TOKEN`. */
             injectToken?: boolean;
             /** @description Notes by which a listing can find the run. */
@@ -97,6 +116,11 @@ export interface components {
              * @default null
              */
             allow?: string[] | null;
+            /**
+             * @description Addresses and ranges that are refused, whichever allowed name leads to them.
+             * @default []
+             */
+            deny?: string[];
         };
         EgressDecision: {
             allowed: boolean;
@@ -186,8 +210,18 @@ export interface components {
             detached?: boolean;
             /** @description Its id in its sandbox. */
             id: string;
+            /**
+             * Format: int64
+             * @description The number of a detached command's latest output or progress.
+             */
+            lastEvent?: number | null;
             /** @description Its program and arguments, shortened, and with the values of variables and secrets masked. */
             line?: string;
+            /**
+             * Format: int32
+             * @description The id of a detached command's first process in its container.
+             */
+            pid?: number | null;
             progress?: components["schemas"]["Progress"] | null;
             /** @description Whether it has no deadline. */
             service?: boolean;
@@ -258,6 +292,14 @@ export interface components {
             /** @enum {string} */
             type: "restart";
         } | {
+            /** @description Whether its processes were frozen, and not ended. */
+            keepsProcesses: boolean;
+            /** @enum {string} */
+            type: "paused";
+        } | {
+            /** @enum {string} */
+            type: "resumed";
+        } | {
             /** @description How. */
             outcome: components["schemas"]["RunOutcome"];
             /** @description Why. */
@@ -294,6 +336,10 @@ export interface components {
             pids?: number | null;
         };
         Listed: {
+            /** @description Its extended attributes in the namespace `user`, with `scope=container`. */
+            attributes?: {
+                [key: string]: string;
+            };
             isDir: boolean;
             /** @description What it holds, if it is a link. */
             linkTarget?: string | null;
@@ -301,6 +347,11 @@ export interface components {
             /** @description Its permission bits in octal, such as `0644`. */
             mode: string;
             name: string;
+            /**
+             * Format: int32
+             * @description Its owner's uid, with `scope=container`.
+             */
+            owner?: number | null;
             /** @description The path from the root of its scope. A listing that is not recursive leaves it out. */
             path?: string | null;
             /** Format: int64 */
@@ -332,6 +383,10 @@ export interface components {
         PackagesRequest: {
             /** @default [] */
             packages?: string[];
+        };
+        PauseRequest: {
+            /** @description With false, the container is removed and only the files stay. By default true. */
+            keepProcesses?: boolean | null;
         };
         /** @description How far a Remotion command has come. */
         Progress: {
@@ -457,6 +512,8 @@ export interface components {
             limits?: components["schemas"]["RunLimits"] | null;
             /** @description Whether it is live, or how it ended. */
             outcome: components["schemas"]["RunOutcome"];
+            /** @description Whether it is live and paused. */
+            paused?: boolean;
             /** @description The most that it was seen to use. */
             peak: components["schemas"]["RunUsage"];
             /** @description Why it ended. */
@@ -507,12 +564,20 @@ export interface components {
         };
         /** @description A sandbox, as a daemon describes it. */
         SandboxInfo: {
+            atTimeLimit?: components["schemas"]["AtTimeLimit"] | null;
             /** @description The commit that its checkout began at. */
             commit?: string | null;
             /** @description Its container's name on the engine. */
             containerName: string;
             /** @description When it was created, in RFC 3339. */
             createdAt: string;
+            /**
+             * Format: int64
+             * @description What it may write.
+             */
+            diskLimitBytes?: number;
+            /** @description When its time limit is reached, in RFC 3339. */
+            endsAt?: string | null;
             /** @description Its own id, which no other sandbox ever has. */
             id: string;
             /** @description The name of its image. */
@@ -525,6 +590,11 @@ export interface components {
             };
             /** @description When it was last used, in RFC 3339. */
             lastActivity: string;
+            limits?: components["schemas"]["RunLimits"] | null;
+            /** @description Whether it has a network that leads outside, which no egress rule narrows. */
+            openNetwork?: boolean;
+            /** @description Since when it is paused, if it is, in RFC 3339. */
+            pausedAt?: string | null;
             /** @description Says that the image could not be pulled and the local copy is used, or names a create's unknown fields. */
             warning?: string | null;
             /** @description The id that requests name it by. */
@@ -645,6 +715,14 @@ export interface components {
             /** @description `saved`, `interrupted`, `live`, `pending` or `setAside`. */
             state: string;
         };
+        TimeLimitRequest: {
+            /**
+             * Format: int64
+             * @description From now. With 0, the limit is reached at once.
+             * @example 600
+             */
+            timeLimitSeconds: number | null;
+        };
         /** @description A run, and some of its events, oldest first. */
         Timeline: {
             /** @description The events. */
@@ -657,6 +735,18 @@ export interface components {
         };
         /** @description Runs the command on a terminal. `true` means 80 by 24. */
         TtyRequest: boolean | components["schemas"]["SizeRequest"];
+        WatchRequest: {
+            /**
+             * @description As a command sees it. By default the run's `workdir`.
+             * @default
+             */
+            path?: string;
+            /** @default false */
+            recursive?: boolean;
+        };
+        WatchStarted: {
+            id: string;
+        };
         WriteRequest: {
             contentBase64?: string | null;
             /** @description The same as in the query. It is a text, because a number could be meant as octal or as decimal. */

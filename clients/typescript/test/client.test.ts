@@ -128,6 +128,8 @@ test('the daemon describes itself and its runs', async () => {
   assert.match(await client.metrics(), /# TYPE/);
   assert.ok((await sandbox.status()).exists && (await sandbox.stats()).pidsLimit > 0);
   assert.deepEqual(await sandbox.egressLog(), []);
+  assert.ok((await sandbox.setTimeLimit(600)).endsAt);
+  assert.ok((await sandbox.pause({keepProcesses: false})).pausedAt && !(await sandbox.resume()).pausedAt);
   const own = await Sandbox.connect(sandbox.id, {client: new Client({token: await sandbox.createToken()})});
   assert.ok((await own.exec('true')).ok);
   await assert.rejects(sandbox.putSecret('KEY', 'value'), {status: 404});

@@ -27,6 +27,9 @@ class CreateOptions(TypedDict, total=False):
     egress: Sequence[str]
     time_limit: float
     """In seconds."""
+    at_time_limit: wire.AtTimeLimit
+    ignore_idleness: bool
+    inherit_env: bool
     limits: wire.LimitsRequest
     pool: str
     labels: Mapping[str, str]
@@ -54,6 +57,9 @@ def create_request(options: CreateOptions) -> wire.CreateRequest:
         "secrets": list(options.get("secrets") or []),
         "injectToken": options.get("inject_token", False),
         "timeLimitSeconds": _whole_seconds(options.get("time_limit")),
+        "atTimeLimit": options.get("at_time_limit", "end"),
+        "ignoreIdleness": options.get("ignore_idleness", False),
+        "inheritEnv": options.get("inherit_env", False),
         "limits": options.get("limits", {}),
         "pool": options.get("pool", ""),
         "labels": dict(options.get("labels") or {}),

@@ -4,7 +4,16 @@ from __future__ import annotations
 
 from typing import Literal, NotRequired, TypeAlias, TypedDict
 
+AtTimeLimit: TypeAlias = Literal["end", "pause", "pauseFilesOnly"]
+"""
+What happens to a run at its time limit.
+"""
+
+
 Binary: TypeAlias = bytes
+
+
+ChangeKind: TypeAlias = Literal["created", "written", "attributes", "moved", "deleted"]
 
 
 class CommandExit(TypedDict):
@@ -62,6 +71,10 @@ class Egress(TypedDict):
     allow: NotRequired[list[str] | None]
     """
     Hosts that `SANDBOX_EGRESS_ALLOW` allows. An empty list means no egress.
+    """
+    deny: NotRequired[list[str]]
+    """
+    Addresses and ranges that are refused, whichever allowed name leads to them.
     """
 
 
@@ -184,7 +197,19 @@ class Happening6(TypedDict):
     type: Literal["restart"]
 
 
+class Happening7(TypedDict):
+    keepsProcesses: bool
+    """
+    Whether its processes were frozen, and not ended.
+    """
+    type: Literal["paused"]
+
+
 class Happening8(TypedDict):
+    type: Literal["resumed"]
+
+
+class Happening10(TypedDict):
     type: Literal["other"]
 
 
@@ -220,6 +245,10 @@ class HostInfo(TypedDict):
 
 
 class Listed(TypedDict):
+    attributes: NotRequired[dict[str, str]]
+    """
+    Its extended attributes in the namespace `user`, with `scope=container`.
+    """
     isDir: bool
     linkTarget: NotRequired[str | None]
     """
@@ -231,6 +260,10 @@ class Listed(TypedDict):
     Its permission bits in octal, such as `0644`.
     """
     name: str
+    owner: NotRequired[int | None]
+    """
+    Its owner's uid, with `scope=container`.
+    """
     path: NotRequired[str | None]
     """
     The path from the root of its scope. A listing that is not recursive leaves it out.
@@ -268,6 +301,13 @@ class OutputTail(TypedDict):
 
 class PackagesRequest(TypedDict):
     packages: NotRequired[list[str]]
+
+
+class PauseRequest(TypedDict):
+    keepProcesses: NotRequired[bool | None]
+    """
+    With false, the container is removed and only the files stay. By default true.
+    """
 
 
 class Ran(TypedDict):
@@ -369,11 +409,23 @@ class RunEvent6(TypedDict):
     type: Literal["restart"]
 
 
+class RunEvent7(TypedDict):
+    keepsProcesses: bool
+    """
+    Whether its processes were frozen, and not ended.
+    """
+    type: Literal["paused"]
+
+
 class RunEvent8(TypedDict):
+    type: Literal["resumed"]
+
+
+class RunEvent10(TypedDict):
     type: Literal["other"]
 
 
-class RunEvent9(TypedDict):
+class RunEvent11(TypedDict):
     number: int
     """
     A run's events are numbered from 1. The oldest may have been dropped.
@@ -384,31 +436,39 @@ class RunEvent9(TypedDict):
     """
 
 
-class RunEvent10(RunEvent1, RunEvent9):
+class RunEvent12(RunEvent1, RunEvent11):
     pass
 
 
-class RunEvent11(RunEvent2, RunEvent9):
+class RunEvent13(RunEvent2, RunEvent11):
     pass
 
 
-class RunEvent12(RunEvent3, RunEvent9):
+class RunEvent14(RunEvent3, RunEvent11):
     pass
 
 
-class RunEvent13(RunEvent4, RunEvent9):
+class RunEvent15(RunEvent4, RunEvent11):
     pass
 
 
-class RunEvent14(RunEvent5, RunEvent9):
+class RunEvent16(RunEvent5, RunEvent11):
     pass
 
 
-class RunEvent15(RunEvent6, RunEvent9):
+class RunEvent17(RunEvent6, RunEvent11):
     pass
 
 
-class RunEvent17(RunEvent8, RunEvent9):
+class RunEvent18(RunEvent7, RunEvent11):
+    pass
+
+
+class RunEvent19(RunEvent8, RunEvent11):
+    pass
+
+
+class RunEvent21(RunEvent10, RunEvent11):
     pass
 
 
@@ -445,6 +505,7 @@ class RunUsage(TypedDict):
 
 
 class SandboxInfo(TypedDict):
+    atTimeLimit: NotRequired[AtTimeLimit | None]
     commit: NotRequired[str | None]
     """
     The commit that its checkout began at.
@@ -456,6 +517,14 @@ class SandboxInfo(TypedDict):
     createdAt: str
     """
     When it was created, in RFC 3339.
+    """
+    diskLimitBytes: NotRequired[int]
+    """
+    What it may write.
+    """
+    endsAt: NotRequired[str | None]
+    """
+    When its time limit is reached, in RFC 3339.
     """
     id: str
     """
@@ -476,6 +545,15 @@ class SandboxInfo(TypedDict):
     lastActivity: str
     """
     When it was last used, in RFC 3339.
+    """
+    limits: NotRequired[RunLimits | None]
+    openNetwork: NotRequired[bool]
+    """
+    Whether it has a network that leads outside, which no egress rule narrows.
+    """
+    pausedAt: NotRequired[str | None]
+    """
+    Since when it is paused, if it is, in RFC 3339.
     """
     warning: NotRequired[str | None]
     """
@@ -602,6 +680,13 @@ class StoredWorkspace(TypedDict):
     """
 
 
+class TimeLimitRequest(TypedDict):
+    timeLimitSeconds: int | None
+    """
+    From now. With 0, the limit is reached at once.
+    """
+
+
 class Token(TypedDict):
     token: str
 
@@ -612,12 +697,32 @@ Runs the command on a terminal. `true` means 80 by 24.
 """
 
 
+class WatchRequest(TypedDict):
+    path: NotRequired[str]
+    """
+    As a command sees it. By default the run's `workdir`.
+    """
+    recursive: NotRequired[bool]
+
+
+class WatchStarted(TypedDict):
+    id: str
+
+
 class WriteRequest(TypedDict):
     contentBase64: NotRequired[str | None]
     mode: NotRequired[str | None]
     """
     The same as in the query. It is a text, because a number could be meant as octal or as decimal.
     """
+
+
+class Change(TypedDict):
+    path: str
+    """
+    From the watched folder.
+    """
+    type: ChangeKind
 
 
 class CheckoutRequest(TypedDict):
@@ -668,7 +773,7 @@ class ExecRequest(TypedDict):
     tty: NotRequired[TtyRequest | None]
 
 
-class Happening7(TypedDict):
+class Happening9(TypedDict):
     outcome: RunOutcome
     """
     How.
@@ -681,7 +786,16 @@ class Happening7(TypedDict):
 
 
 Happening: TypeAlias = (
-    Happening1 | Happening2 | Happening3 | Happening4 | Happening5 | Happening6 | Happening7 | Happening8
+    Happening1
+    | Happening2
+    | Happening3
+    | Happening4
+    | Happening5
+    | Happening6
+    | Happening7
+    | Happening8
+    | Happening9
+    | Happening10
 )
 """
 What happened in a run.
@@ -709,7 +823,7 @@ class Progress(TypedDict):
     """
 
 
-class RunEvent7(TypedDict):
+class RunEvent9(TypedDict):
     outcome: RunOutcome
     """
     How.
@@ -721,12 +835,21 @@ class RunEvent7(TypedDict):
     type: Literal["ended"]
 
 
-class RunEvent16(RunEvent7, RunEvent9):
+class RunEvent20(RunEvent9, RunEvent11):
     pass
 
 
 RunEvent: TypeAlias = (
-    RunEvent10 | RunEvent11 | RunEvent12 | RunEvent13 | RunEvent14 | RunEvent15 | RunEvent16 | RunEvent17
+    RunEvent12
+    | RunEvent13
+    | RunEvent14
+    | RunEvent15
+    | RunEvent16
+    | RunEvent17
+    | RunEvent18
+    | RunEvent19
+    | RunEvent20
+    | RunEvent21
 )
 """
 One entry of a run's timeline.
@@ -759,11 +882,14 @@ class Sandbox(SandboxInfo):
 CreateRequest = TypedDict(
     "CreateRequest",
     {
+        "atTimeLimit": NotRequired[str],
         "checkout": NotRequired[CheckoutRequest | None],
         "egress": NotRequired[Egress],
         "env": NotRequired[dict[str, str]],
         "from": NotRequired[str],
+        "ignoreIdleness": NotRequired[bool],
         "image": NotRequired[str],
+        "inheritEnv": NotRequired[bool],
         "injectToken": NotRequired[bool],
         "labels": NotRequired[dict[str, str]],
         "limits": NotRequired[LimitsRequest],
@@ -816,9 +942,17 @@ class ExecState(TypedDict):
     """
     Its id in its sandbox.
     """
+    lastEvent: NotRequired[int | None]
+    """
+    The number of a detached command's latest output or progress.
+    """
     line: NotRequired[str]
     """
     Its program and arguments, shortened, and with the values of variables and secrets masked.
+    """
+    pid: NotRequired[int | None]
+    """
+    The id of a detached command's first process in its container.
     """
     progress: NotRequired[Progress | None]
     service: NotRequired[bool]
@@ -856,6 +990,7 @@ RunRecord = TypedDict(
         "lastFailure": NotRequired[CommandExit | None],
         "limits": NotRequired[RunLimits | None],
         "outcome": RunOutcome,
+        "paused": NotRequired[bool],
         "peak": RunUsage,
         "reason": NotRequired[str | None],
         "refusedHosts": list[str],

@@ -124,6 +124,21 @@ class AsyncSandbox:
     async def info(self) -> wire.Sandbox:
         return cast(wire.Sandbox, await self._transport.call("GET", self._path))
 
+    async def pause(self, *, keep_processes: bool = True) -> wire.Sandbox:
+        """Freezes its processes, or else removes its container and keeps its files."""
+        body: wire.PauseRequest = {"keepProcesses": keep_processes}
+        return cast(
+            wire.Sandbox, await self._transport.call("POST", f"{self._path}/pause", json=body, repeatable=False)
+        )
+
+    async def resume(self) -> wire.Sandbox:
+        return cast(wire.Sandbox, await self._transport.call("POST", f"{self._path}/resume"))
+
+    async def set_time_limit(self, seconds: int) -> wire.Sandbox:
+        """Replaces its time limit with one that counts from now."""
+        body: wire.TimeLimitRequest = {"timeLimitSeconds": seconds}
+        return cast(wire.Sandbox, await self._transport.call("PUT", f"{self._path}/time-limit", json=body))
+
     async def status(self) -> wire.Status:
         return cast(wire.Status, await self._transport.call("GET", f"{self._path}/status"))
 

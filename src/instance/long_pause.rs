@@ -1,0 +1,69 @@
+//! Keeps a container frozen, or removed, until its run is resumed. Restarts and new runners wait meanwhile.
+//!
+//! Neither future may be dropped. Each sends on `paused_tx` once the pause holds, and returns when it has ended.
+
+use super::{
+    container::{Instance, error_of, not_running},
+    state::Step,
+};
+use crate::error::{ErrorKind, Result};
+use std::sync::atomic::Ordering;
+use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
+
+/// What ends a pause.
+pub struct PauseEnd {
+    pub resumed: CancellationToken,
+    pub sandbox_ended: CancellationToken,
+}
+
+impl Instance {
+    pub async fn stay_frozen(&self, paused_tx: oneshot::Sender<()>, end: PauseEnd) -> Result<()> {
+        let _step = self.lifecycle.begin(Step::Pause).await.map_err(error_of)?;
+        self.lifecycle.wait_for_starting_runners().await;
+        self.is_paused.send_replace(true);
+        let engine = &self.containers.engine;
+        let frozen = engine.pause(&self.spec.name).await;
+        if frozen.is_ok() {
+            self.wait_while_paused(paused_tx, &end).await;
+        }
+        // A pause that failed may have had its effect all the same. A container that stays paused is replaced by
+        // the next command.
+        let thawed = engine.unpause(&self.spec.name).await;
+        self.is_paused.send_replace(false);
+        let advice = "a pause with \"keepProcesses\": false works on every engine";
+        frozen.map_err(|error| match error.kind() {
+            ErrorKind::Unavailable => error,
+            _ => ErrorKind::Conflict
+                .error(format!("the engine can't pause the container: {error}"))
+                .with_hint(advice.into()),
+        })?;
+        thawed
+    }
+
+    pub async fn stay_removed(&self, paused_tx: oneshot::Sender<()>, end: PauseEnd) -> Result<()> {
+        let step = self.lifecycle.begin(Step::Restart(self.generation())).await;
+        let mut step = step.map_err(error_of)?;
+        self.remove_for_restart(&mut *self.wait_for_file_work().await).await?;
+        self.runners.close_idle();
+        self.wait_while_paused(paused_tx, &end).await;
+        if !end.sandbox_ended.is_cancelled() {
+            let mut handles = self.handles.write().await;
+            *handles = Some(self.start_container().await.map_err(not_running)?);
+            step.has_succeeded = true;
+        }
+        Ok(())
+    }
+
+    /// Whether its run is paused, so that it writes nothing and answers nothing.
+    pub fn is_in_long_pause(&self) -> bool {
+        self.is_in_long_pause.load(Ordering::Relaxed)
+    }
+
+    async fn wait_while_paused(&self, paused_tx: oneshot::Sender<()>, end: &PauseEnd) {
+        self.is_in_long_pause.store(true, Ordering::Relaxed);
+        let _ = paused_tx.send(());
+        end.sandbox_ended.run_until_cancelled(end.resumed.cancelled()).await;
+        self.is_in_long_pause.store(false, Ordering::Relaxed);
+    }
+}
