@@ -56,7 +56,8 @@ mod each_engine {
     #[test]
     fn a_pause_of_the_files_alone_frees_the_container() {
         let daemon = Daemon::start(&[]);
-        let sandbox = daemon.create_with(json!({"writable": ["/srv"], "workdir": "/workspace", "workspaceKey": "work"}));
+        let sandbox =
+            daemon.create_with(json!({"writable": ["/srv"], "workdir": "/workspace", "workspaceKey": "work"}));
         let counter = sandbox.detach(with(script(COUNTER), json!({"service": true})));
         sandbox.sh("echo kept | tee note /srv/note node_modules/note");
         pause(&sandbox, false).json(200);

@@ -6,6 +6,7 @@ import urllib.error
 import urllib.request
 
 import pytest
+
 from e2b import (
     AsyncSandbox,
     AuthenticationException,

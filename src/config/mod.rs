@@ -20,10 +20,10 @@ use crate::{
     remotion,
     vars::{Vars, refuse},
 };
+pub use e2b::{E2B_IMAGE, E2bSettings, e2b};
 use profile::Profile;
 use secrecy::ExposeSecret;
 use std::{ffi::OsString, net::IpAddr, path::PathBuf};
-pub use e2b::{E2B_IMAGE, E2bSettings, e2b};
 pub use storage::root_path;
 
 impl Settings {

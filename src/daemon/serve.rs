@@ -58,7 +58,11 @@ pub async fn serve_host(stop: impl Future<Output = ()>) -> Result<()> {
 }
 
 /// Listens for the API, and for E2B's if that is on.
-async fn listen_for_all(api: http::Router, http: http::Settings, e2b: Option<config::E2bSettings>) -> Result<Vec<Server>> {
+async fn listen_for_all(
+    api: http::Router,
+    http: http::Settings,
+    e2b: Option<config::E2bSettings>,
+) -> Result<Vec<Server>> {
     let Some(e2b) = e2b else {
         return Ok(vec![(listen(http.address).await?, api)]);
     };
