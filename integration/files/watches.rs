@@ -53,6 +53,9 @@ fn a_watch_tells_what_commands_and_the_api_change() {
 
     sandbox.detach(script("sleep 0.5; mkdir src/late"));
     assert_eq!(changes(&sandbox, &format!("{deep}?waitSeconds=30")), ["created late"]);
+    sandbox.sh("rm -r src; mkdir src");
+    assert!(changes(&sandbox, &flat).contains(&"deleted late".into()));
+    sandbox.get(&flat).error(404);
     sandbox.send("DELETE", &deep, ()).json(200);
     sandbox.get(&deep).error(404);
 }

@@ -108,6 +108,11 @@ impl Lease {
         }
     }
 
+    /// A transfer that began before a pause must not change the files during it.
+    pub fn check_not_paused(&self) -> Result<()> {
+        self.activity.check_not_paused()
+    }
+
     /// Restarts the idle time now, and again when the lease is dropped. Refused requests don't call this.
     pub fn count_as_activity(&mut self) {
         self.counts_as_activity = true;

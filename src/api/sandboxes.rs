@@ -51,6 +51,9 @@ pub struct SandboxInfo {
     /// Since when it is paused, if it is, in RFC 3339.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub paused_at: Option<String>,
+    /// Whether it is paused with its processes.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub frozen: bool,
     /// Whether it has a network that leads outside, which no egress rule narrows.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub open_network: bool,
@@ -173,6 +176,7 @@ impl SandboxDescription {
             ends_at: manifest.ends_at.map(timestamp),
             at_time_limit: manifest.ends_at.map(|_| manifest.at_time_limit),
             paused_at: manifest.pause.map(|pause| timestamp(pause.since)),
+            frozen: manifest.pause.is_some_and(|pause| pause.keeps_processes),
             open_network: sandbox.has_open_network(),
             limits: Some(sandbox.instance().spec.limits.into()),
             disk_limit_bytes: sandbox.disk().limits.bytes,

@@ -195,10 +195,12 @@ impl Client {
         self.json(request.query(&[("waitForPid", true)])).await
     }
 
-    /// Reads a detached command's events after the one of that number. Dropping the result does not cancel it.
+    /// Reads a detached command's events after the one of that number, and sets its pace. Dropping the result does not cancel it.
     pub(crate) async fn follow(&self, id: ExecutionId, command_id: &str, after: u64) -> Result<RemoteExecution> {
         let request = self.request_for_command(Method::GET, paths::EXEC_EVENTS, id, command_id);
-        let response = self.send(request.header("last-event-id", after)).await?;
+        let response = self
+            .send(request.header("last-event-id", after).query(&[("pace", true)]))
+            .await?;
         Ok(RemoteExecution::new(response, command_id.into()))
     }
 

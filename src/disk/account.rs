@@ -140,7 +140,7 @@ impl DiskAccount {
             if state.is_current() {
                 return state.usage;
             }
-            state.is_dirty = self.has_running_commands();
+            state.is_dirty = self.may_be_writing();
         }
         let Ok(measurement) = self.walk_folders().await else {
             return Usage::default();
@@ -231,11 +231,7 @@ impl DiskAccount {
     }
 
     pub(super) fn may_be_writing(&self) -> bool {
-        self.has_running_commands() && !self.instance.is_in_long_pause()
-    }
-
-    fn has_running_commands(&self) -> bool {
-        self.instance.runners.running_processes() > 0
+        self.instance.runners.running_processes() > 0 && !self.instance.is_in_long_pause()
     }
 
     pub(super) fn forget_write_counts(&self) {

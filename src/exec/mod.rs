@@ -6,6 +6,7 @@ mod execution;
 mod executor;
 mod journal;
 mod offline_hint;
+mod pacer;
 mod record;
 mod remotion_tools;
 mod request;

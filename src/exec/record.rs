@@ -30,6 +30,8 @@ pub struct ExecRecord {
     pub(super) tail: Tail,
     /// Only a detached command reports one.
     pub(super) pid: watch::Sender<Option<u32>>,
+    /// The last event that was sent to a follower who wants the command slowed to its pace.
+    pub pace: watch::Sender<Option<u64>>,
     pub as_text: bool,
     pub is_service: bool,
     pub has_terminal: bool,

@@ -5,6 +5,7 @@ use super::{
     execution::Execution,
     executor::{ExecOptions, Executor},
     journal::{Journal, Journals},
+    pacer::Pacer,
     record::{ExecRecord, TAIL_BYTES},
     settings::{refuse_open_stdin, refuse_service},
     throttle::Throttle,
@@ -144,7 +145,14 @@ impl TrackedCommands {
         }
         let _ = started_tx.send(started);
         let mut throttle = Throttle::new();
+        let mut pacer = Pacer::new(record.pace.subscribe());
         while let Some(event) = execution.next().await {
+            if let Some(journal) = &record.journal {
+                record
+                    .cancel
+                    .run_until_cancelled(pacer.wait_for_follower(journal))
+                    .await;
+            }
             if record.is_service
                 && let Ok(Event::Stdout(bytes) | Event::Stderr(bytes)) = &event
             {
@@ -188,6 +196,7 @@ impl TrackedCommands {
             tail: Tail::new(TAIL_BYTES + Mask::MARGIN),
             mask,
             pid: watch::Sender::default(),
+            pace: watch::Sender::default(),
             as_text: command.as_text,
             is_service: command.is_service,
             has_terminal: command.terminal.is_some(),

@@ -32,12 +32,14 @@ const MOVED_FROM: u32 = 0x40;
 const MOVED_TO: u32 = 0x80;
 const CREATE: u32 = 0x100;
 const DELETE: u32 = 0x200;
+const MOVE_SELF: u32 = 0x800;
 const QUEUE_OVERFLOW: u32 = 0x4000;
 const IGNORED: u32 = 0x8000;
 const ONLY_FOLDER: u32 = 0x100_0000;
 const IS_FOLDER: u32 = 0x4000_0000;
 const NONBLOCK: c_int = 0o4000;
 const EVENT_HEAD_BYTES: usize = 16;
+const ENOENT: i32 = 2;
 const EOVERFLOW: i32 = 75;
 const ENOSPC: i32 = 28;
 /// All sandboxes of a host share the kernel's limit on watched folders.
@@ -75,6 +77,10 @@ pub fn run(top: &str, is_recursive: bool, out: &mut impl Write) -> io::Result<()
 
         let deadline = Instant::now() + watcher.wait_for_question()?;
         watcher.read_events()?;
+        // The last changes of a folder that is gone have been told by now.
+        if watcher.changes.is_empty() && watcher.folders.is_empty() {
+            return Err(io::Error::from_raw_os_error(ENOENT));
+        }
         while watcher.changes.is_empty() && Instant::now() < deadline {
             let time_left = deadline.saturating_duration_since(Instant::now());
             sys::wait(&mut [Watch::read(Some(&watcher.inotify))], time_left);
@@ -126,7 +132,7 @@ impl Watcher {
             return Err(io::Error::from_raw_os_error(ENOSPC));
         }
         let path = CString::new(path.as_os_str().as_bytes())?;
-        let mask = MODIFY | ATTRIB | MOVED_FROM | MOVED_TO | CREATE | DELETE | ONLY_FOLDER;
+        let mask = MODIFY | ATTRIB | MOVED_FROM | MOVED_TO | CREATE | DELETE | MOVE_SELF | ONLY_FOLDER;
         // SAFETY: the path ends in a NUL, and outlives the call.
         checked(unsafe { inotify_add_watch(self.inotify.as_raw_fd(), path.as_ptr(), mask) })
     }
@@ -152,7 +158,13 @@ impl Watcher {
         if mask & QUEUE_OVERFLOW != 0 {
             return Err(io::Error::from_raw_os_error(EOVERFLOW));
         }
-        if mask & IGNORED != 0 {
+        let is_top = self
+            .folders
+            .get(&watch)
+            .is_some_and(|folder| folder.as_os_str().is_empty());
+        if is_top && mask & (MOVE_SELF | IGNORED) != 0 {
+            self.folders.clear();
+        } else if mask & IGNORED != 0 {
             self.folders.remove(&watch);
         }
         let Some(folder) = self.folders.get(&watch).filter(|_| !name.is_empty()) else {

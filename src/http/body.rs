@@ -101,6 +101,14 @@ impl Budget {
         }
     }
 
+    /// For memory that a handler takes by other means than this type's.
+    pub async fn reserve(&self, run: Option<ExecutionId>, bytes: usize) -> Result<BudgetShare> {
+        match bytes {
+            ..=FREE => Ok(BudgetShare(None)),
+            _ => Ok(BudgetShare(Some(self.share(run, bytes).await?))),
+        }
+    }
+
     async fn share(&self, run: Option<ExecutionId>, bytes: usize) -> Result<[OwnedSemaphorePermit; 2]> {
         let own = {
             let mut each = lock(&self.each);

@@ -106,7 +106,7 @@ async fn next_live_batch(execution: &mut Execution) -> Option<EventBuffer> {
 }
 
 /// Sends a detached command's events after the one of that number, or all of them. `start` is number 0.
-pub fn replay(record: Arc<ExecRecord>, last_seen: Option<u64>) -> Response {
+pub fn replay(record: Arc<ExecRecord>, last_seen: Option<u64>, sets_pace: bool) -> Response {
     let mut start = EventBuffer::default();
     if last_seen.is_none() {
         start.add_json(
@@ -121,6 +121,7 @@ pub fn replay(record: Arc<ExecRecord>, last_seen: Option<u64>) -> Response {
     let follower = Follower {
         record,
         last_sent: last_seen.unwrap_or(0),
+        sets_pace,
     };
     let rest = stream::unfold(follower, async |mut follower| {
         Some((follower.next_batch().await?, follower))
@@ -131,11 +132,15 @@ pub fn replay(record: Arc<ExecRecord>, last_seen: Option<u64>) -> Response {
 struct Follower {
     record: Arc<ExecRecord>,
     last_sent: u64,
+    sets_pace: bool,
 }
 
 impl Follower {
     /// There is none after the exit event.
     async fn next_batch(&mut self) -> Option<EventBuffer> {
+        if self.sets_pace {
+            self.record.pace.send_replace(Some(self.last_sent));
+        }
         let mut buffer = EventBuffer::default();
         match self.record.follow(self.last_sent).await.ok()? {
             Followed::Events(batch) => {

@@ -38,8 +38,9 @@ mod watches;
 mod workspaces;
 
 pub use axum::Router;
+pub use body::Budget;
 pub use fleet_bridge::host_router;
-pub use request_limit::holding;
+pub use request_limit::{RequestLimiter, holding};
 pub use routes::{openapi_document, router};
 pub use server::{Settings, serve};
 pub use upgrade::{asks_for_websocket, with_takeover};

@@ -38,7 +38,7 @@ struct Counts {
 }
 
 /// One request is counted until this is dropped.
-struct RequestPermit {
+pub struct RequestPermit {
     limiter: RequestLimiter,
     run: Option<ExecutionId>,
 }
@@ -63,7 +63,7 @@ impl RequestLimiter {
         }
     }
 
-    fn enter(&self, run: Option<ExecutionId>, may_use_reserve: bool) -> Result<RequestPermit> {
+    pub fn enter(&self, run: Option<ExecutionId>, may_use_reserve: bool) -> Result<RequestPermit> {
         let (reserve, reserve_of_run) = if may_use_reserve {
             (RESERVED, RESERVED_EACH)
         } else {

@@ -81,10 +81,16 @@ pub async fn cancel(Recorded(record): Recorded) -> Json<ExecState> {
 
 /// Replays a detached command's events, and then follows them.
 #[utoipa::path(get, path = paths::EXEC_EVENTS, operation_id = "followExec", tag = "execs",
-    params(("Last-Event-ID" = Option<u64>, Header, nullable = false)),
+    params(("Last-Event-ID" = Option<u64>, Header, nullable = false),
+        ("pace" = Option<bool>, Query, description = "Slows the command while this reader is behind and still reading")),
     responses((status = 200, description = "Events", content_type = "text/event-stream", body = ServerEvent),
         (status = 204, description = "The command has ended, and the caller has seen all of its events")))]
-pub async fn events(Live(sandbox): Live, Recorded(record): Recorded, headers: HeaderMap) -> Reply<Response> {
+pub async fn events(
+    Live(sandbox): Live,
+    Recorded(record): Recorded,
+    query: Query,
+    headers: HeaderMap,
+) -> Reply<Response> {
     sandbox.activity().touch();
     // This is read first, because the journal is complete once the command has ended.
     let has_ended = record.has_ended();
@@ -94,7 +100,7 @@ pub async fn events(Live(sandbox): Live, Recorded(record): Recorded, headers: He
     if has_ended && last_seen == Some(last_number) {
         return Ok(StatusCode::NO_CONTENT.into_response());
     }
-    Ok(events::replay(record, last_seen))
+    Ok(events::replay(record, last_seen, query.flag("pace")?.unwrap_or(false)))
 }
 
 fn last_event_id(headers: &HeaderMap, last_number: u64) -> Result<Option<u64>> {

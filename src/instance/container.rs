@@ -84,7 +84,7 @@ impl Instance {
     }
 
     /// No container may be running on these folders.
-    pub(super) async fn start_container(&self) -> Result<Handles> {
+    async fn start_container(&self) -> Result<Handles> {
         let engine = &*self.containers.engine;
         start_container(engine, &self.spec, &self.folders, self.owner, self.quotas.as_ref()).await
     }
@@ -163,8 +163,13 @@ impl Instance {
         self.record(|recorder| recorder.note_restart(why));
         let mut handles = self.wait_for_file_work().await;
         self.remove_for_restart(&mut handles).await?;
-        *handles = Some(self.start_container().await.map_err(not_running)?);
+        self.start_again(&mut handles).await?;
         step.has_succeeded = true;
+        Ok(())
+    }
+
+    pub(super) async fn start_again(&self, handles: &mut Option<Handles>) -> Result<()> {
+        *handles = Some(self.start_container().await.map_err(not_running)?);
         if let Some(proxy) = &self.egress_proxy {
             proxy.restart_if_stopped().await;
         }

@@ -151,7 +151,7 @@ impl EgressProxy {
         Ok(true)
     }
 
-    /// Restarts the proxy with other rules, which ends its connections. After a failure, nothing gets out.
+    /// Restarts the proxy with other rules, which ends its connections. The old rules end even if that fails.
     pub async fn replace_rules(
         &self,
         requested: Option<Vec<Rule>>,

@@ -56,6 +56,10 @@ impl HelperProcess {
         })
     }
 
+    pub fn has_ended(&self) -> bool {
+        self.task.as_ref().is_none_or(JoinHandle::is_finished)
+    }
+
     /// Ends it, and returns once it has ended.
     pub async fn stop(self) {
         drop(self.cancel_on_drop);

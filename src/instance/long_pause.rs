@@ -3,13 +3,21 @@
 //! Neither future may be dropped. Each sends on `paused_tx` once the pause holds, and returns when it has ended.
 
 use super::{
-    container::{Instance, error_of, not_running},
+    container::{Instance, error_of},
     state::Step,
 };
-use crate::error::{ErrorKind, Result};
-use std::sync::atomic::Ordering;
-use tokio::sync::oneshot;
+use crate::{
+    error::{ErrorKind, Result},
+    runner::sleep_while_running,
+};
+use std::{
+    sync::atomic::Ordering,
+    time::{Duration, Instant},
+};
+use tokio::{sync::oneshot, time::sleep};
 use tokio_util::sync::CancellationToken;
+
+const MAX_WAIT_FOR_ENGINE: Duration = Duration::from_secs(60);
 
 /// What ends a pause.
 pub struct PauseEnd {
@@ -29,7 +37,19 @@ impl Instance {
         }
         // A pause that failed may have had its effect all the same. A container that stays paused is replaced by
         // the next command.
-        let thawed = engine.unpause(&self.spec.name).await;
+        let mut thawed = engine.unpause(&self.spec.name).await;
+        // The processes are worth waiting for an engine that is away for a moment.
+        let deadline = Instant::now() + MAX_WAIT_FOR_ENGINE;
+        while frozen.is_ok()
+            && thawed
+                .as_ref()
+                .is_err_and(|error| error.kind() == ErrorKind::Unavailable)
+            && Instant::now() < deadline
+            && !end.sandbox_ended.is_cancelled()
+        {
+            sleep(Duration::from_secs(1)).await;
+            thawed = engine.unpause(&self.spec.name).await;
+        }
         self.is_paused.send_replace(false);
         let advice = "a pause with \"keepProcesses\": false works on every engine";
         frozen.map_err(|error| match error.kind() {
@@ -48,11 +68,19 @@ impl Instance {
         self.runners.close_idle();
         self.wait_while_paused(paused_tx, &end).await;
         if !end.sandbox_ended.is_cancelled() {
-            let mut handles = self.handles.write().await;
-            *handles = Some(self.start_container().await.map_err(not_running)?);
+            self.start_again(&mut *self.handles.write().await).await?;
             step.has_succeeded = true;
         }
         Ok(())
+    }
+
+    /// Like a timeout, but time in which the container is frozen does not count.
+    pub async fn within_running_time<T>(&self, limit: Duration, work: impl Future<Output = T>) -> Option<T> {
+        tokio::select! {
+            biased;
+            value = work => Some(value),
+            () = sleep_while_running(limit, self.is_paused.subscribe()) => None,
+        }
     }
 
     /// Whether its run is paused, so that it writes nothing and answers nothing.

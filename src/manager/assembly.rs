@@ -154,6 +154,7 @@ impl Assembler {
                 activity: activity.clone(),
                 manifest: manifest.clone(),
                 commands: tracked_commands.clone(),
+                disk: disk.clone(),
                 tasks: self.tasks.clone(),
                 current_pause: Default::default(),
             }),

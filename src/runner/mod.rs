@@ -202,7 +202,7 @@ async fn within<T>(
 }
 
 /// Returns once the container has run for that long without a pause.
-async fn sleep_while_running(duration: Duration, mut is_paused: watch::Receiver<bool>) {
+pub async fn sleep_while_running(duration: Duration, mut is_paused: watch::Receiver<bool>) {
     loop {
         let _ = is_paused.wait_for(|is_paused| !is_paused).await;
         sleep(duration).await;

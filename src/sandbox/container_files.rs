@@ -12,7 +12,6 @@ use crate::{
 use bytes::{Buf, Bytes, BytesMut};
 use rustix::{fs::FileType, io::Errno};
 use std::{fs::File, ops::Range, os::unix::fs::FileExt, path::Path, sync::Arc, time::Duration};
-use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 /// More than the longest path.
@@ -49,6 +48,7 @@ pub struct ContainerFile {
 /// One run of the helper.
 pub(super) struct Operation {
     helper: HelperProcess,
+    instance: Arc<Instance>,
     unread: BytesMut,
     explain: fn(Errno) -> Error,
 }
@@ -143,9 +143,12 @@ impl ContainerFiles {
                     Ok(chunk)
                 };
                 let chunk = blocking(read).await?;
-                let sent = timeout(MAX_SILENCE, input.write(&chunk)).await;
+                let sent = self
+                    .instance
+                    .within_running_time(MAX_SILENCE, input.write(&chunk))
+                    .await;
                 // If the helper has ended early, its result says why.
-                if sent.map_err(|_| stalled())?.is_err() {
+                if sent.ok_or_else(stalled)?.is_err() {
                     break;
                 }
             }
@@ -176,6 +179,7 @@ impl ContainerFiles {
     pub(super) fn start(&self, arguments: &[&str], explain: fn(Errno) -> Error) -> Result<Operation> {
         Ok(Operation {
             helper: HelperProcess::start(&self.instance, &[&["files"], arguments].concat(), &self.sandbox_ended)?,
+            instance: self.instance.clone(),
             unread: BytesMut::new(),
             explain,
         })
@@ -205,6 +209,10 @@ impl ContainerFile {
 }
 
 impl Operation {
+    pub(super) fn has_ended(&self) -> bool {
+        self.helper.has_ended()
+    }
+
     pub(super) async fn send_line(&self, line: impl std::fmt::Display) -> Result<()> {
         let line = format!("{line}\n");
         self.helper.input.write(line.as_bytes()).await
@@ -212,7 +220,8 @@ impl Operation {
 
     /// Returns false once the helper has succeeded.
     async fn read_more(&mut self, time_limit: Duration) -> Result<bool> {
-        match timeout(time_limit, self.helper.read()).await.map_err(|_| stalled())? {
+        let read = self.instance.within_running_time(time_limit, self.helper.read());
+        match read.await.ok_or_else(stalled)? {
             Ok(Some(bytes)) => self.unread.extend_from_slice(&bytes),
             Ok(None) => return Ok(false),
             Err(HelperFailure::SystemCall(errno)) => return Err((self.explain)(errno)),

@@ -214,10 +214,12 @@ impl Sandbox {
             ..
         } = &*self.parts;
         let _lease = activity.lease()?;
+        // This comes first, so that no fork or later daemon goes by the old rules if the proxy fails to start.
+        manifest.lock().egress = rules.clone();
+        manifest.lock().denied_ranges = denied_ranges.clone();
+        let written = manifest.write().await;
         if let Some(proxy) = &instance.egress_proxy {
-            proxy
-                .replace_rules(rules.clone(), denied_ranges.clone(), &activity.ended)
-                .await?;
+            proxy.replace_rules(rules, denied_ranges, &activity.ended).await?;
             has_proxy.store(true, Ordering::Relaxed);
             let environment = &executor.environment;
             for (name, value) in proxy_variables
@@ -227,9 +229,7 @@ impl Sandbox {
                 environment.set(name, value);
             }
         }
-        manifest.lock().egress = rules;
-        manifest.lock().denied_ranges = denied_ranges;
-        manifest.write().await
+        written
     }
 
     /// The variables that its create has given it.

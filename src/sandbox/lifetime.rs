@@ -2,7 +2,8 @@
 
 use crate::{
     activity::Activity,
-    error::{Doing, Error, Result},
+    disk::DiskAccount,
+    error::{Doing, Error, ErrorKind, Result},
     exec::TrackedCommands,
     instance::{Instance, PauseEnd},
     model::{AtTimeLimit, Pause},
@@ -24,6 +25,7 @@ pub struct Lifetime {
     pub activity: Arc<Activity>,
     pub manifest: Arc<LiveManifest>,
     pub commands: Arc<TrackedCommands>,
+    pub disk: Arc<DiskAccount>,
     pub tasks: Tasks,
     /// Every change holds this lock, and has a task of its own so that no caller can leave it half done.
     pub current_pause: Mutex<Option<CurrentPause>>,
@@ -68,9 +70,14 @@ impl Lifetime {
                 since: SystemTime::now(),
                 keeps_processes,
             };
-            let is_frozen =
-                action == AtTimeLimit::Pause && lifetime.begin_pause(&mut current, pause(true)).await.is_ok();
-            if !is_frozen && let Err(error) = lifetime.begin_pause(&mut current, pause(false)).await {
+            let mut paused = lifetime
+                .begin_pause(&mut current, pause(action == AtTimeLimit::Pause))
+                .await;
+            // This is the error of an engine that can't freeze a container. One that does not answer is asked again.
+            if paused.as_ref().is_err_and(|error| error.kind() == ErrorKind::Conflict) {
+                paused = lifetime.begin_pause(&mut current, pause(false)).await;
+            }
+            if let Err(error) = paused {
                 tracing::warn!(%error, "can't pause a run at its time limit, and will try again");
             }
         });
@@ -87,7 +94,9 @@ impl Lifetime {
         if current.is_some() {
             return Err(Error::paused());
         }
-        let _lease = self.activity.lease()?;
+        let lease = self.activity.lease()?;
+        // It counts as paused from here, so that its time limit can't end it while the engine is at work.
+        self.manifest.lock().pause = Some(pause);
         self.activity.set_paused(true);
         if !pause.keeps_processes {
             self.commands.cancel_all().await;
@@ -106,11 +115,12 @@ impl Lifetime {
             }
         });
         if paused_rx.await.is_err() {
+            self.manifest.lock().pause = None;
             self.activity.set_paused(false);
             return task.await.doing("pause the container")?;
         }
         *current = Some(CurrentPause { resumed, task });
-        self.manifest.lock().pause = Some(pause);
+        lease.check_not_ended()?;
         self.instance.record(|recorder| recorder.note_pause(Some(pause)));
         self.write_manifest().await;
         Ok(())
@@ -128,6 +138,7 @@ impl Lifetime {
             // After a failure the run counts as resumed too, and its next command restarts the container.
             let result = task.await.doing("resume the container").flatten();
             lifetime.activity.touch();
+            lifetime.disk.note_files_changed();
             {
                 let mut manifest = lifetime.manifest.lock();
                 manifest.pause = None;

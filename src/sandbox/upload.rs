@@ -87,6 +87,7 @@ impl Upload {
 
     /// Puts it in place.
     pub async fn commit(mut self) -> Result<()> {
+        self.transfer.lease.check_not_paused()?;
         if let Some(path) = self.container_path.take() {
             // It gets a task of its own, which finishes even if the caller hangs up.
             return tokio::spawn(self.send_to_container(path))

@@ -3,7 +3,7 @@
 use super::container_files::{ContainerFiles, Operation, garbled};
 use crate::{
     activity::Activity,
-    error::{Doing, Error, ErrorKind, Result},
+    error::{Error, ErrorKind, Result},
     model::{Change, ChangeKind, ContainerPath},
     protocol::MAX_WATCHED_CHANGES,
     task::lock,
@@ -31,8 +31,16 @@ pub struct Watches {
 }
 
 pub struct Watch {
-    helper: tokio::sync::Mutex<Operation>,
+    exchange: tokio::sync::Mutex<Exchange>,
     removed: CancellationToken,
+}
+
+/// What has been read of an answer stays here, so that a caller who hangs up loses nothing for the next.
+struct Exchange {
+    helper: Operation,
+    awaits_answer: bool,
+    changes: Vec<Change>,
+    bytes_of_paths: usize,
 }
 
 impl Watches {
@@ -40,18 +48,31 @@ impl Watches {
     pub async fn add(&self, path: &str, is_recursive: bool) -> Result<String> {
         let mut lease = self.activity.lease()?;
         let verb = if is_recursive { "watch-tree" } else { "watch" };
-        let mut helper = self
-            .container
-            .start(&[verb, self.workdir.join(path)?.as_str()], explain)?;
-        read_changes(&mut helper).await?;
+        let mut exchange = Exchange {
+            helper: self
+                .container
+                .start(&[verb, self.workdir.join(path)?.as_str()], explain)?,
+            awaits_answer: true,
+            changes: Vec::new(),
+            bytes_of_paths: 0,
+        };
+        exchange.ask(Duration::ZERO).await?;
         lease.count_as_activity();
         let mut by_id = lock(&self.by_id);
+        if by_id.len() == MAX_WATCHES {
+            by_id.retain(|_, watch| {
+                !watch
+                    .exchange
+                    .try_lock()
+                    .is_ok_and(|exchange| exchange.helper.has_ended())
+            });
+        }
         if by_id.len() == MAX_WATCHES {
             return Err(ErrorKind::Busy.error(format!("this sandbox already has {MAX_WATCHES} watches")));
         }
         let id = Uuid::new_v4().to_string();
         let watch = Watch {
-            helper: helper.into(),
+            exchange: exchange.into(),
             removed: CancellationToken::new(),
         };
         by_id.insert(id.clone(), Arc::new(watch));
@@ -62,21 +83,8 @@ impl Watches {
     pub async fn take_changes(&self, id: &str, wait: Duration) -> Result<Vec<Change>> {
         self.activity.check_not_paused()?;
         let watch = lock(&self.by_id).get(id).cloned().ok_or_else(not_found)?;
-        // It gets a task of its own, so that no answer is left half read for the next caller.
-        let ask = async move {
-            let exchange = async {
-                let mut helper = watch.helper.lock().await;
-                // If the helper has ended, its result says why.
-                let _ = helper.send_line(wait.min(MAX_WAIT).as_millis()).await;
-                read_changes(&mut helper).await
-            };
-            watch
-                .removed
-                .run_until_cancelled(exchange)
-                .await
-                .ok_or_else(not_found)?
-        };
-        let changes = tokio::spawn(ask).await.doing("read the changes")?;
+        let ask = async { watch.exchange.lock().await.ask(wait.min(MAX_WAIT)).await };
+        let changes = watch.removed.run_until_cancelled(ask).await.ok_or_else(not_found)?;
         changes.inspect_err(|_| drop(self.remove(id)))
     }
 
@@ -86,30 +94,38 @@ impl Watches {
     }
 }
 
-async fn read_changes(helper: &mut Operation) -> Result<Vec<Change>> {
-    let mut changes = Vec::new();
-    let mut bytes = 0;
-    loop {
-        let field = helper.next_field().await?.ok_or_else(garbled)?;
-        let Some((letter, path)) = field.split_at_checked(1) else {
-            return Ok(changes);
-        };
-        bytes += path.len();
-        if changes.len() == MAX_WATCHED_CHANGES || bytes > MAX_BYTES_OF_PATHS {
-            return Err(explain(Errno::OVERFLOW));
+impl Exchange {
+    /// It is cancel-safe.
+    async fn ask(&mut self, wait: Duration) -> Result<Vec<Change>> {
+        if !self.awaits_answer {
+            // If the helper has ended, its result says why.
+            let _ = self.helper.send_line(wait.as_millis()).await;
+            self.awaits_answer = true;
         }
-        let kind = match letter {
-            "c" => ChangeKind::Created,
-            "w" => ChangeKind::Written,
-            "a" => ChangeKind::Attributes,
-            "m" => ChangeKind::Moved,
-            "d" => ChangeKind::Deleted,
-            _ => return Err(garbled()),
-        };
-        changes.push(Change {
-            kind,
-            path: path.into(),
-        });
+        loop {
+            let field = self.helper.next_field().await?.ok_or_else(garbled)?;
+            let Some((letter, path)) = field.split_at_checked(1) else {
+                self.awaits_answer = false;
+                self.bytes_of_paths = 0;
+                return Ok(std::mem::take(&mut self.changes));
+            };
+            self.bytes_of_paths += path.len();
+            if self.changes.len() == MAX_WATCHED_CHANGES || self.bytes_of_paths > MAX_BYTES_OF_PATHS {
+                return Err(explain(Errno::OVERFLOW));
+            }
+            let kind = match letter {
+                "c" => ChangeKind::Created,
+                "w" => ChangeKind::Written,
+                "a" => ChangeKind::Attributes,
+                "m" => ChangeKind::Moved,
+                "d" => ChangeKind::Deleted,
+                _ => return Err(garbled()),
+            };
+            self.changes.push(Change {
+                kind,
+                path: path.into(),
+            });
+        }
     }
 }
 

@@ -578,6 +578,8 @@ export interface components {
             diskLimitBytes?: number;
             /** @description When its time limit is reached, in RFC 3339. */
             endsAt?: string | null;
+            /** @description Whether it is paused with its processes. */
+            frozen?: boolean;
             /** @description Its own id, which no other sandbox ever has. */
             id: string;
             /** @description The name of its image. */

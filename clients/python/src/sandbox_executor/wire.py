@@ -526,6 +526,10 @@ class SandboxInfo(TypedDict):
     """
     When its time limit is reached, in RFC 3339.
     """
+    frozen: NotRequired[bool]
+    """
+    Whether it is paused with its processes.
+    """
     id: str
     """
     Its own id, which no other sandbox ever has.
