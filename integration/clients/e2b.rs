@@ -112,9 +112,19 @@ fn a_port_is_reached_by_its_name_on_this_listener_alone() {
     let daemon = Daemon::start(&E2B);
     let public = with_server(&daemon, json!({}));
     let host = host_of(&public, 8000);
-    let seen = daemon.e2b("GET", "/sandboxes", &[("host", &host), ("x-api-key", TOKEN)], "");
-    let seen: Value = serde_json::from_slice(&seen.bytes).unwrap();
-    assert!(seen["host"] == host && seen["x-api-key"].is_null(), "{seen}");
+    let seen_with = |headers: &[(&str, &str)]| {
+        let headers = [&[("host", host.as_str())], headers].concat();
+        String::from_utf8(daemon.e2b("GET", "/sandboxes", &headers, "").bytes).unwrap()
+    };
+    for (name, token) in [
+        ("x-api-key", TOKEN),
+        ("x-access-token", public.field("envdAccessToken")),
+        ("e2b-traffic-access-token", public.field("trafficAccessToken")),
+    ] {
+        let seen = seen_with(&[(name, token)]);
+        assert!(seen.contains(&host) && !seen.contains(token), "{seen}");
+        assert!(seen_with(&[(name, "the-apps-own")]).contains("the-apps-own"));
+    }
     Reply::from(daemon.open("GET", "/", &[("host", &host)], ())).error(404);
     for (port, status) in [(8001, 502), (3128, 403), (49999, 403)] {
         assert_eq!(

@@ -49,6 +49,11 @@ def test_commands_have_a_home_variables_input_signals_and_deadlines(sandbox):
     assert sleeper.kill() and not sandbox.commands.kill(sleeper.pid)
 
 
+def test_a_slow_reader_gets_more_output_than_the_daemon_keeps(sandbox):
+    ran = sandbox.commands.run("head -c 48M /dev/zero | tr '\\0' a", on_stdout=lambda _: time.sleep(0.001), timeout=600)
+    assert len(ran.stdout) == 48 << 20
+
+
 def test_a_terminal_is_resized(sandbox):
     terminal = sandbox.pty.create(PtySize(rows=24, cols=80))
     sandbox.pty.resize(terminal.pid, PtySize(rows=30, cols=100))

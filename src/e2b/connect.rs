@@ -3,7 +3,7 @@
 //! A stream is frames of one byte of flags, a length of four bytes, and JSON. Its last frame holds its error, if any.
 
 use super::{
-    edge::{Edge, MAX_MESSAGE_BYTES, header, parse_json},
+    edge::{MAX_MESSAGE_BYTES, header, parse_json, read},
     failure::{Failure, Reply},
 };
 use axum::{
@@ -69,8 +69,8 @@ fn last_frame(failure: Option<Failure>) -> Bytes {
 }
 
 /// The one message with which a caller asks for a stream.
-pub async fn read_message<T: DeserializeOwned>(edge: &Edge, body: Body) -> Reply<T> {
-    parse_json(edge.read(body).await?.get(FRAME_HEAD_BYTES..).unwrap_or_default())
+pub async fn read_message<T: DeserializeOwned>(body: Body) -> Reply<T> {
+    parse_json(read(body).await?.get(FRAME_HEAD_BYTES..).unwrap_or_default())
 }
 
 pub fn read_messages<T: DeserializeOwned>(body: Body) -> impl Stream<Item = Reply<T>> {

@@ -3,7 +3,7 @@
 use super::{
     create::time_limit,
     description::{cpu_count, describe_with_tokens, find, parse_id},
-    edge::{Edge, Shared, parameter, query_of},
+    edge::{Edge, Shared, parameter, query_of, read_json},
     failure::{Failure, Reply},
     network::{Network, refuse_others},
 };
@@ -67,7 +67,7 @@ pub async fn kill(edge: Shared, Named(info): Named) -> Reply<StatusCode> {
 }
 
 pub async fn set_timeout(edge: Shared, Named(info): Named, body: Body) -> Reply<StatusCode> {
-    let Timeout { timeout } = edge.read_json(body).await?;
+    let Timeout { timeout } = read_json(body).await?;
     edge.client
         .set_time_limit(info.workflow_execution_id, time_limit(Some(timeout)))
         .await?;
@@ -75,7 +75,7 @@ pub async fn set_timeout(edge: Shared, Named(info): Named, body: Body) -> Reply<
 }
 
 pub async fn pause(edge: Shared, Named(info): Named, body: Body) -> Reply<StatusCode> {
-    let Pause { memory } = edge.read_json(body).await?;
+    let Pause { memory } = read_json(body).await?;
     match edge
         .client
         .pause(info.workflow_execution_id, memory.unwrap_or(true))
@@ -91,8 +91,14 @@ pub async fn pause(edge: Shared, Named(info): Named, body: Body) -> Reply<Status
 
 /// It resumes a paused sandbox, and never shortens the time of a running one.
 pub async fn connect(edge: Shared, Named(info): Named, headers: HeaderMap, body: Body) -> Reply<Json<Value>> {
-    let asked: Connect = edge.read_json(body).await?;
+    let asked: Connect = read_json(body).await?;
     refuse_others(&asked.others)?;
+    if info.frozen && asked.memory == Some(false) {
+        return Err(Failure::unsupported(
+            "dropping a paused sandbox's processes",
+            "pause its files alone",
+        ));
+    }
     let client = &edge.client;
     let id = info.workflow_execution_id;
     let limit = time_limit(asked.timeout);
@@ -105,16 +111,12 @@ pub async fn connect(edge: Shared, Named(info): Named, headers: HeaderMap, body:
         client.set_time_limit(id, limit).await?;
     }
     // The sandbox may have been paused at its old time limit meanwhile.
-    let mut info = client.resume(id).await?;
-    if is_paused && asked.memory == Some(false) {
-        client.pause(id, false).await?;
-        info = client.resume(id).await?;
-    }
+    let info = client.resume(id).await?;
     Ok(Json(describe_with_tokens(&edge, &info, &headers)))
 }
 
 pub async fn set_network(edge: Shared, Named(info): Named, body: Body) -> Reply<StatusCode> {
-    let network: Network = edge.read_json(body).await?;
+    let network: Network = read_json(body).await?;
     if network.allow_public_traffic.is_some() || network.mask_request_host.is_some() {
         return Err(Failure::unsupported(
             "a change of the rules for ports",

@@ -2,15 +2,15 @@
 
 use super::{
     description::{self, AUTO_RESUME, MASKED_HOST, OWN_LABELS, PRIVATE_PORTS, TEMPLATE, describe_with_tokens},
-    edge::{Edge, Shared, header},
+    edge::{Edge, Shared, header, parse_json, read, read_json},
     failure::{Failure, Reply},
     network::{Network, refuse_others},
     target::{HOME, wake},
 };
 use crate::{
-    client::CreateOptions,
+    client::{Client, CreateOptions},
     error::ErrorCode,
-    model::{AtTimeLimit, ExecutionId, Labels},
+    model::{AtTimeLimit, ExecutionId, Labels, sha256},
 };
 use axum::{
     Json,
@@ -65,10 +65,11 @@ pub fn time_limit(seconds: Option<u32>) -> Duration {
 }
 
 pub async fn create(edge: Shared, headers: HeaderMap, body: Body) -> Reply<(StatusCode, Json<Value>)> {
-    let options = options_for(&edge, edge.read_json(body).await?)?;
-    // A create that is sent again gets the same id, and so the same sandbox.
+    let body = read(body).await?;
+    let options = options_for(&edge, parse_json(&body)?)?;
+    // A create that is sent again gets the same id, and so the same sandbox. One that asks for anything else does not.
     let id = match header(&headers, "idempotency-key") {
-        Some(key) => ExecutionId::from_hash(edge.sign(&format!("create {key}")).as_ref()),
+        Some(key) => ExecutionId::from_hash(edge.sign(&format!("create {} {key}", sha256(&body))).as_ref()),
         None => ExecutionId::random(),
     };
     let info =
@@ -147,14 +148,14 @@ pub async fn fork(
     headers: HeaderMap,
     body: Body,
 ) -> Reply<(StatusCode, Json<Value>)> {
-    let asked: Fork = edge.read_json(body).await?;
+    let asked: Fork = read_json(body).await?;
     let count = asked.count.unwrap_or(1);
     if !(1..=MAX_FORKS).contains(&count) {
         return Err(Failure::invalid(format!("invalid count: use 1 to {MAX_FORKS}")));
     }
     let source = description::find(&edge, description::parse_id(&id)?).await?;
     let source = wake(&edge, source).await?;
-    let options = CreateOptions {
+    let mut options = CreateOptions {
         from: Some(source.workflow_execution_id),
         inherit_env: true,
         time_limit: Some(time_limit(asked.timeout)),
@@ -163,12 +164,38 @@ pub async fn fork(
         labels: source.labels,
         ..CreateOptions::default()
     };
+    let mut unreported = Unreported {
+        client: edge.client.clone(),
+        ids: Vec::new(),
+    };
     let mut results = Vec::new();
     for _ in 0..count {
-        results.push(match edge.client.create(ExecutionId::random(), &options).await {
-            Ok(info) => json!({"sandbox": describe_with_tokens(&edge, &info, &headers)}),
+        let id = ExecutionId::random();
+        unreported.ids.push(id);
+        results.push(match edge.client.create(id, &options).await {
+            Ok(info) => {
+                // Nothing changes this one yet, so all forks are of one instant.
+                options.from = Some(id);
+                json!({"sandbox": describe_with_tokens(&edge, &info, &headers)})
+            }
             Err(error) => json!({"error": Failure::from(error).to_json()}),
         });
     }
+    unreported.ids.clear();
     Ok((StatusCode::CREATED, Json(results.into())))
+}
+
+/// Forks that are ended again if their caller hangs up, since nobody would know of them.
+struct Unreported {
+    client: Client,
+    ids: Vec<ExecutionId>,
+}
+
+impl Drop for Unreported {
+    fn drop(&mut self) {
+        for id in self.ids.drain(..) {
+            let client = self.client.clone();
+            tokio::spawn(async move { client.destroy(id).await });
+        }
+    }
 }

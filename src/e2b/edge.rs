@@ -1,22 +1,24 @@
 //! What all of the listener's handlers share: the client, and the tokens.
 
 use super::failure::{Failure, Reply};
-use crate::{client::Client, model::ExecutionId};
+use crate::{
+    client::Client,
+    http::{Budget, RequestLimiter},
+    model::ExecutionId,
+};
 use axum::{
-    body::{Body, HttpBody, to_bytes},
-    http::{HeaderMap, StatusCode},
+    body::{Body, to_bytes},
+    http::HeaderMap,
 };
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use ring::hmac;
 use secrecy::{ExposeSecret, SecretString};
 use serde::de::DeserializeOwned;
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc};
 use subtle::ConstantTimeEq;
-use tokio::{sync::Semaphore, time::timeout};
+use tokio::sync::Semaphore;
 
 pub const MAX_MESSAGE_BYTES: usize = 16 << 20;
-const MAX_BYTES_OF_ALL_BODIES: usize = 256 << 20;
-const MAX_BODY_TIME: Duration = Duration::from_secs(60);
 const MAX_SEARCHES: usize = 2;
 
 pub struct Edge {
@@ -25,8 +27,9 @@ pub struct Edge {
     pub images: BTreeMap<String, String>,
     /// Anybody can start a search for the sandbox of a signed URL, and each lists all sandboxes.
     pub searches: Semaphore,
+    pub requests: RequestLimiter,
+    pub bodies: Budget,
     api_token: SecretString,
-    body_bytes: Semaphore,
 }
 
 pub type Shared = axum::extract::State<Arc<Edge>>;
@@ -47,7 +50,8 @@ impl Edge {
             images,
             searches: Semaphore::new(MAX_SEARCHES),
             api_token,
-            body_bytes: Semaphore::new(MAX_BYTES_OF_ALL_BODIES),
+            requests: RequestLimiter::default(),
+            bodies: Budget::new(),
         })
     }
 
@@ -71,29 +75,16 @@ impl Edge {
         let key = hmac::Key::new(hmac::HMAC_SHA256, self.api_token.expose_secret().as_bytes());
         hmac::sign(&key, text.as_bytes())
     }
+}
 
-    /// A body that is empty counts as an empty object.
-    pub async fn read_json<T: DeserializeOwned>(&self, body: Body) -> Reply<T> {
-        let bytes = self.read(body).await?;
-        parse_json(if bytes.is_empty() { b"{}" } else { &bytes })
-    }
+/// A body that is empty counts as an empty object.
+pub async fn read_json<T: DeserializeOwned>(body: Body) -> Reply<T> {
+    parse_json(&read(body).await?)
+}
 
-    pub async fn read(&self, body: Body) -> Reply<bytes::Bytes> {
-        let most_bytes = body
-            .size_hint()
-            .upper()
-            .unwrap_or(u64::MAX)
-            .min(MAX_MESSAGE_BYTES as u64);
-        let read = async {
-            let _share = self.body_bytes.acquire_many(most_bytes as u32).await;
-            to_bytes(body, MAX_MESSAGE_BYTES).await
-        };
-        match timeout(MAX_BODY_TIME, read).await {
-            Ok(Ok(bytes)) => Ok(bytes),
-            Ok(Err(_)) => Err(Failure::invalid("the body broke off, or has over 16 MiB")),
-            Err(_) => Err(Failure::new(StatusCode::REQUEST_TIMEOUT, "the body took over a minute")),
-        }
-    }
+pub async fn read(body: Body) -> Reply<bytes::Bytes> {
+    let read = to_bytes(body, MAX_MESSAGE_BYTES).await;
+    read.map_err(|_| Failure::invalid("the body broke off, or has over 16 MiB"))
 }
 
 impl Access {
@@ -107,7 +98,7 @@ impl Access {
 
 /// The error names the field and not its value, which may be a secret.
 pub fn parse_json<T: DeserializeOwned>(bytes: &[u8]) -> Reply<T> {
-    let mut json = serde_json::Deserializer::from_slice(bytes);
+    let mut json = serde_json::Deserializer::from_slice(if bytes.is_empty() { b"{}" } else { bytes });
     serde_path_to_error::deserialize(&mut json).map_err(|error| {
         Failure::invalid(match error.inner().is_data() {
             true => format!(

@@ -1,7 +1,7 @@
 //! The methods of envd's service `filesystem.Filesystem` that describe, make, move and remove entries.
 
 use super::{
-    edge::Shared,
+    edge::{Shared, read_json},
     failure::{Failure, Reply},
     target::{Guest, USER, absolute},
 };
@@ -30,13 +30,13 @@ struct Move {
     destination: String,
 }
 
-pub async fn stat(edge: Shared, guest: Guest, body: Body) -> Reply<Json<Value>> {
-    let asked: Request = edge.read_json(body).await?;
+pub async fn stat(guest: Guest, body: Body) -> Reply<Json<Value>> {
+    let asked: Request = read_json(body).await?;
     entry_reply(&guest, &absolute(&asked.path)).await
 }
 
-pub async fn make_folder(edge: Shared, guest: Guest, body: Body) -> Reply<Json<Value>> {
-    let path = absolute(&edge.read_json::<Request>(body).await?.path);
+pub async fn make_folder(guest: Guest, body: Body) -> Reply<Json<Value>> {
+    let path = absolute(&read_json::<Request>(body).await?.path);
     if guest.client.stat(guest.id, &path).await.is_ok_and(|entry| entry.is_dir) {
         return Err(Failure::new(StatusCode::CONFLICT, "the folder exists already").with_connect_code("already_exists"));
     }
@@ -44,16 +44,16 @@ pub async fn make_folder(edge: Shared, guest: Guest, body: Body) -> Reply<Json<V
     entry_reply(&guest, &path).await
 }
 
-pub async fn rename(edge: Shared, guest: Guest, body: Body) -> Reply<Json<Value>> {
-    let asked: Move = edge.read_json(body).await?;
+pub async fn rename(guest: Guest, body: Body) -> Reply<Json<Value>> {
+    let asked: Move = read_json(body).await?;
     let from = absolute(&asked.source);
     let to = absolute(&asked.destination);
     guest.client.rename(guest.id, &from, &to).await.map_err(about(&from))?;
     entry_reply(&guest, &to).await
 }
 
-pub async fn remove(edge: Shared, guest: Guest, body: Body) -> Reply<Json<Value>> {
-    let asked: Request = edge.read_json(body).await?;
+pub async fn remove(guest: Guest, body: Body) -> Reply<Json<Value>> {
+    let asked: Request = read_json(body).await?;
     // An empty path would mean the whole home.
     if asked.path.is_empty() {
         return Err(Failure::invalid("path is required"));
@@ -65,7 +65,9 @@ pub async fn remove(edge: Shared, guest: Guest, body: Body) -> Reply<Json<Value>
 
 /// A folder comes just before what it holds. No link is followed.
 pub async fn list(edge: Shared, guest: Guest, body: Body) -> Reply<Json<Value>> {
-    let asked: Request = edge.read_json(body).await?;
+    let asked: Request = read_json(body).await?;
+    let most_bytes = if asked.depth > 1 { MAX_BYTES_OF_LISTING } else { 0 };
+    let _share = edge.bodies.reserve(Some(guest.id), most_bytes).await?;
     let mut waiting = vec![(absolute(&asked.path), 1)];
     let mut entries = Vec::new();
     let mut folders = 0;

@@ -9,6 +9,7 @@ mod edge;
 mod failure;
 mod filesystem;
 mod interpreter;
+mod limits;
 mod listing;
 mod network;
 mod ports;

@@ -33,6 +33,11 @@ impl Network {
         let is_everything =
             |text: &String| parse_range(text).is_ok_and(|range| range.prefix_len() == 0 && range.addr().is_ipv4());
         if self.allow_internet_access != Some(false) && !denied.iter().any(is_everything) {
+            if denied.is_empty() && self.allow_out.as_ref().is_some_and(|hosts| !hosts.is_empty()) {
+                return Err(Failure::invalid(
+                    "allowOut alone would narrow nothing: add 0.0.0.0/0 to denyOut",
+                ));
+            }
             return Ok(EgressRequest {
                 allow: None,
                 deny: denied,
@@ -107,6 +112,7 @@ mod tests {
         let in_part = egress(json!({"denyOut": ["192.0.2.0/24"], "rules": {}})).unwrap();
         assert_eq!(in_part, json!({"allow": null, "deny": ["192.0.2.0/24"]}));
         assert!(egress(json!({"denyOut": ["0.0.0.0/0"], "allowOut": ["10.0.0.0/8"]})).is_err());
+        assert!(egress(json!({"allowOut": ["a.test"]})).is_err());
         assert!(egress(json!({"denyIn": ["a"]})).unwrap_err().contains("denyIn"));
     }
 }

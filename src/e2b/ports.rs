@@ -26,15 +26,7 @@ use hyper_util::rt::TokioIo;
 use tokio_util::task::AbortOnDropHandle;
 
 const BUFFER_BYTES: usize = 64 << 10;
-/// None of these is for the sandbox's own server.
-const OWN_HEADERS: [&str; 6] = [
-    "x-api-key",
-    "x-access-token",
-    "e2b-traffic-access-token",
-    "e2b-sandbox-id",
-    "e2b-sandbox-port",
-    "keep-alive",
-];
+const ROUTING_HEADERS: [&str; 3] = ["e2b-sandbox-id", "e2b-sandbox-port", "keep-alive"];
 
 pub async fn forward(edge: &Edge, target: Target, mut request: Request) -> Reply<Response> {
     let info = description::find(edge, target.id).await.map_err(Failure::inside)?;
@@ -44,9 +36,7 @@ pub async fn forward(edge: &Edge, target: Target, mut request: Request) -> Reply
 
     let is_websocket = asks_for_websocket(request.method(), request.headers());
     let headers = request.headers_mut();
-    for name in OWN_HEADERS {
-        headers.remove(name);
-    }
+    remove_own_headers(edge, target, headers);
     if !is_websocket {
         headers.remove(header::UPGRADE);
         headers.insert(header::CONNECTION, HeaderValue::from_static("close"));
@@ -85,6 +75,21 @@ pub async fn forward(edge: &Edge, target: Target, mut request: Request) -> Reply
     response.headers_mut().remove(header::CONNECTION);
     *response.version_mut() = hyper::Version::HTTP_11;
     Ok(holding(response.map(Body::new), carrying))
+}
+
+/// The sandbox's server may use the same names for tokens of its own, which it must get.
+fn remove_own_headers(edge: &Edge, target: Target, headers: &mut HeaderMap) {
+    for name in ROUTING_HEADERS {
+        headers.remove(name);
+    }
+    if edge.has_api_key(headers) {
+        headers.remove("x-api-key");
+    }
+    for access in [Access::Envd, Access::Traffic] {
+        if edge.has_token(headers, target.id, access) {
+            headers.remove(access.header());
+        }
+    }
 }
 
 /// As with E2B, whoever knows a port's name reaches it, unless the create has asked otherwise.

@@ -2,7 +2,7 @@
 
 use super::{
     connect::{read_message, read_messages, respond},
-    edge::{Shared, header},
+    edge::{header, read_json},
     failure::{Failure, Reply},
     target::{Guest, absolute, command_of_user},
 };
@@ -84,8 +84,8 @@ struct StreamedInput {
     data: Option<Request>,
 }
 
-pub async fn start(edge: Shared, guest: Guest, headers: HeaderMap, body: Body) -> Reply<Response> {
-    let asked: Start = read_message(&edge, body).await?;
+pub async fn start(guest: Guest, headers: HeaderMap, body: Body) -> Reply<Response> {
+    let asked: Start = read_message(body).await?;
     let id = format!(
         "{ID_PREFIX}{}:{}",
         ExecutionId::random(),
@@ -123,8 +123,8 @@ fn command_for(asked: Start, headers: &HeaderMap) -> Reply<Command> {
 }
 
 /// As with E2B, it gives only what the process prints from now on.
-pub async fn connect(edge: Shared, guest: Guest, body: Body) -> Reply<Response> {
-    let asked: Request = read_message(&edge, body).await?;
+pub async fn connect(guest: Guest, body: Body) -> Reply<Response> {
+    let asked: Request = read_message(body).await?;
     let state = find(&guest, asked.process).await?;
     let last_event = state.last_event.unwrap_or(0);
     follow(guest, state, last_event).await
@@ -200,8 +200,8 @@ pub async fn list(guest: Guest) -> Reply<Json<Value>> {
     Ok(Json(json!({"processes": processes})))
 }
 
-pub async fn send_input(edge: Shared, guest: Guest, body: Body) -> Reply<Json<Value>> {
-    let asked: Request = edge.read_json(body).await?;
+pub async fn send_input(guest: Guest, body: Body) -> Reply<Json<Value>> {
+    let asked: Request = read_json(body).await?;
     write(&guest, &find(&guest, asked.process).await?, asked.input).await?;
     Ok(Json(json!({})))
 }
@@ -230,14 +230,14 @@ async fn write(guest: &Guest, state: &ExecState, input: Option<Input>) -> Reply<
         .map_err(Failure::inside)
 }
 
-pub async fn close_stdin(edge: Shared, guest: Guest, body: Body) -> Reply<Json<Value>> {
-    let asked: Request = edge.read_json(body).await?;
+pub async fn close_stdin(guest: Guest, body: Body) -> Reply<Json<Value>> {
+    let asked: Request = read_json(body).await?;
     let state = find(&guest, asked.process).await?;
     done(guest.client.close_stdin(guest.id, &state.id).await)
 }
 
-pub async fn send_signal(edge: Shared, guest: Guest, body: Body) -> Reply<Json<Value>> {
-    let asked: Request = edge.read_json(body).await?;
+pub async fn send_signal(guest: Guest, body: Body) -> Reply<Json<Value>> {
+    let asked: Request = read_json(body).await?;
     let state = find(&guest, asked.process).await?;
     if asked.signal == "SIGNAL_SIGKILL" || asked.signal == libc::SIGKILL {
         // Unlike the signal alone, this returns only once the process is gone.
@@ -249,8 +249,8 @@ pub async fn send_signal(edge: Shared, guest: Guest, body: Body) -> Reply<Json<V
     }
 }
 
-pub async fn resize(edge: Shared, guest: Guest, body: Body) -> Reply<Json<Value>> {
-    let asked: Request = edge.read_json(body).await?;
+pub async fn resize(guest: Guest, body: Body) -> Reply<Json<Value>> {
+    let asked: Request = read_json(body).await?;
     let state = find(&guest, asked.process).await?;
     let Pty { size } = asked.pty.ok_or_else(|| Failure::invalid("pty is required"))?;
     done(guest.client.resize(guest.id, &state.id, size.cols, size.rows).await)

@@ -4,7 +4,7 @@ use super::{
     connect, control, create, description,
     edge::{Edge, Shared},
     failure::{Failure, Reply},
-    filesystem, listing, ports, processes,
+    filesystem, limits, listing, ports, processes,
     target::{ENVD_PORT, Target},
     transfers, watches,
 };
@@ -22,12 +22,17 @@ use std::sync::Arc;
 
 pub fn router(client: Client, settings: E2bSettings, api_token: SecretString) -> Router {
     let edge = Edge::new(client, settings.images, api_token);
+    let budget = middleware::from_fn_with_state(edge.clone(), limits::budget_body);
+    let files = get(transfers::download).post(transfers::upload);
+    let envd = envd_methods().route_layer(budget.clone());
+    let api = api_routes().route_layer(budget.clone());
     Router::new()
         .route("/health", get(health))
-        .route("/files", get(transfers::download).post(transfers::upload))
-        .merge(envd_methods().route_layer(middleware::from_fn(connect::translate_failures)))
-        .merge(api_routes().layer(middleware::from_fn_with_state(edge.clone(), check_api_key)))
+        .route("/files", files.route_layer(budget))
+        .merge(envd.route_layer(middleware::from_fn(connect::translate_failures)))
+        .merge(api.layer(middleware::from_fn_with_state(edge.clone(), check_api_key)))
         .layer(middleware::from_fn_with_state(edge.clone(), forward_other_ports))
+        .layer(middleware::from_fn_with_state(edge.clone(), limits::count_request))
         .with_state(edge)
 }
 

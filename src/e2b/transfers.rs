@@ -2,7 +2,7 @@
 
 use super::{
     description::TEMPLATE,
-    edge::{Access, Edge, Shared, header, is_same, parameter, query_of},
+    edge::{Access, Edge, MAX_MESSAGE_BYTES, Shared, header, is_same, parameter, query_of},
     failure::{Failure, Reply},
     filesystem::{METADATA_PREFIX, about},
     target::{Guest, Target, absolute, check_user},
@@ -33,8 +33,6 @@ use tokio_util::io::{ReaderStream, StreamReader};
 
 const MAX_FILES_PER_UPLOAD: usize = 10_000;
 const PIECE_BYTES: usize = 256 << 10;
-/// The multipart parser would hold a part's head in memory, however long it is.
-const MAX_BYTES_IN_PARSER: usize = 32 << 20;
 
 type Content = BoxStream<'static, io::Result<Bytes>>;
 
@@ -91,10 +89,11 @@ pub async fn upload(edge: Shared, request: Parts, body: Body) -> Reply<Json<Valu
     Ok(Json(written.into()))
 }
 
+/// The multipart parser would hold a part's head in memory, however long it is.
 fn counted(content: Content, bytes_in_parser: Arc<AtomicUsize>) -> Content {
     let count = move |piece: Bytes| match bytes_in_parser.fetch_add(piece.len(), Ordering::Relaxed) {
-        ..MAX_BYTES_IN_PARSER => Ok(piece),
-        _ => Err(io::Error::other("over 32 MiB of it belong to no file")),
+        ..MAX_MESSAGE_BYTES => Ok(piece),
+        _ => Err(io::Error::other("over 16 MiB of it belong to no file")),
     };
     content.map(move |piece| piece.and_then(&count)).boxed()
 }

@@ -2,7 +2,7 @@
 
 use super::{
     connect::{read_message, respond},
-    edge::Shared,
+    edge::read_json,
     failure::{Failure, Reply},
     filesystem::{about, describe},
     target::{Guest, absolute},
@@ -81,13 +81,13 @@ impl WatcherId {
     }
 }
 
-pub async fn create(edge: Shared, guest: Guest, body: Body) -> Reply<Json<Value>> {
-    let WatcherId(id) = WatcherId::add(&guest, &edge.read_json(body).await?).await?;
+pub async fn create(guest: Guest, body: Body) -> Reply<Json<Value>> {
+    let WatcherId(id) = WatcherId::add(&guest, &read_json(body).await?).await?;
     Ok(Json(json!({"watcherId": id})))
 }
 
-pub async fn events(edge: Shared, guest: Guest, body: Body) -> Reply<Json<Value>> {
-    let id = WatcherId(edge.read_json::<Request>(body).await?.watcher_id);
+pub async fn events(guest: Guest, body: Body) -> Reply<Json<Value>> {
+    let id = WatcherId(read_json::<Request>(body).await?.watcher_id);
     let changes = guest
         .client
         .take_changes(guest.id, id.watch(), 0)
@@ -96,8 +96,8 @@ pub async fn events(edge: Shared, guest: Guest, body: Body) -> Reply<Json<Value>
     Ok(Json(json!({"events": id.events_of(&guest, changes).await})))
 }
 
-pub async fn remove(edge: Shared, guest: Guest, body: Body) -> Reply<Json<Value>> {
-    let id = WatcherId(edge.read_json::<Request>(body).await?.watcher_id);
+pub async fn remove(guest: Guest, body: Body) -> Reply<Json<Value>> {
+    let id = WatcherId(read_json::<Request>(body).await?.watcher_id);
     guest
         .client
         .remove_watch(guest.id, id.watch())
@@ -106,8 +106,8 @@ pub async fn remove(edge: Shared, guest: Guest, body: Body) -> Reply<Json<Value>
     Ok(Json(json!({})))
 }
 
-pub async fn stream(edge: Shared, guest: Guest, body: Body) -> Reply<Response> {
-    let id = WatcherId::add(&guest, &read_message(&edge, body).await?).await?;
+pub async fn stream(guest: Guest, body: Body) -> Reply<Response> {
+    let id = WatcherId::add(&guest, &read_message(body).await?).await?;
     let batches = stream::repeat(Arc::new(StreamedWatch { guest, id })).then(async |watch| watch.next_events().await);
     let events = batches.map_ok(|events| stream::iter(events).map(|event| Ok(json!({"filesystem": event}))));
     let messages = stream::iter([Ok(json!({"start": {}}))]).chain(events.try_flatten());

@@ -11,6 +11,7 @@ from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
+import zmq
 from jupyter_client.blocking.client import BlockingKernelClient
 from jupyter_client.manager import KernelManager
 
@@ -59,6 +60,8 @@ class Kernel:
         arguments = ["--HistoryManager.enabled=False", f"--InteractiveShellApp.exec_files={KERNEL_SETUP}"]
         self.manager.start_kernel(cwd=cwd, extra_arguments=arguments)
         self.client: BlockingKernelClient = self.manager.blocking_client()
+        # By default, output would be dropped while a thousand messages wait for a slow caller.
+        self.client.context.setsockopt(zmq.RCVHWM, 0)
         self.client.start_channels(hb=False, stdin=False)
         try:
             self.client.wait_for_ready(START_SECONDS)
@@ -111,6 +114,7 @@ class Context:
         self.cwd = cwd
         self._kernel: Kernel | None = None
         self._turn = threading.Lock()
+        self._has_untold_death = False
 
     def restart(self) -> None:
         self.stop()
@@ -129,6 +133,10 @@ class Context:
         with self._turn:
             if has_left():
                 return
+            if self._has_untold_death:
+                self._has_untold_death = False
+                text = "Earlier code went on after its interrupt, so the kernel was replaced and its variables are gone.\n"
+                send({"type": "stderr", "text": text, "timestamp": time.time_ns()})
             try:
                 self._kernel = self._kernel or Kernel(self.cwd)
                 self._execute_in(self._kernel, code, variables, send, has_left)
@@ -136,6 +144,7 @@ class Context:
                 send(error_output("KernelStartError", str(refusal)))
             except KernelDied:
                 self._close_kernel()
+                self._has_untold_death = has_left()
                 cause = "it was restarted, has exited or has run out of memory, so its variables are gone"
                 send(error_output("DeadKernelError", f"the kernel has died: {cause}"))
 
