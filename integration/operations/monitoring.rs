@@ -120,8 +120,9 @@ mod once {
         daemon.create_with(json!({"workspaceKey": "work"})).complete();
         let sandbox = daemon.create();
         sandbox.detach(json!({"command": "npm", "args": ["run", "lint"], "id": "lint"}));
+        // A watch that sees no change holds its reply for as long as it is asked to, so it is asked not to wait.
         let values = format!(
-            "[parameters]\n'path.id' = '{}'\n'path.execId' = 'lint'\n'path.key' = 'work'\n",
+            "[parameters]\n'path.id' = '{}'\n'path.execId' = 'lint'\n'path.key' = 'work'\n'query.waitSeconds' = 0\n",
             sandbox.execution_id
         );
         fs::write(daemon.home.path.join("schemathesis.toml"), values).unwrap();

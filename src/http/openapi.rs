@@ -73,6 +73,7 @@ fn path_parameters(path: &str) -> Vec<Value> {
         ("execId", &label),
         ("key", &label),
         ("port", &port),
+        ("watchId", &uuid),
     ]
     .into_iter()
     .filter(|(name, _)| path.contains(&format!("{{{name}}}")))
