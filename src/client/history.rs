@@ -8,7 +8,7 @@ use crate::{
     model::ExecutionId,
 };
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use reqwest::{Method, Response, header};
+use reqwest::{Method, Response};
 
 /// Which runs to list. A text that is empty matches all. `docs/history.md` describes each field.
 #[derive(Clone, Debug, Default)]
@@ -80,16 +80,5 @@ impl Client {
         let key = utf8_percent_encode(key, NON_ALPHANUMERIC).to_string();
         self.send(self.request(Method::GET, &paths::WORKSPACE.replace("{key}", &key)))
             .await
-    }
-
-    /// The reply's body is still to be read. `range` is the value of a `Range` header.
-    pub(crate) async fn open_file(&self, id: ExecutionId, path: &str, range: Option<&str>) -> Result<Response> {
-        let mut request = self
-            .request_for_files(Method::GET, paths::FILE_RAW, id)
-            .query(&[("path", path)]);
-        if let Some(range) = range {
-            request = request.header(header::RANGE, range);
-        }
-        self.send(request).await
     }
 }

@@ -1,6 +1,8 @@
 //! A typed client for the HTTP API.
 
+mod commands;
 mod execution;
+mod files;
 mod history;
 mod lifetime;
 mod options;
