@@ -5,18 +5,8 @@ use super::{
     failure::Reply,
     target::Target,
 };
-use crate::http::holding;
-use axum::{
-    body::{Body, HttpBody},
-    extract::Request,
-    middleware::Next,
-    response::Response,
-};
-use futures::{StreamExt, stream};
-use std::{io, time::Duration};
-use tokio::time::timeout;
-
-const MAX_PAUSE: Duration = Duration::from_secs(60);
+use crate::http::{holding, without_long_pauses};
+use axum::{body::HttpBody, extract::Request, middleware::Next, response::Response};
 
 /// Counts a request until its reply has been sent.
 pub async fn count_request(edge: Shared, request: Request, next: Next) -> Reply<Response> {
@@ -42,14 +32,4 @@ pub async fn budget_body(edge: Shared, request: Request, next: Next) -> Reply<Re
         return Ok(next.run(request).await);
     }
     Ok(next.run(request.map(without_long_pauses)).await)
-}
-
-fn without_long_pauses(body: Body) -> Body {
-    Body::from_stream(stream::unfold(body.into_data_stream(), async |mut chunks| {
-        let chunk = match timeout(MAX_PAUSE, chunks.next()).await {
-            Ok(chunk) => chunk?.map_err(io::Error::other),
-            Err(_) => Err(io::Error::other("nothing came for a minute")),
-        };
-        Some((chunk, chunks))
-    }))
 }

@@ -3,6 +3,7 @@
 use crate::{Error, ErrorKind, ExecutionId, Result, api::lenient, task::lock};
 use axum::body::{Body, HttpBody};
 use bytes::Bytes;
+use futures::stream;
 use http_body_util::BodyExt;
 use serde::{Deserialize, de::DeserializeOwned};
 use std::{
@@ -210,6 +211,14 @@ pub async fn copy_body<S, W: Future<Output = Result<S>>>(
         (sink, next) = tokio::try_join!(write(sink, chunk), next_chunk(&mut body))?;
     }
     Ok(sink)
+}
+
+/// Gives a body that fails after a long pause, for a handler that reads it by other means than this module's.
+pub fn without_long_pauses(body: Body) -> Body {
+    Body::from_stream(stream::unfold(body, async |mut body| {
+        let chunk = next_chunk(&mut body).await.transpose()?;
+        Some((chunk, body))
+    }))
 }
 
 async fn next_chunk(body: &mut Body) -> Result<Option<Bytes>> {

@@ -38,7 +38,7 @@ mod watches;
 mod workspaces;
 
 pub use axum::Router;
-pub use body::Budget;
+pub use body::{Budget, without_long_pauses};
 pub use fleet_bridge::host_router;
 pub use request_limit::{RequestLimiter, holding};
 pub use routes::{openapi_document, router};
