@@ -1,7 +1,11 @@
 //! Pausing and resuming a run, and its time limit.
 
 use crate::harness::*;
-use std::{fs, path::Path, thread::sleep};
+use std::{
+    fs,
+    path::Path,
+    thread::{scope, sleep},
+};
 
 const COUNTER: &str = "while sleep 0.02; do echo >>count; done";
 
@@ -116,4 +120,22 @@ fn idleness_spares_a_paused_run_and_one_that_ignores_it_and_a_pause_has_its_own_
         .json(200);
     eventually("the new limit", || ignoring.get("").status == 404);
     daemon.try_create(&new_id(), json!({"ignoreIdleness": true})).error(400);
+}
+
+#[test]
+fn a_pause_of_the_files_alone_ends_a_poll_of_a_watch_without_waiting_for_the_resume() {
+    let daemon = Daemon::start(&[]);
+    let sandbox = daemon.create();
+    let watch = sandbox.post("/files/watches", json!({})).json(201);
+    let poll_path = format!("/files/watches/{}?waitSeconds=30", watch["id"].as_str().unwrap());
+    let reply = scope(|scope| {
+        let poll = scope.spawn(|| sandbox.get(&poll_path));
+        // Nothing shows that the poll has arrived.
+        sleep(Duration::from_secs(2));
+        assert!(!poll.is_finished());
+        pause(&sandbox, false).json(200);
+        poll.join().unwrap()
+    });
+    assert_eq!(reply.json(409)["code"], "INTERRUPTED");
+    assert!(is_paused(&sandbox));
 }

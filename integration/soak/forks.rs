@@ -1,4 +1,4 @@
-//! Forks that race commands, restarts and endings of their source.
+//! Forks that race commands, restarts, pauses and endings of their source.
 
 use crate::{commands::background::service, harness::*};
 use std::thread::{scope, sleep};
@@ -10,6 +10,7 @@ const FORKS_PER_SOURCE: usize = 4;
 enum Disturbance {
     None,
     Restart,
+    Pause,
     Ending,
 }
 
@@ -24,17 +25,23 @@ fn check_command(source: &Sandbox, disturbance: Disturbance) {
     let is_as_promised = match (reply.status, body["code"].as_str()) {
         (200, _) => true,
         (500, Some("INTERRUPTED")) => disturbance == Disturbance::Restart,
-        (404, _) | (500, Some("CANCELLED")) => disturbance == Disturbance::Ending,
+        (409, Some("PAUSED")) => disturbance == Disturbance::Pause,
+        (500, Some("CANCELLED")) => matches!(disturbance, Disturbance::Pause | Disturbance::Ending),
+        (404, _) => disturbance == Disturbance::Ending,
         _ => false,
     };
     assert!(is_as_promised, "{disturbance:?}: {} {body}", reply.status);
 }
 
-/// Tells whether there was a fork, which only the source's ending may prevent.
+/// Tells whether there was a fork, which only the source's pause or ending may prevent.
 fn check_fork(source: &Sandbox, disturbance: Disturbance) -> bool {
     let id = new_id();
     let reply = source.api.try_create(&id, json!({"from": source.execution_id}));
     if disturbance == Disturbance::Ending && reply.status == 404 {
+        return false;
+    }
+    if disturbance == Disturbance::Pause && reply.status == 409 {
+        assert_eq!(reply.json(409)["code"], "PAUSED");
         return false;
     }
     reply.json(201);
@@ -66,13 +73,24 @@ fn race_on_one_source(daemon: &Daemon, disturbance: Disturbance) -> usize {
                 source.try_sh("kill -9 $PPID; sleep 900", 0).json(500)["code"],
                 "INTERRUPTED"
             ),
+            Disturbance::Pause => {
+                let keep_processes = engine::enforces_limits() && fastrand::bool();
+                source
+                    .post("/pause", json!({"keepProcesses": keep_processes}))
+                    .json(200);
+            }
             Disturbance::Ending => source.complete(),
         }
-        forks.map(|fork| fork.join().unwrap())
+        // No fork may wait for the resume, but a frozen command does.
+        let forks = forks.map(|fork| fork.join());
+        if disturbance == Disturbance::Pause {
+            source.send("POST", "/resume", "").json(200);
+        }
+        forks.map(Result::unwrap)
     });
     if disturbance != Disturbance::Ending {
         let state = &source.get(&format!("/execs/{service_id}")).json(200)["state"];
-        assert!(state == "running" || disturbance == Disturbance::Restart);
+        assert!(state == "running" || matches!(disturbance, Disturbance::Restart | Disturbance::Pause));
         source.sh("true");
         source.complete();
     }
@@ -81,9 +99,14 @@ fn race_on_one_source(daemon: &Daemon, disturbance: Disturbance) -> usize {
 
 fn race(wanted_forks: usize) {
     let mut daemon = Daemon::start(&[("SANDBOX_POOL_SIZE", "2")]);
-    let mut disturbances = [Disturbance::None, Disturbance::Restart, Disturbance::Ending]
-        .into_iter()
-        .cycle();
+    let mut disturbances = [
+        Disturbance::None,
+        Disturbance::Restart,
+        Disturbance::Pause,
+        Disturbance::Ending,
+    ]
+    .into_iter()
+    .cycle();
     let mut forks = 0;
     while forks < wanted_forks {
         forks += race_on_one_source(&daemon, disturbances.next().unwrap());

@@ -54,16 +54,17 @@ impl Activity {
         Ok(())
     }
 
-    /// Fails while the sandbox is paused, and once it has begun to end.
+    /// Fails once the sandbox has begun to end, and before that while it is paused.
     pub fn lease(self: &Arc<Self>) -> Result<Lease> {
-        self.check_not_paused()?;
         if !lock(&self.state).acquire() {
             return Err(Error::no_sandbox());
         }
-        Ok(Lease {
+        let lease = Lease {
             activity: self.clone(),
             counts_as_activity: false,
-        })
+        };
+        lease.check_not_paused()?;
+        Ok(lease)
     }
 
     pub fn last(&self) -> SystemTime {

@@ -20,7 +20,7 @@ use crate::{
 use futures::future::OptionFuture;
 use std::{
     path::PathBuf,
-    sync::{Arc, OnceLock, atomic::AtomicBool},
+    sync::{Arc, OnceLock},
     time::Duration,
 };
 use tokio::{
@@ -52,7 +52,6 @@ pub struct Instance {
     pub(super) first_runner: OnceCell<()>,
     /// Tells the runners when their silence is no fault.
     pub(super) is_paused: watch::Sender<bool>,
-    pub(super) is_in_long_pause: AtomicBool,
     pub(super) oom: OomTracker,
     pub(super) containers: HelperContainers,
     pub(super) quotas: Option<Arc<ProjectQuotas>>,
@@ -128,7 +127,7 @@ impl Instance {
         self.first_runner.get_or_init(start).await;
     }
 
-    /// Returns a runner that has just answered. The error's kind is `Conflict` if a restart may help.
+    /// Returns a runner that has just answered. The error's kind is `Conflict` if a restart may help, or if the run is paused.
     pub(super) async fn take_runner(&self) -> Result<ReadyRunner> {
         self.start_first_runner().await;
         self.take_or_start_runner().await
@@ -292,14 +291,16 @@ impl Instance {
 pub(super) fn error_of(refusal: Refusal) -> Error {
     match refusal {
         Refusal::Removed => Error::no_sandbox(),
+        Refusal::LongPause => Error::paused(),
         _ => ErrorKind::Conflict.error("the container's last restart failed"),
     }
 }
 
-/// Keeps an error that tells the caller to retry, or that the sandbox is gone. Any other becomes "not running".
+/// Keeps an error that tells the caller to retry, or that the sandbox is gone or paused. Any other becomes "not running".
 pub(super) fn not_running(error: Error) -> Error {
     match error.kind() {
         ErrorKind::Unavailable | ErrorKind::NotFound => error,
+        _ if error.is_paused() => error,
         _ => Error::not_running(error),
     }
 }

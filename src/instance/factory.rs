@@ -138,7 +138,6 @@ impl InstanceFactory {
             file_threads: Arc::new(Semaphore::new(MAX_FILE_THREADS)),
             first_runner: Default::default(),
             is_paused: Default::default(),
-            is_in_long_pause: Default::default(),
             oom: Default::default(),
             containers: self.containers.clone(),
             quotas: self.quotas.clone(),

@@ -1,4 +1,4 @@
-//! Keeps a container frozen, or removed, until its run is resumed. Restarts and new runners wait meanwhile.
+//! Keeps a container frozen, or removed, until its run is resumed.
 //!
 //! Neither future may be dropped. Each sends on `paused_tx` once the pause holds, and returns when it has ended.
 
@@ -10,10 +10,7 @@ use crate::{
     error::{ErrorKind, Result},
     runner::sleep_while_running,
 };
-use std::{
-    sync::atomic::Ordering,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 use tokio::{sync::oneshot, time::sleep};
 use tokio_util::sync::CancellationToken;
 
@@ -27,13 +24,14 @@ pub struct PauseEnd {
 
 impl Instance {
     pub async fn stay_frozen(&self, paused_tx: oneshot::Sender<()>, end: PauseEnd) -> Result<()> {
-        let _step = self.lifecycle.begin(Step::Pause).await.map_err(error_of)?;
+        let step = self.lifecycle.begin(Step::LongPause { keeps_processes: true }).await;
+        let _step = step.map_err(error_of)?;
         self.lifecycle.wait_for_starting_runners().await;
         self.is_paused.send_replace(true);
         let engine = &self.containers.engine;
         let frozen = engine.pause(&self.spec.name).await;
         if frozen.is_ok() {
-            self.wait_while_paused(paused_tx, &end).await;
+            wait_while_paused(paused_tx, &end).await;
         }
         // A pause that failed may have had its effect all the same. A container that stays paused is replaced by
         // the next command.
@@ -62,11 +60,11 @@ impl Instance {
     }
 
     pub async fn stay_removed(&self, paused_tx: oneshot::Sender<()>, end: PauseEnd) -> Result<()> {
-        let step = self.lifecycle.begin(Step::Restart(self.generation())).await;
+        let step = self.lifecycle.begin(Step::LongPause { keeps_processes: false }).await;
         let mut step = step.map_err(error_of)?;
         self.remove_for_restart(&mut *self.wait_for_file_work().await).await?;
         self.runners.close_idle();
-        self.wait_while_paused(paused_tx, &end).await;
+        wait_while_paused(paused_tx, &end).await;
         if !end.sandbox_ended.is_cancelled() {
             self.start_again(&mut *self.handles.write().await).await?;
             step.has_succeeded = true;
@@ -85,13 +83,11 @@ impl Instance {
 
     /// Whether its run is paused, so that it writes nothing and answers nothing.
     pub fn is_in_long_pause(&self) -> bool {
-        self.is_in_long_pause.load(Ordering::Relaxed)
+        self.lifecycle.state().is_in_long_pause()
     }
+}
 
-    async fn wait_while_paused(&self, paused_tx: oneshot::Sender<()>, end: &PauseEnd) {
-        self.is_in_long_pause.store(true, Ordering::Relaxed);
-        let _ = paused_tx.send(());
-        end.sandbox_ended.run_until_cancelled(end.resumed.cancelled()).await;
-        self.is_in_long_pause.store(false, Ordering::Relaxed);
-    }
+async fn wait_while_paused(paused_tx: oneshot::Sender<()>, end: &PauseEnd) {
+    let _ = paused_tx.send(());
+    end.sandbox_ended.run_until_cancelled(end.resumed.cancelled()).await;
 }

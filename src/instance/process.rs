@@ -172,7 +172,7 @@ async fn find_runner_or_restart(instance: &Instance) -> Result<ReadyRunner> {
     loop {
         let generation = instance.generation();
         let error = match instance.take_runner().await {
-            Err(error) if error.kind() == ErrorKind::Conflict => error,
+            Err(error) if error.kind() == ErrorKind::Conflict && !error.is_paused() => error,
             result => return result,
         };
         // Another process has had the container replaced meanwhile.

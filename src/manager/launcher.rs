@@ -195,7 +195,7 @@ impl Launcher {
             )));
         }
         let copied = fork::copy_workspace(source, instance, self.saves.floor()).await;
-        if copied.is_err() && source.activity().lease().is_err() {
+        if copied.is_err() && source.activity().lease().is_err_and(|error| error.is_no_sandbox()) {
             return Err(Error::no_fork_source());
         }
         copied.map_err(|error| error.at_step("fork", ErrorCode::ForkFailed))?;
