@@ -4,6 +4,8 @@
 set -euo pipefail
 # shellcheck source=integration/scripts/common.sh
 . "$(dirname "$0")/../scripts/common.sh"
+# shellcheck source=integration/scripts/qemu.sh
+. "$SCRIPTS/qemu.sh"
 cd "$REPO"
 
 TARGET=aarch64-unknown-linux-gnu
@@ -14,7 +16,6 @@ BUILT=$REPO/target/arm64
 # The machine's own Rust may lack the standard library for arm64, and conda-forge has a pair that fits.
 need_toolchain() {
   need_packages gcc-aarch64-linux-gnu libc6-dev-arm64-cross mmdebstrap cpio jq
-  need_programs qemu-system-aarch64=qemu-system-arm
   [ -x "$ARM/rust/bin/cargo" ] || conda_create "$ARM/rust" --no-deps rust=1.94.0 "rust-std-$TARGET=1.94.0" \
     "rust-std-$(uname -m)-unknown-linux-gnu=1.94.0"
   PATH=$ARM/rust/bin:$PATH
@@ -52,7 +53,8 @@ run_tests() {
   printf '#!/bin/sh\n%s\n' "$script" >"$BUILT/tests/init"
   chmod +x "$BUILT/tests/init"
   (cd "$BUILT" && find tests | cpio --quiet -o -H newc) | cat "$ARM/root.cpio" - >"$BUILT/root.cpio"
-  timeout 600 qemu-system-aarch64 -machine virt -cpu cortex-a72 -m 2G -nic none -display none -no-reboot \
+  qemu_command aarch64
+  timeout 600 "${QEMU_COMMAND[@]}" -machine virt -cpu cortex-a72 -m 2G -nic none -display none -no-reboot \
     -kernel "$ARM/kernel" -initrd "$BUILT/root.cpio" -append 'rdinit=/tests/init panic=-1 loglevel=0' \
     -serial "file:$BUILT/console.log"
   cat "$BUILT/console.log"

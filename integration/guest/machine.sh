@@ -1,8 +1,10 @@
 # shellcheck shell=bash
 # Starts and stops the guest under QEMU, and runs commands in it. Its network leads nowhere.
 
+# shellcheck source=integration/scripts/qemu.sh
+. "$SCRIPTS/qemu.sh"
+
 GUEST=$STATE/guest
-QEMU=$STATE/qemu
 GUEST_PORT=${GUEST_PORT:-22213}
 
 # in_guest COMMAND...: as root.
@@ -25,25 +27,12 @@ wait_for_guest() {
   die "the guest did not come up: see $GUEST/console.log"
 }
 
-# Debian 13's own QEMU, with its libraries. Under Debian 12's, a guest with two cores now and then panics while its
-# kernel patches its own code.
-need_qemu() {
-  [ ! -d "$QEMU" ] || return 0
-  need_packages mmdebstrap
-  rm -rf --one-file-system "$QEMU.new"
-  mmdebstrap --quiet --variant=extract --include qemu-system-x86 trixie "$QEMU.new"
-  mv "$QEMU.new" "$QEMU"
-}
-
 # The processor is emulated, so that this runs in any virtual machine. Newer instructions are slow to emulate.
 start_guest() {
-  local libraries=$QEMU/usr/lib/x86_64-linux-gnu
   if guest_is_running; then return; fi
-  need_qemu
+  qemu_command x86_64
   say "booting the guest"
-  QEMU_MODULE_DIR=$libraries/qemu "$libraries/ld-linux-x86-64.so.2" --library-path "$libraries" \
-    "$QEMU/usr/bin/qemu-system-x86_64" \
-    -L "$QEMU/usr/share/qemu" -L "$QEMU/usr/share/seabios" -vga none -global virtio-net-pci.romfile= \
+  "${QEMU_COMMAND[@]}" -vga none -global virtio-net-pci.romfile= \
     -accel tcg,thread=multi -cpu qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt -smp 2 -m 5G \
     -kernel "$GUEST/kernel" -initrd "$GUEST/initrd" -append 'root=/dev/vda rw console=ttyS0 mitigations=off quiet' \
     -drive "file=$GUEST/disk,format=raw,if=virtio,cache=unsafe" \
