@@ -4,6 +4,7 @@ use super::{
     ContainerSpec, Engine, Image, Kind, Load, NetworkAccess, Settings,
     connection::{Connection, log_if_slow, translate},
     lockdown::{Surroundings, USER, lockdown, map, strings},
+    pause_state::retry_if_stale,
     turns::Turns,
 };
 use crate::{
@@ -183,10 +184,10 @@ impl Engine for EngineClient {
             output_capacity: Some(64 << 10),
             ..StartExecOptions::default()
         };
-        let start = async {
-            api.start_exec(&api.create_exec(container, config).await?.id, Some(options))
-                .await
-        };
+        let start = retry_if_stale(self.connection.facts.notes_pauses_late, || async {
+            let created = api.create_exec(container, config.clone()).await?;
+            api.start_exec(&created.id, Some(options)).await
+        });
         match self.connection.call("start a runner", start).await {
             Ok(StartExecResults::Attached { output, input }) => {
                 let output = output.map(|frame| match frame.map_err(io::Error::other)? {
@@ -235,18 +236,15 @@ impl Engine for EngineClient {
     }
 
     async fn pause(&self, container: &str) -> Result<()> {
-        self.connection
-            .call("pause the container", self.connection.api.pause_container(container))
-            .await
+        let Connection { api, facts } = &self.connection;
+        let pause = retry_if_stale(facts.notes_pauses_late, || api.pause_container(container));
+        self.connection.call("pause the container", pause).await
     }
 
     async fn unpause(&self, container: &str) -> Result<()> {
-        self.connection
-            .call(
-                "unpause the container",
-                self.connection.api.unpause_container(container),
-            )
-            .await
+        let Connection { api, facts } = &self.connection;
+        let unpause = retry_if_stale(facts.notes_pauses_late, || api.unpause_container(container));
+        self.connection.call("unpause the container", unpause).await
     }
 
     async fn remove(&self, container: &str) -> Result<()> {

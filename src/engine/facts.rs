@@ -1,7 +1,7 @@
 //! The few ways in which engines differ, as read from their replies.
 
 use super::Kind;
-use bollard::models::{SystemInfo, SystemVersion};
+use bollard::models::{SystemInfo, SystemInfoCgroupDriverEnum, SystemVersion};
 use std::{
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
@@ -19,6 +19,8 @@ pub struct Facts {
     pub has_selinux: bool,
     /// Whether Docker keeps its images in containerd, as a new installation does from version 29 on.
     pub has_containerd_store: bool,
+    /// Whether it may for a moment be wrong about a container's pause. Docker without cgroups pauses nothing.
+    pub notes_pauses_late: bool,
     /// Whether sandboxes run under gVisor.
     pub uses_gvisor: bool,
 }
@@ -45,6 +47,7 @@ impl Facts {
             has_apparmor: has_option("apparmor"),
             has_selinux: has_option("selinux"),
             has_containerd_store: driver_status.any(|text| text.starts_with("io.containerd.snapshotter")),
+            notes_pauses_late: !is_podman && info.cgroup_driver != Some(SystemInfoCgroupDriverEnum::NONE),
             uses_gvisor: is_gvisor(&info, runtime.unwrap_or(&default_runtime)),
             default_runtime,
         }

@@ -7,6 +7,7 @@ mod facts;
 mod images;
 mod lockdown;
 mod network;
+mod pause_state;
 mod removal;
 #[cfg(test)]
 mod tests;
