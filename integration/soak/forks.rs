@@ -10,8 +10,15 @@ const FORKS_PER_SOURCE: usize = 4;
 enum Disturbance {
     None,
     Restart,
-    Pause,
+    Freeze,
+    PauseOfFiles,
     Ending,
+}
+
+impl Disturbance {
+    fn is_pause(self) -> bool {
+        matches!(self, Self::Freeze | Self::PauseOfFiles)
+    }
 }
 
 /// An exec of the engine takes some tens of milliseconds to start, and a pause must fall inside that time.
@@ -25,8 +32,8 @@ fn check_command(source: &Sandbox, disturbance: Disturbance) {
     let is_as_promised = match (reply.status, body["code"].as_str()) {
         (200, _) => true,
         (500, Some("INTERRUPTED")) => disturbance == Disturbance::Restart,
-        (409, Some("PAUSED")) => disturbance == Disturbance::Pause,
-        (500, Some("CANCELLED")) => matches!(disturbance, Disturbance::Pause | Disturbance::Ending),
+        (409, Some("PAUSED")) => disturbance.is_pause(),
+        (500, Some("CANCELLED")) => matches!(disturbance, Disturbance::PauseOfFiles | Disturbance::Ending),
         (404, _) => disturbance == Disturbance::Ending,
         _ => false,
     };
@@ -40,7 +47,7 @@ fn check_fork(source: &Sandbox, disturbance: Disturbance) -> bool {
     if disturbance == Disturbance::Ending && reply.status == 404 {
         return false;
     }
-    if disturbance == Disturbance::Pause && reply.status == 409 {
+    if disturbance.is_pause() && reply.status == 409 {
         assert_eq!(reply.json(409)["code"], "PAUSED");
         return false;
     }
@@ -73,8 +80,8 @@ fn race_on_one_source(daemon: &Daemon, disturbance: Disturbance) -> usize {
                 source.try_sh("kill -9 $PPID; sleep 900", 0).json(500)["code"],
                 "INTERRUPTED"
             ),
-            Disturbance::Pause => {
-                let keep_processes = engine::enforces_limits() && fastrand::bool();
+            Disturbance::Freeze | Disturbance::PauseOfFiles => {
+                let keep_processes = disturbance == Disturbance::Freeze;
                 source
                     .post("/pause", json!({"keepProcesses": keep_processes}))
                     .json(200);
@@ -83,14 +90,14 @@ fn race_on_one_source(daemon: &Daemon, disturbance: Disturbance) -> usize {
         }
         // No fork may wait for the resume, but a frozen command does.
         let forks = forks.map(|fork| fork.join());
-        if disturbance == Disturbance::Pause {
+        if disturbance.is_pause() {
             source.send("POST", "/resume", "").json(200);
         }
         forks.map(Result::unwrap)
     });
     if disturbance != Disturbance::Ending {
         let state = &source.get(&format!("/execs/{service_id}")).json(200)["state"];
-        assert!(state == "running" || matches!(disturbance, Disturbance::Restart | Disturbance::Pause));
+        assert!(state == "running" || matches!(disturbance, Disturbance::Restart | Disturbance::PauseOfFiles));
         source.sh("true");
         source.complete();
     }
@@ -99,14 +106,16 @@ fn race_on_one_source(daemon: &Daemon, disturbance: Disturbance) -> usize {
 
 fn race(wanted_forks: usize) {
     let mut daemon = Daemon::start(&[("SANDBOX_POOL_SIZE", "2")]);
-    let mut disturbances = [
+    let all = [
         Disturbance::None,
         Disturbance::Restart,
-        Disturbance::Pause,
+        Disturbance::Freeze,
+        Disturbance::PauseOfFiles,
         Disturbance::Ending,
-    ]
-    .into_iter()
-    .cycle();
+    ];
+    // An engine without cgroups can't freeze a container.
+    let is_possible = |disturbance: &Disturbance| *disturbance != Disturbance::Freeze || engine::enforces_limits();
+    let mut disturbances = all.into_iter().filter(is_possible).cycle();
     let mut forks = 0;
     while forks < wanted_forks {
         forks += race_on_one_source(&daemon, disturbances.next().unwrap());

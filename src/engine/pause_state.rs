@@ -2,7 +2,7 @@
 //!
 //! Docker notes each pause and unpause a second time, when the runtime's event arrives. On a busy host that can be after
 //! the next call. Until the following event it then refuses to unpause a container that is frozen, or to pause one that
-//! is running or to start an exec in it.
+//! is running or to start an exec in it. A refusal that is true can't be told from those, so it comes three seconds late.
 
 use bollard::errors::Error as ApiError;
 use std::time::Duration;

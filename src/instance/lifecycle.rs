@@ -41,6 +41,10 @@ impl Lifecycle {
         }
     }
 
+    pub fn note_stopped_processes(&self) {
+        self.0.send_modify(ContainerState::note_stopped_processes);
+    }
+
     pub async fn wait_for_starting_runners(&self) {
         let _ = self.0.subscribe().wait_for(|state| !state.has_starting_runners()).await;
     }

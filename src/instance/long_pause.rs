@@ -31,7 +31,7 @@ impl Instance {
         let engine = &self.containers.engine;
         let frozen = engine.pause(&self.spec.name).await;
         if frozen.is_ok() {
-            wait_while_paused(paused_tx, &end).await;
+            self.wait_while_paused(paused_tx, &end).await;
         }
         // A pause that failed may have had its effect all the same. A container that stays paused is replaced by
         // the next command.
@@ -64,7 +64,7 @@ impl Instance {
         let mut step = step.map_err(error_of)?;
         self.remove_for_restart(&mut *self.wait_for_file_work().await).await?;
         self.runners.close_idle();
-        wait_while_paused(paused_tx, &end).await;
+        self.wait_while_paused(paused_tx, &end).await;
         if !end.sandbox_ended.is_cancelled() {
             self.start_again(&mut *self.handles.write().await).await?;
             step.has_succeeded = true;
@@ -83,11 +83,12 @@ impl Instance {
 
     /// Whether its run is paused, so that it writes nothing and answers nothing.
     pub fn is_in_long_pause(&self) -> bool {
-        self.lifecycle.state().is_in_long_pause()
+        self.lifecycle.state().has_stopped_processes()
     }
-}
 
-async fn wait_while_paused(paused_tx: oneshot::Sender<()>, end: &PauseEnd) {
-    let _ = paused_tx.send(());
-    end.sandbox_ended.run_until_cancelled(end.resumed.cancelled()).await;
+    async fn wait_while_paused(&self, paused_tx: oneshot::Sender<()>, end: &PauseEnd) {
+        self.lifecycle.note_stopped_processes();
+        let _ = paused_tx.send(());
+        end.sandbox_ended.run_until_cancelled(end.resumed.cancelled()).await;
+    }
 }

@@ -31,7 +31,7 @@ pub enum Step {
     /// Any number of these may be under way at once.
     StartRunner,
     Pause,
-    /// Without its processes, this counts as a restart.
+    /// A pause that removes the container also starts a new generation.
     LongPause {
         keeps_processes: bool,
     },
@@ -57,6 +57,8 @@ pub struct ContainerState {
     phase: Phase,
     generation: Generation,
     starting_runners: usize,
+    /// Whether the engine has carried out the long pause, which can take seconds and can fail.
+    has_stopped_processes: bool,
 }
 
 impl ContainerState {
@@ -68,8 +70,13 @@ impl ContainerState {
         self.phase == Phase::Down
     }
 
-    pub fn is_in_long_pause(&self) -> bool {
-        matches!(self.phase, Phase::LongPause { .. })
+    pub fn has_stopped_processes(&self) -> bool {
+        self.has_stopped_processes
+    }
+
+    /// It holds until the long pause that is under way ends.
+    pub fn note_stopped_processes(&mut self) {
+        self.has_stopped_processes = true;
     }
 
     /// Docker can't undo a pause that has caught an exec at its start, so a pause waits until this is false.
@@ -104,7 +111,8 @@ impl ContainerState {
         Ok(())
     }
 
-    /// What belongs to a frozen process waits with it, and so does the removal, for which the pause ends. Nothing else waits.
+    /// Runner starts and restarts wait for a frozen container's resume. The removal waits too, because ending the
+    /// sandbox ends the pause. Other steps are refused.
     fn refusal_in_long_pause(&self, step: Step, keeps_processes: bool) -> Refusal {
         match step {
             Step::Restart(generation) if generation != self.generation => Refusal::AlreadyRestarted,
@@ -115,6 +123,9 @@ impl ContainerState {
     }
 
     pub fn end(&mut self, step: Step, has_succeeded: bool) {
+        if let Step::LongPause { .. } = step {
+            self.has_stopped_processes = false;
+        }
         match step {
             Step::StartRunner => self.starting_runners -= 1,
             Step::Restart(_) | Step::LongPause { keeps_processes: false } if !has_succeeded => self.phase = Phase::Down,
@@ -186,6 +197,7 @@ mod tests {
                             Step::Remove => sole_step.is_none(),
                         };
                         prop_assert_eq!(answer.is_ok(), may_begin);
+                        prop_assert!(!(may_begin && state.has_stopped_processes()));
                         under_way.extend(may_begin.then_some(step));
                         begun.extend(may_begin.then_some(step));
                     }
@@ -199,7 +211,12 @@ mod tests {
                     Event::End { .. } => {}
                 }
                 prop_assert_eq!(state.has_starting_runners(), under_way.contains(&Step::StartRunner));
-                prop_assert_eq!(state.is_in_long_pause(), under_way.contains(&FREEZE) || under_way.contains(&PAUSE_OF_FILES));
+                let is_in_long_pause = under_way.contains(&FREEZE) || under_way.contains(&PAUSE_OF_FILES);
+                prop_assert!(is_in_long_pause || !state.has_stopped_processes());
+                if is_in_long_pause {
+                    prop_assert_eq!(state.begin(Step::Pause), Err(Refusal::LongPause));
+                    state.note_stopped_processes();
+                }
             }
         }
     }
