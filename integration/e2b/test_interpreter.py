@@ -36,3 +36,13 @@ def test_a_context_goes_on_after_a_timeout_a_pause_and_its_kernels_death(sandbox
     assert sandbox.connect().run_code("kept").text == "1"
     assert sandbox.run_code("import os; os._exit(1)").error.name == "DeadKernelError"
     assert sandbox.run_code("2").text == "2"
+
+
+def test_code_that_misses_an_interrupt_gets_another_and_only_endless_code_loses_its_variables(sandbox):
+    sandbox.run_code("import signal, time; kept = 1")
+    with pytest.raises(TimeoutException):
+        sandbox.run_code("try:\n  time.sleep(600)\nexcept KeyboardInterrupt:\n  time.sleep(600)", timeout=2)
+    assert sandbox.run_code("kept").text == "1"
+    with pytest.raises(TimeoutException):
+        sandbox.run_code("signal.signal(signal.SIGINT, signal.SIG_IGN); time.sleep(600)", timeout=2)
+    assert sandbox.run_code("kept").error.name == "NameError"

@@ -18,8 +18,10 @@ from jupyter_client.manager import KernelManager
 HOME = "/home/user"
 START_SECONDS = 60
 POLL_SECONDS = 0.1
-# Code that goes on for this long after its caller has left and it was interrupted loses its kernel.
-INTERRUPT_SECONDS = 10
+# An interrupt can be lost: after a pause, for example, the signal may go to another thread than the one that sleeps.
+# So it is repeated, and code that outlasts them all loses its kernel. They are counted because the clock runs on in a pause.
+MAX_INTERRUPTS = 4
+INTERRUPT_INTERVAL_SECONDS = 2.5
 KERNEL_SETUP = Path(__file__).with_name("kernel_setup.py")
 COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 FIELDS_OF_TYPES = {
@@ -72,13 +74,15 @@ class Kernel:
     def run(self, code: str, *, silent: bool, has_left: Callable[[], bool]) -> Iterator[dict[str, Any]]:
         """Gives the kernel's messages about the code until it has ended, and interrupts it if the caller leaves."""
         request = self.client.execute(code, silent=silent, allow_stdin=False, stop_on_error=False)
-        interrupted_at = None
+        interrupts = 0
+        next_interrupt_at = time.monotonic()
         while True:
-            if interrupted_at is None and has_left():
-                interrupted_at = time.monotonic()
+            if (interrupts > 0 or has_left()) and time.monotonic() >= next_interrupt_at:
+                if interrupts == MAX_INTERRUPTS:
+                    raise KernelDied
+                interrupts += 1
+                next_interrupt_at = time.monotonic() + INTERRUPT_INTERVAL_SECONDS
                 self.manager.interrupt_kernel()
-            elif interrupted_at is not None and time.monotonic() - interrupted_at > INTERRUPT_SECONDS:
-                raise KernelDied
             try:
                 message = self.client.get_iopub_msg(timeout=POLL_SECONDS)
             except queue.Empty:
@@ -89,7 +93,7 @@ class Kernel:
                 continue
             if message["content"].get("execution_state") == "idle":
                 break
-            if interrupted_at is None:
+            if interrupts == 0:
                 yield message
         while self.client.shell_channel.msg_ready():
             self.client.get_shell_msg()
