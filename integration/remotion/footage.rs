@@ -35,6 +35,18 @@ fn footage_whose_frames_outgrow_the_memory_is_rendered() {
     assert_renders_only_with_the_preload(&sandbox, &render, 179);
 }
 
+#[test]
+fn with_ample_memory_a_render_encodes_during_its_capture() {
+    let daemon = remotion_daemon(&[("SANDBOX_MEMORY_LIMIT", "8g")]);
+    let sandbox = sandbox_with_footage(&daemon);
+    let output = sandbox.sh("npx remotion render Main out/video.mp4 --frames=0-5 --log=verbose 2>&1");
+    assert!(output.contains("Parallel encoding is enabled"), "{output}");
+    assert_eq!(sandbox.picture("out/video.mp4", 5).share_of([255, 0, 0]), 1.0);
+    // Remotion passes numbers to that encoder, as any program may.
+    let program = r#"child_process.execFileSync("echo", [1, true]).toString()"#;
+    assert_eq!(sandbox.sh(&format!("node -p '{program}'")), "1 true");
+}
+
 mod slow {
     use super::*;
 

@@ -6,7 +6,7 @@ import {ChildProcess} from 'node:child_process';
 export const OTHER_BROWSERS = '/tmp/.preview-other-browsers';
 
 interface Launcher {
-  spawn(this: ChildProcess, options: {args?: string[]}): unknown;
+  spawn(this: ChildProcess, options: {args?: unknown[]}): unknown;
 }
 
 export interface LaunchListener {
@@ -19,7 +19,8 @@ export function onLaunch(listener: LaunchListener): void {
   const launcher = ChildProcess.prototype as unknown as Launcher;
   const spawn = launcher.spawn;
   launcher.spawn = function (options) {
-    const argv = options.args ?? [];
+    // Node takes numbers too, and turns them into text later.
+    const argv = (options.args ?? []).map(String);
     options.args = listener.before?.(argv) ?? argv;
     const result = spawn.call(this, options);
     listener.after?.(argv, this);
