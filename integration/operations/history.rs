@@ -80,7 +80,7 @@ fn a_live_run_shows_its_command_and_can_be_followed_to_its_end() {
     std::thread::scope(|scope| {
         scope.spawn(|| sandbox.try_sh("echo so far; sleep 600", 0));
         let running = wait_for("the command", || {
-            Some(runs(&daemon, "")["runs"][0]["running"][0].take()).filter(Value::is_object)
+            Some(runs(&daemon, "")["runs"][0]["running"][0].clone()).filter(Value::is_object)
         });
         assert_eq!(running["line"], "sh -c 'echo so far; sleep 600'");
         assert_eq!(sandbox.get("/execs").json(200)[0]["line"], running["line"]);
