@@ -55,6 +55,10 @@ fn the_inspect_provider_passes_its_tests() {
     let tests = format!("{PYTHON_TESTS}/test_inspect_provider.py");
     let mut pytest = python(&daemon);
     pytest.args(["-m", "pytest", "-p", "pytest_asyncio.plugin", &tests]);
+    // Without limits, that test would take all of the machine's memory.
+    if !engine::enforces_limits() {
+        pytest.args(["-k", "not a_kill_for_memory"]);
+    }
     succeeds(pytest.env("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1"));
 }
 

@@ -74,8 +74,6 @@ async def test_only_the_sandboxs_own_user_is_accepted(start):
 
 async def test_a_kill_for_memory_is_explained(start):
     environment = await start(Config(limits={"memory": "64m"}))
-    if "memoryBytes" not in await environment.sandbox.stats():
-        pytest.xfail("this engine enforces no limits")
     assert "out of memory" in (await environment.exec(["tail", "/dev/zero"], timeout=60)).stderr
 
 
