@@ -10,6 +10,13 @@ pub fn file(names: [&str; 2]) -> Option<String> {
         .find_map(|name| fs::read_to_string(Path::new("/sys/fs/cgroup").join(name)).ok())
 }
 
+/// A rootless engine on version 1 gives a container no control groups, and shows it those of the host. A sandbox's
+/// own group always has a memory limit, and version 1 writes "no limit" as a number near the largest there is.
+pub fn is_the_hosts() -> bool {
+    let limit = fs::read_to_string("/sys/fs/cgroup/memory/memory.limit_in_bytes").unwrap_or_default();
+    limit.trim().parse::<u64>().is_ok_and(|bytes| bytes >= 1 << 62)
+}
+
 fn counter(files: [&str; 2], name: &str) -> Option<u64> {
     file(files)?
         .lines()
