@@ -351,7 +351,11 @@ mod each_engine {
 
         sandbox.complete();
         let resumed = daemon.create_with(json!({"workspaceKey": "work"}));
-        let search = |text: &str| resumed.sh(&format!("grep -rl {text} . || true"));
+        // The history keeps command lines, so the text goes in with its first letter in brackets.
+        let search = |text: &str| {
+            let (first, rest) = text.split_at(1);
+            resumed.sh(&format!("grep -rl '[{first}]{rest}' . || true"))
+        };
         assert_eq!([search("control-52ab"), search(VALUE)], ["./found", ""]);
         assert!(!setting.home.mentions(VALUE));
     }
