@@ -10,15 +10,20 @@ pub fn file(names: [&str; 2]) -> Option<String> {
         .find_map(|name| fs::read_to_string(Path::new("/sys/fs/cgroup").join(name)).ok())
 }
 
+/// Like [`file`], but there is none if it would describe the host.
+pub fn own_file(names: [&str; 2]) -> Option<String> {
+    if is_the_hosts() { None } else { file(names) }
+}
+
 /// A rootless engine on version 1 gives a container no control groups, and shows it those of the host. A sandbox's
 /// own group always has a memory limit, and version 1 writes "no limit" as a number near the largest there is.
-pub fn is_the_hosts() -> bool {
+fn is_the_hosts() -> bool {
     let limit = fs::read_to_string("/sys/fs/cgroup/memory/memory.limit_in_bytes").unwrap_or_default();
     limit.trim().parse::<u64>().is_ok_and(|bytes| bytes >= 1 << 62)
 }
 
 fn counter(files: [&str; 2], name: &str) -> Option<u64> {
-    file(files)?
+    own_file(files)?
         .lines()
         .find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok())
 }

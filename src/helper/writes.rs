@@ -40,11 +40,8 @@ pub fn report(writable: &[&str]) {
 
 /// A process can close its own entry in `/proc`, but it can't keep its writes out of these counters.
 fn written_by_cgroup() -> u64 {
-    if cgroup::is_the_hosts() {
-        return 0;
-    }
-    let memory = cgroup::file(["memory.stat", "memory/memory.stat"]).unwrap_or_default();
-    let devices = cgroup::file(["io.stat", "blkio/blkio.throttle.io_service_bytes"]).unwrap_or_default();
+    let memory = cgroup::own_file(["memory.stat", "memory/memory.stat"]).unwrap_or_default();
+    let devices = cgroup::own_file(["io.stat", "blkio/blkio.throttle.io_service_bytes"]).unwrap_or_default();
     let on_its_way = sum_of(
         &memory,
         &["file_dirty", "file_writeback", "total_dirty", "total_writeback"],
