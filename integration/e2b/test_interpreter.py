@@ -46,3 +46,10 @@ def test_code_that_misses_an_interrupt_gets_another_and_only_endless_code_loses_
     with pytest.raises(TimeoutException):
         sandbox.run_code("signal.signal(signal.SIGINT, signal.SIG_IGN); time.sleep(600)", timeout=2)
     assert sandbox.run_code("kept").error.name == "NameError"
+
+
+def test_code_that_catches_its_interrupt_has_time_to_save(sandbox):
+    sandbox.run_code("import time; saved = False")
+    with pytest.raises(TimeoutException):
+        sandbox.run_code("try:\n  time.sleep(600)\nfinally:\n  time.sleep(4)\n  saved = True", timeout=2)
+    assert sandbox.run_code("saved").text == "True"

@@ -19,9 +19,10 @@ HOME = "/home/user"
 START_SECONDS = 60
 POLL_SECONDS = 0.1
 # An interrupt can be lost: after a pause, for example, the signal may go to another thread than the one that sleeps.
-# So it is repeated, and code that outlasts them all loses its kernel. They are counted because the clock runs on in a pause.
-MAX_INTERRUPTS = 4
-INTERRUPT_INTERVAL_SECONDS = 2.5
+# So it is repeated. The limit is a number of interrupts, because the clock runs on during a pause.
+MAX_INTERRUPTS = 2
+# Code that has caught an interrupt gets this long to save its work.
+INTERRUPT_INTERVAL_SECONDS = 10
 KERNEL_SETUP = Path(__file__).with_name("kernel_setup.py")
 COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 FIELDS_OF_TYPES = {
