@@ -42,7 +42,13 @@ fn with_ample_memory_a_render_encodes_during_its_capture() {
     let output = sandbox.sh("npx remotion render Main out/video.mp4 --frames=0-5 --log=verbose 2>&1");
     assert!(output.contains("Parallel encoding is enabled"), "{output}");
     assert_eq!(sandbox.picture("out/video.mp4", 5).share_of([255, 0, 0]), 1.0);
-    // Remotion passes numbers to that encoder, as any program may.
+}
+
+/// Remotion passes numbers to that encoder, as any program may.
+#[test]
+fn node_passes_numbers_to_a_child() {
+    let daemon = remotion_daemon(&[]);
+    let sandbox = daemon.create();
     let program = r#"child_process.execFileSync("echo", [1, true]).toString()"#;
     assert_eq!(sandbox.sh(&format!("node -p '{program}'")), "1 true");
 }
