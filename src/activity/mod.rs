@@ -54,7 +54,7 @@ impl Activity {
         Ok(())
     }
 
-    /// Fails once the sandbox has begun to end, and before that while it is paused.
+    /// Fails if the sandbox is ending or paused. If it is both, the error tells of the ending.
     pub fn lease(self: &Arc<Self>) -> Result<Lease> {
         if !lock(&self.state).acquire() {
             return Err(Error::no_sandbox());
