@@ -245,10 +245,8 @@ fn a_move_that_copies_is_held_to_the_disk_limit() {
     assert_eq!(sandbox.names("node_modules"), before);
 }
 
-#[test]
-fn an_upload_through_the_container_reaches_no_archive_and_leaves_nothing_if_it_is_cut_off() {
-    let daemon = Daemon::start(&[]);
-    let sandbox = daemon.create_with(json!({"workspaceKey": "work"}));
+/// Holds an upload through the container halfway, until `cut_off` has ended it.
+fn cut_off_an_upload(sandbox: &Sandbox, cut_off: impl FnOnce()) {
     // This stops the helper as soon as it has begun to write.
     let stop_the_writer = r"until [ -e src/.sandbox-upload-* ]; do :; done
         for process in /proc/[0-9]*; do grep -qa 'files.writ[e]' $process/cmdline && kill -STOP ${process#/proc/}; done; touch stopped";
@@ -258,12 +256,32 @@ fn an_upload_through_the_container_reaches_no_archive_and_leaves_nothing_if_it_i
             scope.spawn(|| sandbox.send("PUT", "/files/raw?path=src/large&scope=container", &vec![1; 200 << 20]));
         eventually("the upload to begin", || sandbox.has("stopped"));
         assert!(sandbox.names("src")[0].starts_with(".sandbox-upload-"));
+        cut_off();
+        assert_eq!(upload.join().unwrap().json(409)["code"], "INTERRUPTED");
+    });
+}
+
+#[test]
+fn an_upload_that_a_pause_cuts_off_leaves_nothing_after_the_resume() {
+    let daemon = Daemon::start(&[]);
+    let sandbox = daemon.create();
+    cut_off_an_upload(&sandbox, || {
+        sandbox.post("/pause", json!({"keepProcesses": false})).json(200);
+    });
+    sandbox.send("POST", "/resume", "").json(200);
+    eventually("the upload's removal", || sandbox.names("src") == ["index.ts"]);
+}
+
+#[test]
+fn an_upload_through_the_container_reaches_no_archive_and_leaves_nothing_if_it_is_cut_off() {
+    let daemon = Daemon::start(&[]);
+    let sandbox = daemon.create_with(json!({"workspaceKey": "work"}));
+    cut_off_an_upload(&sandbox, || {
         let fork = daemon.create_with(json!({"from": sandbox.execution_id}));
         assert_eq!(fork.names("src"), ["index.ts"]);
         fork.write("a.tgz", sandbox.get("/workspace/archive?path=src").bytes);
         assert_eq!(fork.sh("tar tf a.tgz"), "src/\nsrc/index.ts");
         engine::cli(&["kill", sandbox.field("containerName")]);
-        assert_eq!(upload.join().unwrap().json(409)["code"], "INTERRUPTED");
     });
     assert_eq!(sandbox.names("src"), ["index.ts"]);
 

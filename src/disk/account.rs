@@ -231,7 +231,7 @@ impl DiskAccount {
     }
 
     pub(super) fn may_be_writing(&self) -> bool {
-        self.instance.runners.running_processes() > 0 && !self.instance.is_in_long_pause()
+        self.instance.runners.running_processes() > 0 && !self.instance.has_stopped_processes()
     }
 
     pub(super) fn forget_write_counts(&self) {

@@ -41,8 +41,12 @@ impl Lifecycle {
         }
     }
 
-    pub fn note_stopped_processes(&self) {
-        self.0.send_modify(ContainerState::note_stopped_processes);
+    pub fn set_stopped_processes(&self, are_stopped: bool) {
+        self.0.send_modify(|state| state.has_stopped_processes = are_stopped);
+    }
+
+    pub async fn wait_for_end_of_long_pause(&self) {
+        let _ = self.0.subscribe().wait_for(|state| !state.is_in_long_pause()).await;
     }
 
     pub async fn wait_for_starting_runners(&self) {

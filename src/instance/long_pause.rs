@@ -82,13 +82,19 @@ impl Instance {
     }
 
     /// Whether its run is paused, so that it writes nothing and answers nothing.
-    pub fn is_in_long_pause(&self) -> bool {
-        self.lifecycle.state().has_stopped_processes()
+    pub fn has_stopped_processes(&self) -> bool {
+        self.lifecycle.state().has_stopped_processes
+    }
+
+    pub async fn wait_for_resume(&self) {
+        self.lifecycle.wait_for_end_of_long_pause().await;
     }
 
     async fn wait_while_paused(&self, paused_tx: oneshot::Sender<()>, end: &PauseEnd) {
-        self.lifecycle.note_stopped_processes();
+        self.lifecycle.set_stopped_processes(true);
         let _ = paused_tx.send(());
         end.sandbox_ended.run_until_cancelled(end.resumed.cancelled()).await;
+        // The processes may run again before the engine has answered.
+        self.lifecycle.set_stopped_processes(false);
     }
 }

@@ -57,8 +57,8 @@ pub struct ContainerState {
     phase: Phase,
     generation: Generation,
     starting_runners: usize,
-    /// Whether the engine has carried out the long pause, which can take seconds and can fail.
-    has_stopped_processes: bool,
+    /// Whether a long pause has the container frozen or removed now. The engine can take seconds to do or undo that.
+    pub has_stopped_processes: bool,
 }
 
 impl ContainerState {
@@ -70,13 +70,8 @@ impl ContainerState {
         self.phase == Phase::Down
     }
 
-    pub fn has_stopped_processes(&self) -> bool {
-        self.has_stopped_processes
-    }
-
-    /// It holds until the long pause that is under way ends.
-    pub fn note_stopped_processes(&mut self) {
-        self.has_stopped_processes = true;
+    pub fn is_in_long_pause(&self) -> bool {
+        matches!(self.phase, Phase::LongPause { .. })
     }
 
     /// Docker can't undo a pause that has caught an exec at its start, so a pause waits until this is false.
@@ -123,9 +118,6 @@ impl ContainerState {
     }
 
     pub fn end(&mut self, step: Step, has_succeeded: bool) {
-        if let Step::LongPause { .. } = step {
-            self.has_stopped_processes = false;
-        }
         match step {
             Step::StartRunner => self.starting_runners -= 1,
             Step::Restart(_) | Step::LongPause { keeps_processes: false } if !has_succeeded => self.phase = Phase::Down,
@@ -197,7 +189,6 @@ mod tests {
                             Step::Remove => sole_step.is_none(),
                         };
                         prop_assert_eq!(answer.is_ok(), may_begin);
-                        prop_assert!(!(may_begin && state.has_stopped_processes()));
                         under_way.extend(may_begin.then_some(step));
                         begun.extend(may_begin.then_some(step));
                     }
@@ -212,10 +203,9 @@ mod tests {
                 }
                 prop_assert_eq!(state.has_starting_runners(), under_way.contains(&Step::StartRunner));
                 let is_in_long_pause = under_way.contains(&FREEZE) || under_way.contains(&PAUSE_OF_FILES);
-                prop_assert!(is_in_long_pause || !state.has_stopped_processes());
+                prop_assert_eq!(state.is_in_long_pause(), is_in_long_pause);
                 if is_in_long_pause {
                     prop_assert_eq!(state.begin(Step::Pause), Err(Refusal::LongPause));
-                    state.note_stopped_processes();
                 }
             }
         }

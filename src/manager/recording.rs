@@ -52,7 +52,7 @@ pub fn attach(recorder: &Recorder, instance: &Instance, manifest: &Manifest) {
 pub async fn sample_usage(sandbox: &Sandbox) {
     let instance = sandbox.instance();
     let was_used = sandbox.last_activity().elapsed().unwrap_or_default() < 2 * SAMPLE_INTERVAL;
-    let is_busy = instance.runners.running_processes() > 0 && !instance.is_in_long_pause();
+    let is_busy = instance.runners.running_processes() > 0 && !instance.has_stopped_processes();
     if was_used || is_busy || !sandbox.recorder().has_usage() {
         let load = instance.load().await.unwrap_or_default();
         sandbox.recorder().note_usage(RunUsage {

@@ -165,15 +165,37 @@ impl ContainerFiles {
     /// A helper that is killed leaves what it had written. If this fails too, that still reaches no archive or save.
     async fn remove_staged(&self, failed: Operation, target: &ContainerPath, staged: &str) {
         failed.helper.stop().await;
+        let is_paused = |removal: Result<()>| removal.is_err_and(|error| error.is_paused());
+        if !is_paused(self.try_to_remove_staged(target, staged).await) {
+            return;
+        }
+        // A pause of the files alone has removed the container, and the caller must not wait for the resume.
+        let files = self.clone();
+        let target = target.clone();
+        let staged = staged.to_owned();
+        let remove_after_resume = async move {
+            while is_paused(files.try_to_remove_staged(&target, &staged).await) {
+                files.instance.wait_for_resume().await;
+            }
+        };
+        tokio::spawn(
+            self.sandbox_ended
+                .clone()
+                .run_until_cancelled_owned(remove_after_resume),
+        );
+    }
+
+    async fn try_to_remove_staged(&self, target: &ContainerPath, staged: &str) -> Result<()> {
         // The daemon's stop must not cancel this, because the next daemon may adopt the sandbox.
         let files = Self {
             sandbox_ended: CancellationToken::new(),
             ..self.clone()
         };
-        if let Ok(mut removal) = files.start(&["remove-staged", target.as_str(), staged], refusal) {
-            let _ = removal.finish().await;
-        }
+        let arguments = ["remove-staged", target.as_str(), staged];
+        let removal = async { files.start(&arguments, refusal)?.finish().await };
+        let result = removal.await;
         self.disk.note_files_changed();
+        result
     }
 
     pub(super) fn start(&self, arguments: &[&str], explain: fn(Errno) -> Error) -> Result<Operation> {
