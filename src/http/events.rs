@@ -12,16 +12,26 @@ use axum::{
     body::Body,
     response::{IntoResponse, Response},
 };
-use base64::{Engine, prelude::BASE64_STANDARD};
+use base64::{
+    Engine,
+    engine::{Simd, general_purpose::PAD},
+};
 use bytes::Bytes;
 use futures::{FutureExt, Stream, StreamExt, stream};
 use serde::Serialize;
-use std::{io::Write, sync::Arc, time::Duration};
+use std::{
+    io::Write,
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
 use tokio::time::timeout;
 
 const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(10);
 /// Events that are ready go out together, up to about this size.
 const BATCH_BYTES: usize = 192 << 10;
+
+/// Standard base64 with the processor's vector instructions, since every byte of output passes through it.
+static BASE64: LazyLock<Simd> = LazyLock::new(|| Simd::standard(PAD));
 
 /// Events as they go on the wire. Results of writes are ignored, because writing to memory can't fail.
 #[derive(Default)]
@@ -65,7 +75,7 @@ impl EventBuffer {
             self.bytes.extend(br#"{"base64":""#);
             let start = self.bytes.len();
             self.bytes.resize(start + output.len().div_ceil(3) * 4, 0);
-            let _ = BASE64_STANDARD.encode_slice(output, &mut self.bytes[start..]);
+            let _ = BASE64.encode_slice(output, &mut self.bytes[start..]);
             self.bytes.push(b'"');
         }
         self.bytes.extend(b"}\n\n");
