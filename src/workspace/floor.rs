@@ -3,6 +3,9 @@
 use super::blocks::free_bytes;
 use std::{fs::File, io, os::fd::AsFd, path::Path};
 
+/// Large writes stop this far above the floor, because small ones, such as the history's, go on unchecked beside them.
+const ROOM_FOR_SMALL_WRITES: u64 = 4 << 20;
+
 /// `SANDBOX_MIN_FREE_DISK`, in bytes. With 0, nothing is checked.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct DiskFloor(pub u64);
@@ -19,7 +22,8 @@ impl DiskFloor {
 
     /// Fails if that many more bytes would take the file system of this file or folder below the floor.
     pub fn check_room(self, file: impl AsFd, more_bytes: u64) -> io::Result<()> {
-        if self.0 == 0 || free_bytes(file.as_fd())? >= self.0.saturating_add(more_bytes) {
+        let needed_bytes = self.0.saturating_add(more_bytes).saturating_add(ROOM_FOR_SMALL_WRITES);
+        if self.0 == 0 || free_bytes(file.as_fd())? >= needed_bytes {
             return Ok(());
         }
         let message = "it would leave less free disk than SANDBOX_MIN_FREE_DISK";
