@@ -170,19 +170,23 @@ impl ContainerFiles {
             return;
         }
         // A pause of the files alone has removed the container, and the caller must not wait for the resume.
+        // If the daemon stops before that, the staged file stays until the run ends.
         let files = self.clone();
         let target = target.clone();
         let staged = staged.to_owned();
         let remove_after_resume = async move {
-            while is_paused(files.try_to_remove_staged(&target, &staged).await) {
+            loop {
                 files.instance.wait_for_resume().await;
+                // The run's ending also ends its pause, and a helper would then start a container for nothing.
+                if files.sandbox_ended.is_cancelled() {
+                    return;
+                }
+                if !is_paused(files.try_to_remove_staged(&target, &staged).await) {
+                    return;
+                }
             }
         };
-        tokio::spawn(
-            self.sandbox_ended
-                .clone()
-                .run_until_cancelled_owned(remove_after_resume),
-        );
+        tokio::spawn(remove_after_resume);
     }
 
     async fn try_to_remove_staged(&self, target: &ContainerPath, staged: &str) -> Result<()> {
