@@ -239,7 +239,10 @@ impl DiskAccount {
     }
 
     pub(super) fn next_suspect(&self, free_bytes: u64) -> Suspect {
-        lock(&self.state).next_suspect(free_bytes, Instant::now())
+        let mut suspect = lock(&self.state).next_suspect(free_bytes, Instant::now());
+        // While the engine pauses or resumes a run, it is the daemon that holds the inspection back.
+        suspect.is_unresponsive &= !self.instance.is_in_long_pause();
+        suspect
     }
 
     pub(super) fn stop_commands(&self, why: &str) {

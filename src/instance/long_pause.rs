@@ -86,6 +86,11 @@ impl Instance {
         self.lifecycle.state().has_stopped_processes
     }
 
+    /// Unlike [`Self::has_stopped_processes`], this includes the time that the engine takes to pause and to resume.
+    pub fn is_in_long_pause(&self) -> bool {
+        self.lifecycle.state().is_in_long_pause()
+    }
+
     pub async fn wait_for_resume(&self) {
         self.lifecycle.wait_for_end_of_long_pause().await;
     }
