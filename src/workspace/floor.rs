@@ -11,8 +11,8 @@ const ROOM_FOR_SMALL_WRITES: u64 = 4 << 20;
 pub struct DiskFloor(pub u64);
 
 impl DiskFloor {
-    /// The floor for a save that begins now. It is half as high on a disk that is below it already, because the
-    /// workspace that has filled the disk can be removed only after its save.
+    /// The floor for a save that begins now. It is half as high on a disk that has no room for any large write,
+    /// because the workspace that has filled the disk can be removed only after its save.
     pub fn for_save(self, folder: &Path) -> Self {
         match File::open(folder).and_then(|folder| self.check_room(folder, 0)) {
             Ok(()) => self,
