@@ -10,7 +10,7 @@ pub fn file(names: [&str; 2]) -> Option<String> {
         .find_map(|name| fs::read_to_string(Path::new("/sys/fs/cgroup").join(name)).ok())
 }
 
-/// Like [`file`], but there is none if it would describe the host.
+/// Like [`file`], but returns `None` if the control group is the host's.
 pub fn own_file(names: [&str; 2]) -> Option<String> {
     if is_the_hosts() { None } else { file(names) }
 }
