@@ -49,8 +49,9 @@ fn with_ample_memory_a_render_encodes_during_its_capture() {
 fn node_passes_numbers_to_a_child() {
     let daemon = remotion_daemon(&[]);
     let sandbox = daemon.create();
-    let program = r#"child_process.execFileSync("echo", [1, true]).toString()"#;
-    assert_eq!(sandbox.sh(&format!("node -p '{program}'")), "1 true");
+    // Node's synchronous calls would not pass through the preload's hook.
+    let program = r#"child_process.spawn("echo", [1, true], {stdio: "inherit"})"#;
+    assert_eq!(sandbox.sh(&format!("node -e '{program}'")), "1 true");
 }
 
 mod slow {
