@@ -19,10 +19,12 @@ HOME = "/home/user"
 START_SECONDS = 60
 POLL_SECONDS = 0.1
 # An interrupt can be lost: after a pause, for example, the signal may go to another thread than the one that sleeps.
-# So it is repeated. The limit is a number of interrupts, because the clock runs on during a pause.
+# So it is repeated.
 MAX_INTERRUPTS = 2
 # Code that has caught an interrupt gets this long to save its work.
 INTERRUPT_INTERVAL_SECONDS = 10
+# The clock runs on while a run is paused, so no more than this counts between two looks at it.
+MAX_ROUND_SECONDS = 1
 KERNEL_SETUP = Path(__file__).with_name("kernel_setup.py")
 COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 FIELDS_OF_TYPES = {
@@ -76,13 +78,17 @@ class Kernel:
         """Gives the kernel's messages about the code until it has ended, and interrupts it if the caller leaves."""
         request = self.client.execute(code, silent=silent, allow_stdin=False, stop_on_error=False)
         interrupts = 0
-        next_interrupt_at = time.monotonic()
+        seconds_to_next_interrupt = 0.0
+        last_round_at = time.monotonic()
         while True:
-            if (interrupts > 0 or has_left()) and time.monotonic() >= next_interrupt_at:
+            now = time.monotonic()
+            seconds_to_next_interrupt -= min(now - last_round_at, MAX_ROUND_SECONDS)
+            last_round_at = now
+            if (interrupts > 0 or has_left()) and seconds_to_next_interrupt <= 0:
                 if interrupts == MAX_INTERRUPTS:
                     raise KernelDied
                 interrupts += 1
-                next_interrupt_at = time.monotonic() + INTERRUPT_INTERVAL_SECONDS
+                seconds_to_next_interrupt = INTERRUPT_INTERVAL_SECONDS
                 self.manager.interrupt_kernel()
             try:
                 message = self.client.get_iopub_msg(timeout=POLL_SECONDS)
