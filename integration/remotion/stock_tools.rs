@@ -15,6 +15,7 @@ fn sandbox_with_scenes(daemon: &Daemon) -> Sandbox {
     sandbox.write("src/media/shape.svg", circle);
     sandbox.sh(
         "ffmpeg -v error -f lavfi -i testsrc=s=320x180:d=2:r=30 -pix_fmt yuv420p public/clip.mp4
+        ffmpeg -v error -f lavfi -i smptebars=s=320x180:d=2:r=30 -pix_fmt yuv420p -g 1 -qp 20 public/motionless.mp4
         ffmpeg -v error -f lavfi -i smptebars=s=160x90 -frames:v 1 public/picture.png
         cp $(fc-match -f '%{file}' Pacifico) public/font.ttf
         cp public/clip.mp4 public/picture.png public/font.ttf src/media

@@ -31,7 +31,8 @@ export const ImportedSvg = () => <Img src={shape} />;
 export const ImportedVideo = () => <OffthreadVideo src={clip} />;
 export const PublicPng = () => <Img src={staticFile('picture.png')} />;
 export const PublicVideo = () => <OffthreadVideo src={staticFile('clip.mp4')} trimBefore={5} />;
-export const VideoElement = () => <Html5Video src={staticFile('clip.mp4')} />;
+// On a busy machine this tag can show an earlier frame, with the stock tools too, so all frames of its clip are equal.
+export const VideoElement = () => <Html5Video src={staticFile('motionless.mp4')} />;
 export const PublicListing = () => <p>{getStaticFiles().map((file) => `${file.name} ${file.sizeInBytes} `)}</p>;
 export const Fetched = () => <p>{useLoaded(fetchText)}</p>;
 export const Delayed = () => <p>{useLoaded(waitAWhile)}</p>;
