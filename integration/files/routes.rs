@@ -223,13 +223,15 @@ fn planted_links_and_special_files_lead_nowhere() {
 fn a_path_swapped_mid_request_never_leads_outside() {
     let daemon = Daemon::start(&[]);
     let (sandbox, outside) = (daemon.create(), outside(&daemon));
-    // Each step may fail, since the API's writes make folders too.
+    // Each step may fail, since the API's writes make folders too. A write takes far longer than a round, so the folder
+    // is left in place now and then. Otherwise hardly any write would succeed on a busy machine.
     let swap = format!(
         r#"const attempt = (step) => {{ try {{ step() }} catch {{}} }};
         for (let round = 0; !fs.existsSync("stop"); round++) {{
             attempt(() => fs.renameSync("swapped", `/workspace/tmp/${{round}}`));
             attempt(() => round % 2 ? fs.symlinkSync("{outside}", "swapped") : fs.mkdirSync("swapped"));
             attempt(() => fs.rmSync(`/workspace/tmp/${{round}}`, {{recursive: true}}));
+            if (round % 1000 === 0) Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 50);
         }}"#
     );
     scope(|scope| {
